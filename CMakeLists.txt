@@ -1,0 +1,15 @@
+cmake_minimum_required(VERSION 3.21)
+project(penstock VERSION 0.1.0 DESCRIPTION "Storage staging daemon" LANGUAGES C CXX)
+
+include(cmake/toolchain.cmake)
+include(cmake/layers.cmake)
+
+add_subdirectory(daemon)
+add_subdirectory(fuse)
+add_subdirectory(client)
+
+option(PENSTOCK_TESTS "Build the tests" ON)
+if(PENSTOCK_TESTS)
+  enable_testing()
+  add_subdirectory(tests)
+endif()

@@ -1,0 +1,13 @@
+# penstock_layer(NAME SOURCES file... [USES target...] [PRIVATE target...])
+#
+# Makes the current folder the static library penstock_NAME, whose headers are included as "NAME/file.h".
+# Its include path holds nothing but a link to this folder, so a layer can include only the layers it names.
+function(penstock_layer name)
+  cmake_parse_arguments(PARSE_ARGV 1 arg "" "" "SOURCES;USES;PRIVATE")
+  set(include_root ${PROJECT_BINARY_DIR}/layers/${name})
+  file(MAKE_DIRECTORY ${include_root})
+  file(CREATE_LINK ${CMAKE_CURRENT_SOURCE_DIR} ${include_root}/${name} SYMBOLIC)
+  add_library(penstock_${name} STATIC ${arg_SOURCES})
+  target_include_directories(penstock_${name} PUBLIC ${include_root})
+  target_link_libraries(penstock_${name} PUBLIC ${arg_USES} PRIVATE ${arg_PRIVATE})
+endfunction()

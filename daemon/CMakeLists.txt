@@ -1,0 +1,8 @@
+add_subdirectory(base)
+add_subdirectory(disk)
+add_subdirectory(link)
+add_subdirectory(wire)
+add_subdirectory(spool)
+add_subdirectory(send)
+add_subdirectory(receive)
+add_subdirectory(control)

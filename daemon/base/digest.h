@@ -1,0 +1,66 @@
+#pragma once
+
+#include <array>
+#include <cstdint>
+#include <memory>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "base/fd.h"
+#include "base/units.h"
+
+struct XXH3_state_s;
+
+namespace penstock {
+
+/// Files are hashed in blocks of this size, whatever the size of a message. It is part of the format.
+constexpr uint64_t kBlockBytes = kMiB;
+
+/// An XXH3-128 value in its canonical, big-endian form.
+struct Digest {
+  std::array<std::byte, 16> bytes{};
+
+  static std::optional<Digest> from_raw(std::string_view raw);
+  std::string_view raw() const { return text_of(bytes); }
+  std::string hex() const;
+  bool operator==(const Digest&) const = default;
+};
+
+/// Incremental XXH3-128.
+class Hash {
+ public:
+  Hash();
+  void reset();
+  void update(Bytes data);
+  Digest digest() const;
+
+ private:
+  std::unique_ptr<XXH3_state_s, void (*)(XXH3_state_s*)> state_;
+};
+
+/// A block's digest covers its bytes up to the last one that is not zero, so it does not depend on where the
+/// file ends, and a block of zeros has none.
+struct Block {
+  uint64_t index = 0;
+  Digest digest;
+  bool operator==(const Block&) const = default;
+};
+
+/// What identifies the content of a file, whether its zeros were written or are holes.
+struct Checksum {
+  uint64_t size_bytes = 0;
+  std::vector<Block> blocks;  ///< Those that are not all zeros, by ascending index.
+
+  /// The file's digest: the hash of the encoded blocks, followed by the size as 8 little-endian bytes.
+  Digest digest() const;
+};
+
+/// 24 bytes a block: the index, little-endian, then the digest.
+std::string encode_blocks(std::span<const Block> blocks);
+std::optional<std::vector<Block>> decode_blocks(std::string_view encoded);
+
+/// `data` without the zeros at its end.
+Bytes trim_zeros(Bytes data);
+
+}  // namespace penstock

@@ -1,0 +1,47 @@
+#include "base/thread_pool.h"
+
+#include <sys/prctl.h>
+
+#include <utility>
+
+namespace penstock {
+
+void name_this_thread(const std::string& name) { ::prctl(PR_SET_NAME, name.c_str()); }
+
+ThreadPool::~ThreadPool() {
+  {
+    const std::lock_guard lock(mutex_);
+    stopping_ = true;
+  }
+  wake_.notify_all();
+  for (std::thread& thread : threads_) thread.join();
+}
+
+void ThreadPool::submit(Task task) {
+  {
+    const std::lock_guard lock(mutex_);
+    tasks_.push_back(std::move(task));
+    if (tasks_.size() > idle_ && threads_.size() < most_threads_ && !stopping_) {
+      threads_.emplace_back([this] { work(); });
+    }
+  }
+  wake_.notify_one();
+}
+
+void ThreadPool::work() {
+  name_this_thread(name_);
+  std::unique_lock lock(mutex_);
+  while (true) {
+    ++idle_;
+    wake_.wait(lock, [this] { return stopping_ || !tasks_.empty(); });
+    --idle_;
+    if (tasks_.empty()) return;
+    Task task = std::move(tasks_.front());
+    tasks_.pop_front();
+    lock.unlock();
+    std::exchange(task, {})();
+    lock.lock();
+  }
+}
+
+}  // namespace penstock

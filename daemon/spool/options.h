@@ -1,0 +1,40 @@
+#pragma once
+
+#include <string>
+#include <vector>
+
+#include "base/clock.h"
+#include "base/units.h"
+
+namespace penstock::spool {
+
+struct Options {
+  std::string directory;
+  /// Where the files go, as "EXPORT[/SUBDIR]". Receipts hold only there, so a spool that has any is refused
+  /// for another destination. The host is left out: receivers move, and several may export one file system.
+  std::string destination;
+  /// A directory that survives the daemon but not the machine, such as the one of the control socket. A
+  /// witness file in it tells a power cut from a killed daemon.
+  std::string runtime_directory;
+  /// Permissions of the mount's root when the spool is first made.
+  uint32_t root_mode = 0755;
+
+  /// The most file data that the spool holds. 0: whatever the disk has room for.
+  uint64_t limit_bytes = 0;
+
+  /// How long a sealed file or a removal stays out of the queue, in case it is renamed, reopened or replaced.
+  Duration settle = std::chrono::seconds(1);
+  /// The same for what looks temporary, and the longest that rewriting a file can keep it back.
+  Duration settle_temporary = std::chrono::seconds(30);
+  /// How long a write waits for space, a read for its file, or a delivering close, while nothing advances.
+  Duration stall_timeout = std::chrono::seconds(30);
+
+  /// Glob patterns of names that are never published, nor is anything below them.
+  std::vector<std::string> hold;
+  /// close = "deliver".
+  bool deliver_on_close = false;
+  /// Also hold a file whose writer exited with a status other than 0 without closing it.
+  bool hold_on_failed_exit = true;
+};
+
+}  // namespace penstock::spool

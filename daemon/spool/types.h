@@ -1,0 +1,28 @@
+#pragma once
+
+// The numbers of these enumerations are stored in the ledger: add to them, never renumber.
+
+#include <cstddef>
+#include <cstdint>
+
+namespace penstock::spool {
+
+/// Identifies a node, name, version, data file or operation. Ids ascend and never repeat; 0 is none.
+using Id = uint64_t;
+
+enum class FileState { writing = 0, queued = 1, sending = 2, delivered = 3, blocked = 4, held = 5, lost = 6 };
+constexpr size_t kFileStateCount = 7;
+
+enum class OperationKind {
+  file = 0,        ///< Publish a version under `path`.
+  directory = 1,   ///< Make sure that `path` is a directory; a new one gets the attributes.
+  symlink = 2,     ///< Make `path` a symbolic link to `source`.
+  link = 3,        ///< Make `path` a hard link to `source`.
+  rename = 4,      ///< Move `source` to `path`.
+  remove = 5,      ///< Remove `path`, if the export allows it; otherwise there is nothing to do.
+  attributes = 6,  ///< Give `path` the attributes.
+  fetch = 7,       ///< Bring the content of `path` back.
+  verify = 8,      ///< Read `path` again and compare it with size and digest; refused if it differs.
+};
+
+}  // namespace penstock::spool

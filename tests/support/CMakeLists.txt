@@ -1,0 +1,1 @@
+penstock_layer(support SOURCES files.cc USES penstock_base GTest::gtest)

@@ -1,0 +1,29 @@
+#pragma once
+
+#include <gtest/gtest.h>
+
+#include <stdexcept>
+
+#include "base/result.h"
+
+namespace penstock::testing {
+
+/// The value of a Result that must succeed. An error ends the test with its message.
+template <class T>
+T must(Result<T> result) {
+  if (!result) throw std::runtime_error(result.error().message);
+  return detail::unwrap(result);
+}
+
+/// The errno of a Result, or 0.
+template <class T>
+int code_of(const Result<T>& result) {
+  return result ? 0 : result.error().code;
+}
+
+inline ::testing::AssertionResult mentions(std::string_view text, std::string_view part) {
+  if (text.find(part) != std::string_view::npos) return ::testing::AssertionSuccess();
+  return ::testing::AssertionFailure() << '"' << text << "\" does not mention \"" << part << '"';
+}
+
+}  // namespace penstock::testing
