@@ -11,6 +11,9 @@ namespace penstock::link {
 
 enum class Transport { rdma, tcp, memory };
 
+/// "rdma", "tcp" or "memory".
+std::string_view to_string(Transport transport);
+
 constexpr size_t kMaxPayloadBytes = kMiB;
 constexpr size_t kMaxCommandBytes = 64 * kKiB;
 
@@ -23,7 +26,7 @@ struct Message {
 
 /// Why a link ended or could not be made: the `code` of its Error.
 namespace closed {
-constexpr int kRefused = EACCES;           ///< Wrong key, or encryption demanded. Only a person can fix it.
+constexpr int kRefused = EACCES;           ///< Wrong key. Only a person can fix it.
 constexpr int kVersion = EPROTONOSUPPORT;  ///< No common protocol version. Likewise.
 constexpr int kBusy = EBUSY;               ///< The listener has no window to spare; try again shortly.
 constexpr int kByPeer = ESHUTDOWN;         ///< The peer called close().
@@ -41,6 +44,7 @@ class Link {
    public:
     virtual ~Handler() = default;
     /// The peer's credit returns when `message.buffer` is dropped, which may be after the link is gone.
+    /// Every message has one, even without payload, so holding it is the way to make the peer wait.
     virtual void on_message(Message message) = 0;
     /// credits() has grown.
     virtual void on_credit() = 0;
@@ -56,8 +60,8 @@ class Link {
   /// How many messages send() would take now; 0 once the link has ended.
   virtual size_t credits() const = 0;
 
-  /// Spends a credit. The buffer, if any, must come from the endpoint's send pool. A failure is reported
-  /// through Handler::on_closed.
+  /// Spends a credit. The buffer, if any, must come from the endpoint's send pool, and the link may overwrite
+  /// it. A failure is reported through Handler::on_closed. Once the link has ended, messages are dropped.
   virtual void send(Message message) = 0;
 
   /// Says goodbye behind the messages already sent, so that the peer sees closed::kByPeer. The link may be
