@@ -1,0 +1,61 @@
+"""Fixtures for tests that run real daemons. docs/testing.md lists the settings."""
+
+import pytest
+
+pytest.register_assert_rewrite("harness")
+
+from harness import Site, environment  # noqa: E402
+
+DEFAULT_DEADLINE_SECONDS = 180
+
+
+def pytest_report_header():
+    return f"penstock: {environment.BIN}, over {environment.TRANSPORT} at {environment.ADDRESS}"
+
+
+def pytest_collection_modifyitems(items):
+    for item in items:
+        marker = item.get_closest_marker("deadline")
+        item.deadline = (marker.args[0] if marker else DEFAULT_DEADLINE_SECONDS) * environment.PATIENCE
+        # The site's own deadline comes first: only killing a daemon frees a thread that waits in its mount.
+        item.add_marker(pytest.mark.timeout(item.deadline + 30, func_only=True))
+
+
+def pytest_runtest_setup(item):
+    if item.get_closest_marker("guest"):
+        environment.require("rdma", environment.IN_GUEST, "runs only under scripts/rdma-guest")
+
+
+@pytest.hookimpl(hookwrapper=True)
+def pytest_runtest_makereport(item, call):
+    report = (yield).get_result()
+    if report.failed and call.when != "teardown" and hasattr(item, "site"):
+        report.sections.extend(item.site.logs())
+
+
+@pytest.fixture
+def site(request):
+    """Makes daemons and directories, and removes them all after the test."""
+    made = request.node.site = Site(request.node.deadline)
+    yield made
+    faults = made.close()
+    if faults:
+        pytest.fail("\n\n".join(faults), pytrace=False)
+
+
+@pytest.fixture
+def receiver(site):
+    """A running receiver with default settings."""
+    return site.receiver()
+
+
+@pytest.fixture
+def sender(site, receiver):
+    """A running sender with default settings, whose mount leads to `receiver`."""
+    return site.sender(receiver)
+
+
+@pytest.fixture
+def source(site):
+    """An empty directory outside every mount and export."""
+    return site.directory("source")

@@ -1,0 +1,48 @@
+"""Settings from the environment, and what to do when the machine lacks something."""
+
+import os
+import shutil
+from pathlib import Path
+
+import pytest
+
+REPOSITORY = Path(__file__).resolve().parents[3]
+BIN = Path(os.environ.get("PENSTOCK_BIN", REPOSITORY / "build/release/bin")).resolve()
+TEST_BIN = BIN.parent / "test-bin"
+
+TRANSPORT = "rdma" if os.environ.get("PENSTOCK_RDMA_ADDRESS") else "tcp"
+ADDRESS = os.environ.get("PENSTOCK_RDMA_ADDRESS") or "127.0.0.1"
+IN_GUEST = "PENSTOCK_GUEST" in os.environ
+
+# Multiplies every deadline. Deadlines only end hangs, so they are generous.
+PATIENCE = 3 if IN_GUEST else 1
+
+os.environ["PATH"] += ":/usr/sbin:/sbin"
+
+
+def require(thing, available, reason):
+    """Skips the test unless `available`; fails it instead if PENSTOCK_REQUIRE names `thing`."""
+    if available:
+        return
+    if thing in os.environ.get("PENSTOCK_REQUIRE", "").split(","):
+        pytest.fail(f"PENSTOCK_REQUIRE has '{thing}', but the test {reason}", pytrace=False)
+    pytest.skip(reason)
+
+
+def require_fuse():
+    require("fuse", os.access("/dev/fuse", os.R_OK | os.W_OK), "needs access to /dev/fuse")
+
+
+def require_root():
+    require("root", os.geteuid() == 0, "needs root")
+
+
+def require_tools(*programs):
+    for program in programs:
+        require("tools", shutil.which(program), f"needs {program}; see scripts/install-packages --help")
+
+
+def sanitized():
+    """Whether the programs under test were built with a sanitizer."""
+    program = (BIN / "penstockd").read_bytes()
+    return b"__asan_init" in program or b"__tsan_init" in program

@@ -1,0 +1,77 @@
+"""Making files and comparing trees."""
+
+import hashlib
+import os
+import random
+import stat
+
+KIB = 1 << 10
+MIB = 1 << 20
+GIB = 1 << 30
+
+
+def noise(size, seed=0):
+    """Pseudo-random bytes; the same for the same seed."""
+    return random.Random(seed).randbytes(size)
+
+
+def noise_blocks(size, seed=0):
+    """Yields `size` bytes in blocks of 1 MiB that all differ, much faster than noise()."""
+    pool = memoryview(noise(min(size, 2 * MIB), seed))
+    for index, offset in enumerate(range(0, size, MIB)):
+        start = index * 4099 % (len(pool) - MIB + 1) if size >= 2 * MIB else offset
+        yield pool[start:start + min(MIB, size - offset)]
+
+
+def write_noise(path, size, seed=0):
+    """Writes a file of any size, and returns what digest_of() gives for it."""
+    digest = hashlib.sha1()
+    with open(path, "wb") as file:
+        for block in noise_blocks(size, seed):
+            file.write(block)
+            digest.update(block)
+    return digest.hexdigest()
+
+
+def digest_of(path):
+    with open(path, "rb") as file:
+        return hashlib.file_digest(file, "sha1").hexdigest()
+
+
+def is_temporary(name):
+    """Whether this is the name of a file that a receiver has yet to publish."""
+    return os.path.basename(name).startswith(".penstock")
+
+
+def names_in(root, temporaries=False):
+    """The sorted relative paths of everything below `root`."""
+    found = [os.path.relpath(os.path.join(parent, name), root)
+             for parent, directories, files in os.walk(root) for name in directories + files]
+    return sorted(name for name in found if temporaries or not is_temporary(name))
+
+
+def _describe(path, modes, times):
+    status = os.lstat(path)
+    if stat.S_ISLNK(status.st_mode):
+        return {"target": os.readlink(path)}
+    entry = {"mode": stat.filemode(status.st_mode) if modes else stat.filemode(status.st_mode)[0]}
+    if stat.S_ISREG(status.st_mode):
+        entry |= {"size": status.st_size, "digest": digest_of(path)}
+        if times:
+            entry["mtime_ns"] = status.st_mtime_ns
+    return entry
+
+
+def snapshot(root, modes=True, times=False):
+    """Describes everything below `root` by relative path, temporaries included. `times` is about files."""
+    return {name: _describe(os.path.join(root, name), modes, times) for name in names_in(root, temporaries=True)}
+
+
+def assert_same_tree(actual, expected, **options):
+    """Compares two directories; the options are those of snapshot()."""
+    got, wanted = snapshot(actual, **options), snapshot(expected, **options)
+    differences = [f"  {name!r}: {got.get(name, 'absent')}, expected {wanted.get(name, 'absent')}"
+                   for name in sorted(got.keys() | wanted.keys()) if got.get(name) != wanted.get(name)]
+    if differences:
+        raise AssertionError(f"{actual} differs from {expected} in {len(differences)} names:\n"
+                             + "\n".join(differences[:20]))

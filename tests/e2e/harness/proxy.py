@@ -1,0 +1,86 @@
+"""A TCP relay between a sender and a receiver that can watch, damage, stall and cut the stream."""
+
+import contextlib
+import socket
+import threading
+
+
+def endpoint(address):
+    host, port = address.rsplit(":", 1)
+    return host, int(port)
+
+
+class Proxy:
+    """Set the attributes at any time. "Forward" is from the sender to the receiver."""
+
+    def __init__(self, address, target):
+        self.address = address
+        self.forwarded_bytes = 0
+        self.limit_bytes = None  # Forwarding stalls once forwarded_bytes has reached this.
+        self.recording = None  # A bytearray here receives the bytes of both directions.
+        self.damage = None  # Wherever these bytes go forward, one of their bits is flipped.
+        self.damaged_count = 0
+        self.drop_answers = False  # Discards what comes back.
+        self._target = endpoint(target)
+        self._listener = socket.create_server(endpoint(address))
+        self._connections = set()
+        self._closed = threading.Event()
+
+    def __enter__(self):
+        threading.Thread(target=self._accept, daemon=True).start()
+        return self
+
+    def __exit__(self, *_):
+        self._closed.set()
+        self._listener.shutdown(socket.SHUT_RDWR)
+        self._listener.close()
+        self.cut()
+
+    def cut(self):
+        """Ends the present connections. New ones are accepted."""
+        for connection in list(self._connections):
+            self._end(connection)
+
+    def _end(self, connection):
+        self._connections.discard(connection)
+        with contextlib.suppress(OSError):
+            connection.shutdown(socket.SHUT_RDWR)
+
+    def _accept(self):
+        with contextlib.suppress(OSError):
+            while True:
+                threading.Thread(target=self._relay, args=[self._listener.accept()[0]], daemon=True).start()
+
+    def _relay(self, client):
+        with client, contextlib.suppress(OSError), socket.create_connection(self._target) as server:
+            for connection in (client, server):
+                connection.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+                self._connections.add(connection)
+            back = threading.Thread(target=self._pump, args=[server, client, self._backward], daemon=True)
+            back.start()
+            self._pump(client, server, self._forward)
+            back.join()
+
+    def _pump(self, origin, destination, treat):
+        with contextlib.suppress(OSError):
+            while data := origin.recv(1 << 18):
+                if self.recording is not None:
+                    self.recording += data
+                destination.sendall(treat(data, origin))
+        self._end(origin)
+        self._end(destination)
+
+    def _backward(self, data, _origin):
+        return b"" if self.drop_answers else data
+
+    def _forward(self, data, origin):
+        while origin in self._connections and self.forwarded_bytes >= (self.limit_bytes or float("inf")):
+            self._closed.wait(0.02)
+        if origin not in self._connections:
+            raise ConnectionAbortedError
+        self.forwarded_bytes += len(data)
+        damage = self.damage
+        if damage and damage in data:
+            self.damaged_count += 1
+            return data.replace(damage, bytes([damage[0] ^ 1]) + damage[1:])
+        return data
