@@ -1,0 +1,16 @@
+#pragma once
+
+#include <atomic>
+
+#include "base/digest.h"
+
+namespace penstock::disk {
+
+/// Like checksum_file(), for files of any size: it gives up with ECANCELED soon after `cancelled` is set.
+/// Blocks the calling thread.
+Result<Checksum> reread(int fd, uint64_t size_bytes, const std::atomic<bool>& cancelled);
+
+/// The same, but of what the disk holds: it syncs the file and drops its cached pages, before and after.
+Result<Checksum> reread_from_disk(int fd, uint64_t size_bytes, const std::atomic<bool>& cancelled);
+
+}  // namespace penstock::disk

@@ -1,0 +1,11 @@
+#pragma once
+
+#include "disk/engine.h"
+
+namespace penstock::disk {
+
+/// Fails, with cause and remedy, where the kernel lacks io_uring or forbids it.
+Result<std::unique_ptr<Engine>> create_uring_engine(EventLoop& loop,
+                                                    const std::vector<const BufferPool*>& pools);
+
+}  // namespace penstock::disk

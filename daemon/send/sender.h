@@ -1,0 +1,78 @@
+#pragma once
+
+#include <memory>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "disk/engine.h"
+#include "link/endpoint.h"
+#include "spool/outbox.h"
+
+namespace penstock::send {
+
+struct Options {
+  link::Address peer;
+  std::string export_name;
+  std::string subdirectory;  ///< Inside the export, as in base/path.h; made when first needed.
+  link::Settings link;
+  std::vector<link::Key> keys;  ///< The first is used.
+  disk::Method disk = disk::Method::io_uring;
+  uint64_t rate_limit_bytes_per_second = 0;  ///< Of payload. 0: none.
+  /// The link closes after this long without work, which frees its window at the receiver.
+  Duration idle_timeout = std::chrono::seconds(30);
+};
+
+struct Status {
+  /// Of the open link, or else of the last one. Absent if there never was one or the last attempt failed.
+  std::optional<link::Transport> transport;
+  std::string fallback_reason;  ///< Why the transport is not RDMA, if that was tried.
+  bool connected = false;
+  std::string problem;  ///< With the peer: cause and remedy. Empty if there is none.
+  disk::EngineInfo disk;
+  uint64_t rate_limit_bytes_per_second = 0;
+
+  uint64_t sent_bytes = 0;     ///< Payload put on the wire, repeats included.
+  uint64_t fetched_bytes = 0;  ///< Payload received.
+  uint64_t reconnects = 0;     ///< Links made after one broke.
+  uint64_t mismatches = 0;     ///< Files that arrived with a wrong digest.
+  link::Counters link;
+  size_t buffers = 0;  ///< In the send pool.
+  size_t free_buffers = 0;
+};
+
+/// Carries the operations of one outbox to one export. It connects once at its start even without work, so
+/// that status() can tell how the peer is. Thread-safe.
+///
+/// Destruction does not drain: it finishes the operations that are out as `interrupted`. The outbox must
+/// outlive it.
+class Sender {
+ public:
+  /// Runs on a thread of its own. Fails only for a fault on this node, never because of the peer.
+  static Result<std::unique_ptr<Sender>> start(Options options, spool::Outbox& outbox);
+
+  /// Runs on the caller's loop, on whose thread it must be made and destroyed. Options::link and
+  /// Options::keys are the endpoint's business.
+  static Result<std::unique_ptr<Sender>> attach(EventLoop& loop, link::Endpoint& endpoint, Options options,
+                                                spool::Outbox& outbox);
+  virtual ~Sender() = default;
+
+  virtual Status status() const = 0;
+  virtual void set_rate_limit(uint64_t bytes_per_second) = 0;
+  /// Takes effect with the next link. There must be at least one.
+  virtual void set_keys(std::vector<link::Key> keys) = 0;
+};
+
+struct ProbeReport {
+  link::Transport transport = link::Transport::tcp;
+  std::string fallback_reason;
+  uint64_t free_bytes = 0;  ///< In the export.
+};
+
+/// Connects, authenticates and checks the export, for `penstock doctor`. It changes nothing at the receiver
+/// and displaces no sender's link. Blocks for up to `timeout`. An error names cause and remedy; its code is
+/// link::closed::kRefused (key), link::closed::kVersion, ENXIO (no such export), EPERM (the export does not
+/// take this key), or whatever the network or the export's file system said.
+Result<ProbeReport> probe(const Options& options, Duration timeout = std::chrono::seconds(15));
+
+}  // namespace penstock::send
