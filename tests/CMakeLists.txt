@@ -15,3 +15,4 @@ endfunction()
 
 add_subdirectory(support)
 add_subdirectory(base)
+add_subdirectory(e2e)

@@ -151,8 +151,13 @@ class Daemon:
         return self.ls()[name]
 
     def await_problem(self, pattern):
-        """Waits until the text of `penstock status` matches the regular expression, in any letter case."""
-        eventually(lambda: re.search(pattern, self.cli("status").stdout, re.I), f"status to show /{pattern}/")
+        """Waits until a problem in the status matches the regular expression, in any letter case."""
+        def shown():
+            status = self.status()
+            causes = status["problems"] + [file["error"] for mount in status["mounts"] for file in mount["troubled"]]
+            return any(re.search(pattern, cause, re.I) for cause in causes)
+
+        eventually(shown, f"{self.name} to show the problem /{pattern}/")
 
     def buffers_in_use(self):
         status = self.status()
@@ -161,6 +166,10 @@ class Daemon:
     def peak_memory_bytes(self):
         status = Path(f"/proc/{self.process.pid}/status").read_text()
         return int(re.search(r"VmHWM:\s*(\d+) kB", status)[1]) * 1024
+
+    def cpu_seconds(self):
+        fields = Path(f"/proc/{self.process.pid}/stat").read_text().rpartition(")")[2].split()
+        return (int(fields[11]) + int(fields[12])) / os.sysconf("SC_CLK_TCK")
 
     def descriptor_count(self):
         return len(os.listdir(f"/proc/{self.process.pid}/fd"))

@@ -1,9 +1,13 @@
 """Making files and comparing trees."""
 
+import contextlib
+import errno
 import hashlib
 import os
 import random
 import stat
+
+import pytest
 
 KIB = 1 << 10
 MIB = 1 << 20
@@ -50,11 +54,11 @@ def names_in(root, temporaries=False):
     return sorted(name for name in found if temporaries or not is_temporary(name))
 
 
-def _describe(path, modes, times):
+def _describe(path, times):
     status = os.lstat(path)
     if stat.S_ISLNK(status.st_mode):
         return {"target": os.readlink(path)}
-    entry = {"mode": stat.filemode(status.st_mode) if modes else stat.filemode(status.st_mode)[0]}
+    entry = {"mode": stat.filemode(status.st_mode)}
     if stat.S_ISREG(status.st_mode):
         entry |= {"size": status.st_size, "digest": digest_of(path)}
         if times:
@@ -62,9 +66,9 @@ def _describe(path, modes, times):
     return entry
 
 
-def snapshot(root, modes=True, times=False):
-    """Describes everything below `root` by relative path, temporaries included. `times` is about files."""
-    return {name: _describe(os.path.join(root, name), modes, times) for name in names_in(root, temporaries=True)}
+def snapshot(root, times=False, temporaries=True):
+    """Describes everything below `root` by relative path. `times` adds the modification times of files."""
+    return {name: _describe(os.path.join(root, name), times) for name in names_in(root, temporaries)}
 
 
 def assert_same_tree(actual, expected, **options):
@@ -75,3 +79,11 @@ def assert_same_tree(actual, expected, **options):
     if differences:
         raise AssertionError(f"{actual} differs from {expected} in {len(differences)} names:\n"
                              + "\n".join(differences[:20]))
+
+
+@contextlib.contextmanager
+def raises_errno(*numbers):
+    """Expects the block to raise an OSError with one of these numbers."""
+    with pytest.raises(OSError) as raised:
+        yield
+    assert raised.value.errno in numbers, f"{raised.value!r}, expected {[errno.errorcode[n] for n in numbers]}"
