@@ -1,2 +1,7 @@
-penstock_layer(link SOURCES link.h USES penstock_base)
-set_target_properties(penstock_link PROPERTIES LINKER_LANGUAGE CXX)
+find_package(OpenSSL 3 REQUIRED)
+
+penstock_layer(link
+  SOURCES address.cc dialer.cc endpoint.cc frame.cc handshake.cc key.cc listener.cc session.cc tls.cc
+          rdma/carrier.cc tcp/carrier.cc tcp/channel.cc
+  USES penstock_base
+  PRIVATE OpenSSL::SSL)

@@ -1,0 +1,140 @@
+#include "link/endpoint.h"
+
+#include <unistd.h>
+
+#include <algorithm>
+#include <bit>
+
+#include "link/rdma/carrier.h"
+#include "link/session.h"
+#include "link/tcp/carrier.h"
+
+namespace penstock::link {
+namespace {
+
+constexpr size_t kMaxLinks = 256;
+/// The window toward a sender, which gets acknowledgements and, now and then, a file back.
+constexpr size_t kReturnWindow = 4;
+
+class PooledEndpoint final : public Endpoint {
+ public:
+  PooledEndpoint(EventLoop& loop, const Settings& settings, Role role, std::vector<Key> keys)
+      : context_{loop, settings, role, Layout(settings, role), std::move(keys)} {}
+
+  ~PooledEndpoint() override {
+    for (Session* const session : std::set(context_.sessions)) session->abort();
+    CHECK(context_.sessions.empty());
+    if (context_.send_pool) context_.send_pool->on_return({});  // Its listener may be gone by now.
+  }
+
+  Result<> open(const std::function<Result<Carriers>(Context&)>& carriers) {
+    const Layout& layout = context_.layout;
+    context_.tls = TRY(create_tls_context());
+    context_.send_pool = TRY(BufferPool::create(layout.payload_bytes, layout.send_buffers));
+    context_.receive_pool = TRY(BufferPool::create(layout.payload_bytes, layout.receive_buffers));
+    carriers_ = TRY(carriers(context_));
+    return {};
+  }
+
+  BufferPool& send_pool() override { return *context_.send_pool; }
+  const BufferPool& receive_pool() const override { return *context_.receive_pool; }
+
+  std::unique_ptr<Dialer> dial(Address peer, Dialer::Handler& handler) override {
+    CHECK(context_.role == Role::sending);
+    return create_dialer(context_, carriers_, std::move(peer), handler);
+  }
+
+  Result<std::unique_ptr<Listener>> listen(const Address& address, Listener::Handler& handler) override {
+    CHECK(context_.role == Role::receiving);
+    return create_listener(context_, carriers_, address, handler);
+  }
+
+  void set_keys(std::vector<Key> keys) override {
+    CHECK(!keys.empty());
+    context_.keys = std::move(keys);
+    for (Session* const session : context_.sessions) session->check_key();
+  }
+
+  Counters counters() const override {
+    const std::lock_guard lock(context_.counters_mutex);
+    return context_.counters;
+  }
+
+ private:
+  Context context_;
+  Carriers carriers_;
+};
+
+}  // namespace
+
+std::string_view to_string(Transport transport) {
+  return transport == Transport::rdma ? "rdma" : transport == Transport::tcp ? "tcp" : "memory";
+}
+
+// A sender has two windows, so that it can reconnect while the adapter still holds the buffers of a dead
+// link.
+Layout::Layout(const Settings& settings, Role role)
+    : payload_bytes(std::bit_floor(std::min<uint64_t>(settings.buffer_bytes, kMaxPayloadBytes))),
+      window(role == Role::sending ? std::min(settings.window, kReturnWindow) : settings.window),
+      link_buffers(window + kMinControlCredits),
+      send_buffers(role == Role::sending ? std::max<size_t>(settings.window, 2) : 2 * kReturnWindow),
+      receive_buffers(link_buffers * (role == Role::sending ? 2 : settings.links)) {}
+
+uint64_t pool_bytes(const Settings& settings, Role role) {
+  const Layout layout(settings, role);
+  return (layout.send_buffers + layout.receive_buffers) *
+         (Buffer::kHeadroomBytes + layout.payload_bytes + Buffer::kTailroomBytes);
+}
+
+Result<> validate(const Settings& settings) {
+  if (settings.buffer_bytes < kMinPayloadBytes) {
+    return fail(EINVAL, "a buffer size of {} is too small. Use {} to {}.",
+                format_bytes(settings.buffer_bytes), format_bytes(kMinPayloadBytes),
+                format_bytes(kMaxPayloadBytes));
+  }
+  if (settings.window == 0 || settings.window > kMaxWindow) {
+    return fail(EINVAL, "a window of {} buffers is out of range. Use 1 to {}.", settings.window, kMaxWindow);
+  }
+  if (settings.links == 0 || settings.links > kMaxLinks) {
+    return fail(EINVAL, "{} links at once is out of range. Use 1 to {}.", settings.links, kMaxLinks);
+  }
+  const Timeouts& t = settings.timeouts;
+  if (std::min({t.connect, t.handshake, t.heartbeat, t.first_backoff}) <= Duration(0) ||
+      t.silence < 3 * t.heartbeat || t.longest_backoff < t.first_backoff) {
+    return fail(EINVAL, "link timeouts must be positive, and silence must last three heartbeats or more.");
+  }
+  return {};
+}
+
+Result<std::unique_ptr<Endpoint>> assemble_endpoint(
+    EventLoop& loop, const Settings& settings, Role role, std::vector<Key> keys,
+    const std::function<Result<Carriers>(Context&)>& carriers) {
+  TRY(validate(settings));
+  if (keys.empty()) return fail(EINVAL, "there is no key. Make one with `penstock keygen FILE`.");
+  const uint64_t memory_bytes = ::sysconf(_SC_PHYS_PAGES) * ::sysconf(_SC_PAGESIZE);
+  if (pool_bytes(settings, role) > memory_bytes / 2) {
+    return fail(ENOMEM, "buffers would take {} of this node's {} of memory. Lower the window or the links.",
+                format_bytes(pool_bytes(settings, role)), format_bytes(memory_bytes));
+  }
+  auto endpoint = std::make_unique<PooledEndpoint>(loop, settings, role, std::move(keys));
+  TRY(endpoint->open(carriers));
+  return endpoint;
+}
+
+Result<Carriers> create_carriers(Context& context, const rdma::Verbs& verbs) {
+  if (context.settings.transport == TransportChoice::tcp)
+    return Carriers{.required = tcp::create_carrier(context.loop)};
+  if (context.settings.transport == TransportChoice::automatic) {
+    return Carriers{rdma::create_carrier(context, verbs), tcp::create_carrier(context.loop)};
+  }
+  TRY(rdma::check_usable(verbs, pool_bytes(context.settings, context.role)));
+  return Carriers{.required = rdma::create_carrier(context, verbs)};
+}
+
+Result<std::unique_ptr<Endpoint>> create_endpoint(EventLoop& loop, const Settings& settings, Role role,
+                                                  std::vector<Key> keys) {
+  return assemble_endpoint(loop, settings, role, std::move(keys),
+                           [](Context& context) { return create_carriers(context, rdma::system_verbs()); });
+}
+
+}  // namespace penstock::link

@@ -1,0 +1,71 @@
+#pragma once
+
+#include <functional>
+#include <optional>
+
+#include "link/session.h"
+
+namespace penstock::link {
+
+/// Takes a channel from connecting to a link. The two ends speak strictly in turn, in small frames:
+///
+///     dialer                          listener
+///     ClientHello               ->
+///                               <-    ServerHello ... Finished, or a refusal
+///     Finished, Terms(request)  ->
+///                               <-    Terms(queued), each heartbeat while no window is free
+///     Terms(request)            ->
+///                               <-    Terms(admitted)
+///
+/// So a peer holds no pool buffer until it has proved a key and its turn has come. Every wait has a deadline.
+class Handshake final : private Channel::Handler {
+ public:
+  enum class State {
+    proving,  ///< The peer has not shown a key yet, or the dialer not had an answer to its request.
+    queued,   ///< In line for a window, and it is the peer's turn to speak.
+    ready,    ///< finish() may be called.
+    failed,
+  };
+
+  /// The role of `context` decides which end this is. `changed` is called from the loop some time after
+  /// state() has changed, and may destroy the handshake.
+  Handshake(Context& context, std::unique_ptr<Channel> channel, std::function<void()> changed);
+  ~Handshake() override = default;
+
+  State state() const { return state_; }
+  const Error& error() const { return *error_; }
+  bool authenticated() const { return authenticated_; }
+  const std::string& peer_address() const { return peer_address_; }
+
+  /// Needs State::ready and a free window. Only destruction may follow.
+  std::unique_ptr<Link> finish();
+  /// For a listener, in State::ready: answers "busy", and fails once the peer has hung up.
+  void turn_away();
+
+ private:
+  void on_connected() override;
+  void on_frame(IncomingFrame frame) override;
+  void on_failed(Error cause) override;
+
+  bool dialing() const { return context_.role == Role::sending; }
+  Result<> receive(const IncomingFrame& frame);
+  Result<> receive_terms();
+  Result<> write_terms(Terms::Step step);
+  void send_and_expect();
+  void refuse(Refusal reason, Error cause);
+  void on_deadline();
+  void enter(State state);
+
+  Context& context_;
+  Agreement agreement_;
+  const std::string peer_address_;
+  State state_ = State::proving;
+  bool connected_ = false;
+  bool greeted_ = false;
+  bool authenticated_ = false;
+  std::optional<Error> error_;
+  Timer deadline_;
+  Timer changed_;
+};
+
+}  // namespace penstock::link

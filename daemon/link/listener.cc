@@ -1,0 +1,175 @@
+#include <algorithm>
+#include <list>
+
+#include "base/log.h"
+#include "link/backoff.h"
+#include "link/handshake.h"
+
+namespace penstock::link {
+namespace {
+
+/// Beyond this many peers that have shown no key, the oldest is dropped: a real one needs two round trips, so
+/// silent ones cannot keep it out. With the line, this stays within the usual limit of 1,024 descriptors.
+constexpr size_t kMaxProving = 128;
+/// Beyond this many in line, the answer is "busy".
+constexpr size_t kMaxWaiting = 256;
+/// A port scan or a sender with a wrong key must not flood the log.
+constexpr Duration kRefusalLogInterval = std::chrono::seconds(10);
+
+/// Keeps one carrier listening, by replacing an acceptor that breaks or could not be made.
+class Door {
+ public:
+  Door(Context& context, Carrier& carrier, std::function<void(std::unique_ptr<Channel>)> accepted)
+      : carrier_(carrier),
+        accepted_(std::move(accepted)),
+        backoff_(context.settings.timeouts),
+        retry_(context.loop, [this] { reopen(); }) {}
+
+  Result<> open(const SocketAddress& address) {
+    address_ = address;
+    acceptor_.reset();
+    auto acceptor = carrier_.listen(address, {accepted_, [this](const Error& cause) { on_broken(cause); }});
+    if (!acceptor) {
+      problem_ = acceptor.error().message;
+      retry_.start(backoff_.next());
+      return fail(std::move(acceptor.error()));
+    }
+    acceptor_ = std::move(*acceptor);
+    address_.set_port(acceptor_->port());
+    problem_.clear();
+    backoff_.reset();
+    retry_.cancel();
+    return {};
+  }
+
+  const SocketAddress& address() const { return address_; }
+  const std::string& problem() const { return problem_; }
+
+ private:
+  void on_broken(const Error& cause) {
+    log::warning("stopped listening on {}: {}", to_string(address_), cause.message);
+    problem_ = cause.message;
+    retry_.start(Duration(0));
+  }
+
+  void reopen() {
+    if (open(address_)) log::info("listening for RDMA on {}", to_string(address_));
+  }
+
+  Carrier& carrier_;
+  std::function<void(std::unique_ptr<Channel>)> accepted_;
+  SocketAddress address_;
+  std::unique_ptr<Acceptor> acceptor_;
+  std::string problem_;
+  Backoff backoff_;
+  Timer retry_;
+};
+
+class QueueingListener final : public Listener {
+ public:
+  QueueingListener(Context& context, Carriers& carriers, Handler& handler)
+      : context_(context), handler_(handler), serve_(context.loop, [this] { serve(); }) {
+    const auto accepted = [this](std::unique_ptr<Channel> channel) { accept(std::move(channel)); };
+    required_ = std::make_unique<Door>(context, *carriers.required, accepted);
+    if (carriers.preferred) preferred_ = std::make_unique<Door>(context, *carriers.preferred, accepted);
+    context_.receive_pool->on_return([this] { schedule(); });
+  }
+  ~QueueingListener() override { context_.receive_pool->on_return({}); }
+
+  Result<> open(const std::vector<SocketAddress>& addresses) {
+    Result<> opened;
+    for (const SocketAddress& address : addresses) {
+      opened = required_->open(address);
+      if (opened || opened.error().code == EADDRINUSE) break;
+    }
+    // The preferred carrier's failure is kept as its problem, and it is tried again.
+    if (opened && preferred_) std::ignore = preferred_->open(required_->address());
+    return opened;
+  }
+
+  size_t waiting() const override { return line_.size(); }
+  uint16_t port() const override { return required_->address().port(); }
+  std::string rdma_problem() const override { return (preferred_ ? preferred_ : required_)->problem(); }
+
+ private:
+  struct Peer {
+    std::unique_ptr<Handshake> handshake;
+    bool in_line = false;
+    bool announced = false;  ///< The handler has heard that it waits.
+  };
+  using Peers = std::list<Peer>;
+
+  void accept(std::unique_ptr<Channel> channel) {
+    if (proving_.size() >= kMaxProving) drop(proving_.begin(), "too many peers have yet to show a key");
+    const auto peer = proving_.emplace(proving_.end());
+    peer->handshake =
+        std::make_unique<Handshake>(context_, std::move(channel), [this, peer] { on_change(peer); });
+  }
+
+  void on_change(Peers::iterator peer) {
+    Handshake& handshake = *peer->handshake;
+    if (handshake.state() == Handshake::State::failed) {
+      drop(peer, handshake.error().message);
+    } else if (handshake.state() != Handshake::State::ready) {
+      return;
+    } else if (peer->in_line || line_.size() < kMaxWaiting) {
+      if (!std::exchange(peer->in_line, true)) line_.splice(line_.end(), proving_, peer);
+      schedule();
+    } else {
+      handshake.turn_away();
+    }
+  }
+
+  void drop(Peers::iterator peer, std::string_view cause) {
+    if (!peer->handshake->authenticated()) {
+      context_.count(&Counters::refused_peers);
+      const bool quiet = context_.loop.now() < next_refusal_log_;
+      if (!quiet) next_refusal_log_ = context_.loop.now() + kRefusalLogInterval;
+      log::write(quiet ? log::Level::debug : log::Level::warning,
+                 fmt::format("refused {}: {}", peer->handshake->peer_address(), cause));
+    }
+    (peer->in_line ? line_ : proving_).erase(peer);
+  }
+
+  void schedule() {
+    if (!line_.empty() && !serve_.running()) serve_.start(Duration(0));
+  }
+
+  /// Makes one call to the handler at most, since that may destroy the listener.
+  void serve() {
+    if (context_.has_free_window()) {
+      // One whose turn it is to speak may have stopped, and must not hold up the line.
+      const auto next = std::ranges::find(line_, Handshake::State::ready,
+                                          [](const Peer& peer) { return peer.handshake->state(); });
+      if (next == line_.end()) return;
+      std::unique_ptr<Link> link = next->handshake->finish();
+      line_.erase(next);
+      schedule();
+      handler_.on_link(std::move(link));
+    } else if (const auto next = std::ranges::find(line_, false, &Peer::announced); next != line_.end()) {
+      next->announced = true;
+      schedule();
+      handler_.on_waiting();
+    }
+  }
+
+  Context& context_;
+  Handler& handler_;
+  std::unique_ptr<Door> required_;
+  std::unique_ptr<Door> preferred_;
+  Peers proving_;  ///< Oldest first.
+  Peers line_;     ///< Likewise.
+  Instant next_refusal_log_;
+  Timer serve_;
+};
+
+}  // namespace
+
+Result<std::unique_ptr<Listener>> create_listener(Context& context, Carriers& carriers,
+                                                  const Address& address, Listener::Handler& handler) {
+  auto listener = std::make_unique<QueueingListener>(context, carriers, handler);
+  TRY(listener->open(TRY(resolve(address))));
+  return listener;
+}
+
+}  // namespace penstock::link

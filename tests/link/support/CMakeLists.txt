@@ -1,0 +1,1 @@
+penstock_layer(link_support SOURCES memory_network.cc USES penstock_link)
