@@ -42,6 +42,13 @@ as_root_if_possible() {
   if command -v sudo >/dev/null; then as_root "$@"; else "$@"; fi
 }
 
+# For after a command that wrote there through sudo.
+give_back_build_directory() {
+  if ((EUID != 0)) && [[ -d $repository/build ]]; then
+    as_root_if_possible chown -R "$(id -u):$(id -g)" "$repository/build"
+  fi
+}
+
 install_packages() { "$repository/scripts/install-packages" "$@"; }
 
 # build PRESET [TARGET...]

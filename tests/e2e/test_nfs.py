@@ -1,11 +1,10 @@
 """An export on NFS, which has no O_TMPFILE, no RENAME_NOREPLACE and no directory sync."""
 
 import subprocess
-from pathlib import Path
 
 import pytest
 
-from harness import MIB, assert_same_tree, eventually, require_tools, run, shell, write_noise
+from harness import MIB, assert_same_tree, environment, require_tools, run, shell, write_noise
 
 pytestmark = pytest.mark.guest
 
@@ -15,21 +14,12 @@ def nfs(site):
     """A directory that the guest's own NFS server exports, and where it is mounted."""
     require_tools("rpc.nfsd", "mount.nfs")
     served, mounted = site.directory("served"), site.directory("nfs")
-    run("modprobe", "-a", "nfsd", "nfsv4")
-    run("mount", "-t", "nfsd", "nfsd", "/proc/fs/nfsd")
-    site.cleanup.callback(run, "umount", "--lazy", "/proc/fs/nfsd")
-    Path("/proc/fs/nfsd/nfsv4gracetime").write_text("10")
-    run("exportfs", "-i", "-o", "rw,sync,fsid=0,insecure,no_root_squash,no_subtree_check", f"127.0.0.1:{served}")
-    site.cleanup.callback(run, "exportfs", "-u", f"127.0.0.1:{served}")
-    mountd = subprocess.Popen(["rpc.mountd", "--foreground", "-N", "2", "-N", "3"])
-    site.cleanup.callback(mountd.wait)
-    site.cleanup.callback(mountd.terminate)
-    run("rpc.nfsd", "-N", "3", "--host", "127.0.0.1", "4")
-    site.cleanup.callback(run, "rpc.nfsd", "0")
-    run("mount", "-t", "nfs", "-o", "vers=4.2", "127.0.0.1:/", mounted)
-    site.cleanup.callback(eventually, lambda: run("umount", mounted, expect=None).returncode == 0, "NFS to be free")
+    server = subprocess.Popen([environment.REPOSITORY / "scripts/guest/nfs", served, mounted], stdout=subprocess.PIPE)
+    site.cleanup.callback(server.communicate, timeout=60)
+    site.cleanup.callback(server.terminate)
+    assert server.stdout.readline() == b"ready\n"
     (mounted / "data").mkdir()
-    (mounted / "data/theirs").write_text("theirs")  # This also waits out the server's grace period.
+    (mounted / "data/theirs").write_text("theirs")
     return served / "data", mounted / "data"
 
 

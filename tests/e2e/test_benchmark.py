@@ -1,0 +1,61 @@
+"""The benchmark's own promises. Nothing here looks at a speed."""
+
+import json
+import os
+import sys
+from xml.etree import ElementTree
+
+import pytest
+
+from harness import environment, require_root, require_tools, run
+
+
+def benchmark(site, *arguments, **options):
+    """Runs it on a little data, and returns its results."""
+    environment.require_fuse()
+    require_tools("rsync")
+    work, output = site.directory("work"), site.root / "output"
+    run(sys.executable, "-m", "benchmark", "--bin", environment.BIN, "--scale", 0.002, "--pause", 0,
+        "--sender-dir", work, "--receiver-dir", work, "--output", output, *arguments,
+        cwd=environment.REPOSITORY / "scripts", **options)
+    assert os.listdir(work) == []
+    ElementTree.parse(output / "results.svg")
+    return json.loads((output / "results.json").read_text())
+
+
+def script(path, text):
+    path.write_text(f"#!/bin/sh\n{text}\n")
+    path.chmod(0o755)
+    return path
+
+
+@pytest.fixture
+def hosts(site):
+    """The names of two network namespaces, at 192.0.2.1 and 192.0.2.2."""
+    require_root()
+    names = [f"{site.root.name}-{number}" for number in (1, 2)]
+    for name in names:
+        run("ip", "netns", "add", name)
+        site.cleanup.callback(run, "ip", "netns", "delete", name)
+    run("ip", "-n", names[0], "link", "add", "wire", "type", "veth", "peer", "name", "wire", "netns", names[1])
+    for number, name in enumerate(names, 1):
+        run("ip", "-n", name, "address", "add", f"192.0.2.{number}/24", "dev", "wire")
+        run("ip", "-n", name, "link", "set", "wire", "up")
+    return names
+
+
+def test_benchmark_runs_between_two_hosts_with_contenders_taking_turns(site, hosts):
+    rsh = script(site.root / "rsh", 'exec nsenter --net="/run/netns/$1" sh -c "$2"')
+    results = benchmark(site, "--rsh", rsh, "--sender", hosts[0], "--receiver", hosts[1], "--address", "192.0.2.2",
+                        "--runs", 2, "--only", "penstock,rsync", "large")
+    assert [sample["contender"] for sample in results["samples"]] == [
+        "penstock-cp", "penstock-put", "rsync-fsync", "penstock-put", "rsync-fsync", "penstock-cp"]
+    assert results["samples"][0]["peak_memory_bytes"].keys() == {"sender", "receiver"}
+
+
+def test_benchmark_gives_no_time_for_a_wrong_copy(site):
+    script(site.directory("bin") / "cp", 'for last; do :; done; mkdir "$last/data"; echo x >"$last/data/file000000"')
+    results = benchmark(site, "--runs", 1, "--only", "local-cp", "stage", expect=1,
+                        env={"PATH": f"{site.root}/bin:{os.environ['PATH']}"})
+    assert results["samples"] == []
+    assert "differs from its source" in results["failures"][0]
