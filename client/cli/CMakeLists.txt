@@ -1,0 +1,9 @@
+find_package(CLI11 REQUIRED)
+find_package(nlohmann_json REQUIRED)
+
+penstock_layer(cli SOURCES commands.cc status.cc terminal.cc
+  USES penstock_library penstock_protocol
+  PRIVATE nlohmann_json::nlohmann_json)
+
+add_executable(penstock main.cc)
+target_link_libraries(penstock PRIVATE penstock_cli CLI11::CLI11)

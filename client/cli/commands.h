@@ -1,0 +1,48 @@
+#pragma once
+
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "penstock/client.h"
+
+namespace penstock::cli {
+
+enum class Exit { ok = 0, failed = 1, usage = 2, timed_out = 3, no_daemon = 4 };
+
+/// The command line. Each command reads the fields that it has flags for.
+struct Arguments {
+  std::string socket = client::default_socket();
+  std::vector<std::string> paths;
+  std::optional<std::chrono::milliseconds> timeout;
+  std::optional<client::State> state;
+  std::string config;
+  bool json = false;
+  bool watch = false;
+  bool recursive = false;
+  bool parents = false;
+  bool remove_source = false;
+  bool verbose = false;
+
+  client::Client daemon() const { return client::Client(socket); }
+};
+
+// Each may throw client::Error.
+Exit run_status(const Arguments& arguments);
+Exit run_wait(const Arguments& arguments);
+Exit run_ls(const Arguments& arguments);
+Exit run_put(const Arguments& arguments);
+Exit run_verify(const Arguments& arguments);
+Exit run_sum(const Arguments& arguments);
+Exit run_publish(const Arguments& arguments);
+Exit run_discard(const Arguments& arguments);
+Exit run_forget(const Arguments& arguments);
+Exit run_retry(const Arguments& arguments);
+Exit run_pause(const Arguments& arguments);
+Exit run_resume(const Arguments& arguments);
+Exit run_acknowledge(const Arguments& arguments);
+Exit run_metrics(const Arguments& arguments);
+Exit run_keygen(const Arguments& arguments);
+Exit run_doctor(const Arguments& arguments);
+
+}  // namespace penstock::cli

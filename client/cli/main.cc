@@ -1,0 +1,156 @@
+// The command line of `penstock`.
+
+#include <CLI/CLI.hpp>
+#include <algorithm>
+
+#include "base/text.h"
+#include "cli/commands.h"
+#include "cli/terminal.h"
+#include "protocol/channel.h"
+#include "protocol/quantities.h"
+
+namespace penstock::cli {
+namespace {
+
+constexpr size_t kAny = SIZE_MAX;
+
+struct Command {
+  const char* name;
+  const char* summary;
+  Exit (*run)(const Arguments&);
+  const char* operands = nullptr;
+  size_t fewest = 0;
+  size_t most = 0;
+};
+
+constexpr std::array<Command, 16> kCommands = {{
+    {"status", "Show mounts, peers, backlog and problems", run_status},
+    {"wait", "Wait until every closed file is delivered", run_wait, "PATH", 0, kAny},
+    {"ls", "List files with state, size, digest and delivery time", run_ls, "PATH", 0, kAny},
+    {"put", "Send files from where they lie: put SRC... DEST", run_put, "PATH", 2, kAny},
+    {"verify", "Have the receiver compare files with their receipts", run_verify, "PATH", 1, kAny},
+    {"sum", "Print the digests of local files", run_sum, "FILE", 1, kAny},
+    {"publish", "Send held files as they are", run_publish, "PATH", 1, kAny},
+    {"discard", "Give up held, lost or blocked files", run_discard, "PATH", 1, kAny},
+    {"forget", "Drop delivered names and their receipts, on this node only", run_forget, "PATH", 1, kAny},
+    {"retry", "Try blocked files and absent peers again now", run_retry, "PATH", 0, kAny},
+    {"pause", "Stop sending; the mount still takes files", run_pause, "MOUNT", 0, kAny},
+    {"resume", "Start sending again", run_resume, "MOUNT", 0, kAny},
+    {"acknowledge", "Clear the notice of a power cut", run_acknowledge, "MOUNT", 0, kAny},
+    {"metrics", "Print Prometheus metrics", run_metrics},
+    {"doctor", "Check this node and its peers; needs no daemon", run_doctor},
+    {"keygen", "Write a new key", run_keygen, "FILE", 1, 1},
+}};
+
+void add_flags(CLI::App& app, Arguments& arguments) {
+  const auto command = [&](const char* name) -> CLI::App& { return *app.get_subcommand(name); };
+  const auto set_timeout = [&](const std::string& text) {
+    const Result<Duration> timeout = protocol::parse_duration(text);
+    if (!timeout) throw CLI::ValidationError("--timeout", timeout.error().message);
+    arguments.timeout = std::chrono::ceil<std::chrono::milliseconds>(*timeout);
+  };
+  const auto set_state = [&](const std::string& text) {
+    arguments.state = client::parse_state(protocol::lower_case(text));
+    if (arguments.state) return;
+    throw CLI::ValidationError("--state",
+                               "choose writing, queued, sending, delivered, blocked, held or lost");
+  };
+  for (const char* name : {"wait", "put", "verify"}) {
+    command(name)
+        .add_option_function<std::string>("--timeout", set_timeout,
+                                          "Give up after this long, as in 30 or 5min")
+        ->type_name("SECONDS");
+  }
+  for (const char* name : {"status", "ls"}) command(name).add_flag("--json", arguments.json, "Print JSON");
+  for (const char* name : {"put", "verify"}) {
+    command(name).add_flag("-v,--verbose", arguments.verbose, "Print each file with its digest");
+  }
+  command("status").add_flag("-w,--watch", arguments.watch, "Show it again every second");
+  command("ls")
+      .add_option_function<std::string>("--state", set_state, "Only files in this state")
+      ->type_name("STATE");
+  command("put").add_flag("-r,-R,--recursive", arguments.recursive, "Send directories with all they hold");
+  command("put").add_flag("-P,--parents", arguments.parents, "Create the missing directories of DEST");
+  command("put").add_flag("--remove-source", arguments.remove_source, "Remove each file after its receipt");
+  command("doctor")
+      .add_option("-c,--config", arguments.config, "The daemon's configuration")
+      ->type_name("FILE");
+}
+
+void describe(CLI::App& app, Arguments& arguments) {
+  app.set_version_flag("--version", "penstock " PENSTOCK_VERSION);
+  app.add_option("--socket", arguments.socket,
+                 "The daemon's control socket (default: $PENSTOCK_SOCKET, or "
+                 "/run/penstock/control.sock)")
+      ->type_name("PATH");
+  app.footer("Exit status: 0 done, 1 failed, 2 usage, 3 timed out, 4 no daemon. See penstock(1).");
+  app.fallthrough();
+  app.require_subcommand(0, 1);
+  for (const Command& command : kCommands) {
+    CLI::App* const added = app.add_subcommand(command.name, command.summary);
+    if (command.operands != nullptr) added->add_option(command.operands, arguments.paths)->type_name("");
+  }
+  add_flags(app, arguments);
+}
+
+/// File names must arrive as they are, but CLI11 reads "[a,b]" as a list and "++" as a mark of its own, and
+/// loses what follows "--". So the first two are spelled another way, and the last is kept from it.
+void parse(CLI::App& app, Arguments& arguments, std::vector<std::string> words) {
+  const auto dashes = std::ranges::find(words, "--");
+  const std::vector<std::string> literal(dashes == words.end() ? dashes : dashes + 1, words.end());
+  words.erase(dashes, words.end());
+  for (std::string& word : words) {
+    if (word == "++" || (word.starts_with('[') && word.ends_with(']'))) word.insert(0, "./");
+  }
+  std::ranges::reverse(words);
+  app.parse(words);
+  arguments.paths.insert(arguments.paths.end(), literal.begin(), literal.end());
+}
+
+const Command& chosen_command(const CLI::App& app, const Arguments& arguments) {
+  const auto* const command =
+      std::ranges::find_if(kCommands, [&](const Command& one) { return app.got_subcommand(one.name); });
+  if (command == kCommands.end()) throw CLI::RequiredError("A command");
+  if (arguments.paths.size() < command->fewest) {
+    throw CLI::RequiredError(command->fewest == 2 ? "SRC... DEST" : command->operands);
+  }
+  if (arguments.paths.size() > command->most) throw CLI::ExtrasError({arguments.paths.back()});
+  return *command;
+}
+
+Exit run(std::vector<std::string> words) {
+  Arguments arguments;
+  CLI::App app("Follows and controls the delivery of files by penstockd.", "penstock");
+  describe(app, arguments);
+  try {
+    parse(app, arguments, std::move(words));
+    return chosen_command(app, arguments).run(arguments);
+  } catch (const CLI::CallForVersion& version) {
+    print(std::string(version.what()) + '\n');
+  } catch (const CLI::CallForHelp&) {
+    print(app.help());
+  } catch (const CLI::ParseError& error) {
+    complain(printable_message(error.what()) + "\nRun `penstock --help` or `penstock COMMAND --help`.");
+    return Exit::usage;
+  }
+  return Exit::ok;
+}
+
+}  // namespace
+}  // namespace penstock::cli
+
+int main(int argc, char** argv) {
+  using namespace penstock::cli;  // NOLINT(google-build-using-namespace)
+  try {
+    penstock::protocol::raise_descriptor_limit();
+    const Exit exit = run({argv + 1, argv + argc});
+    flush_output();
+    return static_cast<int>(exit);
+  } catch (const penstock::client::Unreachable& error) {
+    complain(error.what());
+    return static_cast<int>(Exit::no_daemon);
+  } catch (const std::exception& error) {
+    complain(error.what());
+    return static_cast<int>(Exit::failed);
+  }
+}

@@ -1,0 +1,15 @@
+penstock_layer(library SOURCES call.cc client.cc put.cc put_plan.cc put_stream.cc PRIVATE penstock_protocol)
+target_include_directories(penstock_library PUBLIC ${PROJECT_SOURCE_DIR}/include)
+
+# What is installed: the same code as a shared library that exports only what include/penstock declares, so
+# that programs which link it need none of our dependencies' headers.
+add_library(penstock_client SHARED $<TARGET_OBJECTS:penstock_library>)
+target_link_libraries(penstock_client PRIVATE penstock_protocol)
+target_include_directories(penstock_client INTERFACE $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/include>
+                                                     $<INSTALL_INTERFACE:include>)
+target_compile_features(penstock_client INTERFACE cxx_std_17)
+target_link_options(penstock_client PRIVATE LINKER:--version-script=${CMAKE_CURRENT_SOURCE_DIR}/exports.map)
+set_target_properties(penstock_client PROPERTIES
+  OUTPUT_NAME penstock EXPORT_NAME client VERSION ${PROJECT_VERSION} SOVERSION 0
+  LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/lib LINK_DEPENDS ${CMAKE_CURRENT_SOURCE_DIR}/exports.map)
+add_library(Penstock::client ALIAS penstock_client)

@@ -1,0 +1,222 @@
+#include "penstock/client.h"
+
+#include <sys/stat.h>
+
+#include <algorithm>
+#include <cstdlib>
+
+#include "base/file_hasher.h"
+#include "base/path.h"
+#include "base/text.h"
+#include "library/call.h"
+#include "protocol/paths.h"
+#include "protocol/words.h"
+
+namespace penstock::client {
+namespace {
+
+using namespace std::chrono_literals;
+using protocol::Reply;
+using protocol::Request;
+
+/// For questions that the daemon answers from memory.
+constexpr Duration kAnswerTimeout = 30s;
+/// The daemon ends a wait at its deadline. This much later the client stops waiting for it to do so.
+constexpr Duration kVerdictGrace = 5s;
+
+Request request_for(Request::Command command) {
+  Request request;
+  request.set_command(command);
+  return request;
+}
+
+/// Passes each reply to `take`. Returns false if the deadline came before the last.
+bool converse(const std::string& socket, const Request& request, Deadline deadline,
+              const std::function<void(const Reply&)>& take) {
+  Call call(socket);
+  if (!call.send(request, deadline)) return false;
+  while (const std::optional<Reply> reply = call.next(deadline)) {
+    take(*reply);
+    if (reply->last()) return true;
+    if (protocol::has_passed(deadline)) break;
+  }
+  return false;
+}
+
+void ask(const std::string& socket, Request::Command command, const std::function<void(const Reply&)>& take) {
+  if (converse(socket, request_for(command), protocol::after(kAnswerTimeout), take)) return;
+  throw Unreachable(ETIMEDOUT, fmt::format("the daemon at {} has not answered for {}. It may be stopped.",
+                                           printable(socket), format_duration(kAnswerTimeout)));
+}
+
+std::string ask_for_text(const std::string& socket, Request::Command command) {
+  std::string text;
+  ask(socket, command, [&](const Reply& reply) { text += reply.text(); });
+  return text;
+}
+
+std::string resolve_for(const std::string& socket, const std::string& path) {
+  return or_throw(protocol::resolve(path, [&](const std::string& link) {
+    return std::ranges::any_of(fetch_mounts(socket),
+                               [&](const Mount& at) { return is_within(link, at.path); });
+  }));
+}
+
+Request scoped(const std::string& socket, Request::Command command, const Client::Scope& path) {
+  Request request = request_for(command);
+  if (path) request.add_paths(resolve_for(socket, *path));
+  return request;
+}
+
+uint64_t act(const std::string& socket, Request::Command command, const Client::Scope& path) {
+  uint64_t count = 0;
+  converse(socket, scoped(socket, command, path), {}, [&](const Reply& reply) { count += reply.count(); });
+  return count;
+}
+
+/// Moves as many of `paths` as fit one frame into the request.
+void take_paths(Request& request, std::span<const std::string>& paths) {
+  for (size_t bytes = 0; !paths.empty() && bytes < protocol::kFullFrameBytes; paths = paths.subspan(1)) {
+    request.add_paths(paths.front());
+    bytes += paths.front().size() + 4;
+  }
+}
+
+void add_to(WaitResult& result, const Reply& reply) {
+  for (const protocol::File& file : reply.failures()) result.failures.push_back(from_message(file));
+  for (const protocol::File& file : reply.files()) result.open.push_back(from_message(file));
+  if (!reply.last()) return;
+  result.timed_out |= reply.verdict() == Reply::TIMED_OUT;
+  result.failure_count += reply.count();
+  result.missing_since_ns = std::max(result.missing_since_ns, reply.missing_since_ns());
+  if (result.delivered() && reply.verdict() != Reply::DELIVERED) {
+    throw Error(EPROTO, "the daemon did not confirm delivery, for a reason that this client does not know");
+  }
+}
+
+}  // namespace
+
+std::string_view to_string(State state) { return protocol::kStateNames.at(static_cast<size_t>(state)); }
+
+std::optional<State> parse_state(std::string_view name) {
+  const auto* const found = std::ranges::find(protocol::kStateNames, name);
+  if (found == protocol::kStateNames.end()) return std::nullopt;
+  return static_cast<State>(found - protocol::kStateNames.begin());
+}
+
+std::string default_socket() {
+  const char* const chosen = ::secure_getenv("PENSTOCK_SOCKET");
+  return chosen != nullptr && *chosen != '\0' ? chosen : protocol::kDefaultSocket;
+}
+
+std::string digest_of(const std::string& path) {
+  // O_NONBLOCK, or a FIFO would hang instead of being refused.
+  const Fd file = or_throw(open_path(path, O_RDONLY | O_NONBLOCK));
+  struct stat status{};
+  if (::fstat(file.get(), &status) != 0 || !S_ISREG(status.st_mode)) {
+    throw Error(EINVAL, fmt::format("{} is not a regular file", printable(path)));
+  }
+  const Result<Checksum> checksum = checksum_file(file.get(), status.st_size);
+  if (!checksum) throw Error(checksum.error().code, printable(path) + ": " + checksum.error().message);
+  return checksum->digest().hex();
+}
+
+std::vector<Mount> fetch_mounts(const std::string& socket) {
+  std::vector<Mount> mounts;
+  ask(socket, Request::MOUNTS, [&](const Reply& reply) {
+    for (const protocol::Mount& mount : reply.mounts()) mounts.push_back({mount.path(), mount.device()});
+  });
+  return mounts;
+}
+
+// Paths that need several frames are awaited frame after frame. A later wait covers no less than an earlier.
+WaitResult wait_for(const std::string& socket, std::span<const std::string> paths, Deadline deadline,
+                    const std::function<void(const Progress&)>& on_progress) {
+  WaitResult result;
+  do {
+    Request request = request_for(Request::WAIT);
+    take_paths(request, paths);
+    const Duration left = deadline ? std::max(*deadline - steady_clock().now(), Duration()) : Duration();
+    if (deadline) request.set_timeout_ms(std::chrono::ceil<std::chrono::milliseconds>(left).count());
+    const Deadline backstop = deadline ? Deadline(protocol::after(left + kVerdictGrace)) : std::nullopt;
+    const bool answered = converse(socket, request, backstop, [&](const Reply& reply) {
+      add_to(result, reply);
+      if (!reply.has_progress()) return;
+      result.progress = from_message(reply.progress());
+      if (on_progress && !reply.last()) on_progress(result.progress);
+    });
+    if (!answered) {
+      result.timed_out = true;
+      result.progress.obstacles = {"the daemon does not answer; it may be stopped or waiting for its disk"};
+    }
+  } while (!paths.empty() && !result.timed_out);
+  return result;
+}
+
+std::string Client::status_json() const { return ask_for_text(socket_, Request::STATUS); }
+
+std::string Client::metrics() const { return ask_for_text(socket_, Request::METRICS); }
+
+std::vector<std::string> Client::mounts() const {
+  std::vector<std::string> paths;
+  for (Mount& mount : fetch_mounts(socket_)) paths.push_back(std::move(mount.path));
+  return paths;
+}
+
+WaitResult Client::wait(const std::vector<std::string>& paths, const Patience& patience) const {
+  const Deadline deadline = deadline_of(patience);
+  std::vector<std::string> resolved;
+  resolved.reserve(paths.size());
+  for (const std::string& path : paths) resolved.push_back(resolve_for(socket_, path));
+  return wait_for(socket_, resolved, deadline, patience.on_progress);
+}
+
+void Client::list(const Scope& path, std::optional<State> state,
+                  const std::function<void(const File&)>& visit) const {
+  Request request = scoped(socket_, Request::LIST, path);
+  if (state) request.set_state(static_cast<uint32_t>(*state));
+  converse(socket_, request, {}, [&](const Reply& reply) {
+    for (const protocol::File& file : reply.files()) visit(from_message(file));
+  });
+}
+
+uint64_t Client::publish(const std::string& path) const { return act(socket_, Request::PUBLISH, path); }
+uint64_t Client::discard(const std::string& path) const { return act(socket_, Request::DISCARD, path); }
+uint64_t Client::forget(const std::string& path) const { return act(socket_, Request::FORGET, path); }
+uint64_t Client::retry(const Scope& path) const { return act(socket_, Request::RETRY, path); }
+void Client::pause(const Scope& path) const { act(socket_, Request::PAUSE, path); }
+void Client::resume(const Scope& path) const { act(socket_, Request::RESUME, path); }
+void Client::acknowledge_power_cut(const Scope& path) const { act(socket_, Request::ACKNOWLEDGE, path); }
+
+BatchResult Client::verify(const std::vector<std::string>& paths, const BatchOptions& options) const {
+  const Deadline deadline = deadline_of(options);
+  std::vector<std::string> resolved;
+  resolved.reserve(paths.size());
+  for (const std::string& path : paths) resolved.push_back(resolve_for(socket_, path));
+
+  BatchResult result;
+  const auto take = [&](const Reply& reply) {
+    for (const protocol::File& file : reply.files()) {
+      ++result.files;
+      result.bytes += file.size_bytes();
+      if (options.on_file) options.on_file(from_message(file));
+    }
+    for (const protocol::File& file : reply.failures()) {
+      ++result.failure_count;
+      if (options.on_failure)
+        options.on_failure(printable(file.path()) + ": " + printable_message(file.cause()));
+    }
+    if (!reply.has_progress()) return;
+    result.progress = from_message(reply.progress());
+    result.progress.done_bytes += result.bytes;
+    if (options.on_progress) options.on_progress(result.progress);
+  };
+  for (std::span<const std::string> rest(resolved); !rest.empty() && !result.timed_out;) {
+    Request request = request_for(Request::VERIFY);
+    take_paths(request, rest);
+    result.timed_out = !converse(socket_, request, deadline, take);
+  }
+  return result;
+}
+
+}  // namespace penstock::client

@@ -1,0 +1,21 @@
+#pragma once
+
+#include <string>
+#include <vector>
+
+#include "library/call.h"
+
+namespace penstock::client {
+
+/// One argument of a put.
+struct PutItem {
+  std::string source;  ///< As it was typed.
+  std::string target;  ///< Canonical, in a mount.
+};
+
+/// Names the target of each source as `cp` would, and makes the missing parents if that is asked for. Fails,
+/// before anything is sent, if the destination is unusable or two sources would get the same name.
+Result<std::vector<PutItem>> plan_put(const std::vector<std::string>& sources, const std::string& destination,
+                                      bool make_parents, const std::vector<Mount>& mounts);
+
+}  // namespace penstock::client

@@ -1,0 +1,131 @@
+#include "library/put_stream.h"
+
+#include <unistd.h>
+
+#include <algorithm>
+
+#include "base/text.h"
+
+namespace penstock::client {
+namespace {
+
+using namespace std::chrono_literals;
+
+/// A batch leaves early once it is worth a message of its own, or the walk is slow.
+constexpr uint64_t kBatchPayloadBytes = 4 * kMiB;
+constexpr Duration kBatchDelay = 100ms;
+
+uint64_t less(uint64_t total, uint64_t part) { return total - std::min(total, part); }
+
+}  // namespace
+
+PutStream::PutStream(const std::string& socket, const PutOptions& options, Deadline deadline)
+    : socket_(socket), options_(options), deadline_(deadline), last_flush_(steady_clock().now()) {
+  batch_.set_command(protocol::Request::PUT);
+}
+
+void PutStream::expect(uint64_t files, uint64_t bytes) {
+  expected_files_ += files;
+  expected_bytes_ += bytes;
+}
+
+void PutStream::report_failure(const std::string& message) {
+  ++result_.failure_count;
+  if (options_.on_failure) options_.on_failure(message);
+}
+
+void PutStream::add(Source source, Fd data, const std::string& target) {
+  if (result_.timed_out) return;
+  batch_.add_paths(target);
+  batch_data_.push_back(std::move(data));
+  batch_bytes_ += source.status.st_size;
+  unanswered_.emplace(next_ticket_++, std::move(source));
+  if (batch_data_.size() == protocol::kMaxFrameDescriptors || batch_bytes_ >= kBatchPayloadBytes ||
+      batch_.ByteSizeLong() >= protocol::kFullFrameBytes ||
+      steady_clock().now() - last_flush_ >= kBatchDelay) {
+    flush();
+  }
+}
+
+void PutStream::flush() {
+  if (batch_data_.empty()) return;
+  while (!result_.timed_out && unanswered_.size() > protocol::kMaxPutsOut) await_reply();
+  if (!call_) call_.emplace(socket_);
+  result_.timed_out = result_.timed_out || !call_->send(batch_, deadline_, batch_data_);
+  batch_.clear_paths();
+  batch_data_.clear();
+  batch_bytes_ = 0;
+  last_flush_ = steady_clock().now();
+  while (!result_.timed_out && take_reply(last_flush_)) {
+  }
+}
+
+void PutStream::finish() {
+  flush();
+  while (!result_.timed_out && !unanswered_.empty()) await_reply();
+  call_.reset();
+  for (const Source& source : hard_links_) remove(source);
+  hard_links_.clear();
+}
+
+void PutStream::await_reply() {
+  result_.timed_out = protocol::has_passed(deadline_) || !take_reply(deadline_);
+}
+
+bool PutStream::take_reply(Deadline deadline) {
+  const std::optional<protocol::Reply> reply = call_->next(deadline);
+  if (!reply) return false;
+  for (const protocol::File& file : reply->files()) settle(file, true);
+  for (const protocol::File& file : reply->failures()) settle(file, false);
+  if (!reply->has_progress()) return true;
+
+  Progress& progress = result_.progress;
+  progress = from_message(reply->progress());
+  progress.remaining_files = std::max<uint64_t>(expected_files_, unanswered_.size());
+  progress.remaining_bytes = less(std::max(expected_bytes_, progress.remaining_bytes), progress.done_bytes);
+  progress.done_bytes += result_.bytes;
+  if (options_.on_progress) options_.on_progress(progress);
+  return true;
+}
+
+void PutStream::settle(const protocol::File& answer, bool delivered) {
+  const auto entry = unanswered_.extract(answer.ticket());
+  if (!entry) throw Error(EPROTO, "the daemon answered for a file that was not put");
+  const Source& source = entry.mapped();
+  const auto size_bytes = static_cast<uint64_t>(source.status.st_size);
+  expected_files_ = less(expected_files_, 1);
+  expected_bytes_ = less(expected_bytes_, size_bytes);
+  if (!delivered) {
+    return report_failure(
+        fmt::format("cannot put {}: {}", printable(source.path), printable_message(answer.cause())));
+  }
+  ++result_.files;
+  result_.bytes += answer.size_bytes();
+  if (options_.on_file) options_.on_file(from_message(answer));
+  if (!options_.remove_source) return;
+  if (source.status.st_nlink > 1) return hard_links_.push_back(source);
+  remove(source);
+}
+
+void PutStream::remove(const Source& source) {
+  if (const Result<> removed = remove_if_unchanged(source); !removed) report_failure(removed.error().message);
+}
+
+Result<> PutStream::remove_if_unchanged(const Source& source) {
+  const struct stat& then = source.status;
+  const std::pair inode(then.st_dev, then.st_ino);
+  const std::string name = printable(source.path);
+  struct stat now{};
+  if (::lstat(source.path.c_str(), &now) != 0)
+    return fail_errno("{} is delivered, but cannot be removed", name);
+  if (std::pair(now.st_dev, now.st_ino) != inode || now.st_size != then.st_size ||
+      to_ns(now.st_mtim) != to_ns(then.st_mtim) ||
+      (to_ns(now.st_ctim) != to_ns(then.st_ctim) && !unlinked_inodes_.contains(inode))) {
+    return fail(ESTALE, "{} has changed since it was read, so it is kept. Put it again.", name);
+  }
+  if (::unlink(source.path.c_str()) != 0) return fail_errno("{} is delivered, but cannot be removed", name);
+  if (then.st_nlink > 1) unlinked_inodes_.insert(inode);
+  return {};
+}
+
+}  // namespace penstock::client

@@ -1,0 +1,32 @@
+#pragma once
+
+// What the daemon and its clients must say alike.
+
+#include <fmt/core.h>
+
+#include <array>
+#include <string>
+#include <string_view>
+
+#include "base/clock.h"
+
+namespace penstock::protocol {
+
+/// The names of the file states, indexed by their numbers on the control socket.
+constexpr std::array<std::string_view, 7> kStateNames = {"writing", "queued", "sending", "delivered",
+                                                         "blocked", "held",   "lost"};
+
+/// "1 file", "2 files".
+inline std::string count_of(uint64_t count, std::string_view noun) {
+  return fmt::format("{} {}{}", count, noun, count == 1 ? "" : "s");
+}
+
+inline std::string power_cut_notice(int64_t missing_since_ns) {
+  return fmt::format(
+      "after a power cut, files closed since {} may be missing. Write them again, then have an administrator "
+      "run "
+      "`penstock acknowledge`.",
+      format_time(missing_since_ns));
+}
+
+}  // namespace penstock::protocol

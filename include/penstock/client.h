@@ -1,0 +1,156 @@
+#pragma once
+
+// The client library of Penstock: all that the `penstock` command does, for programs. It needs C++17.
+//
+//   penstock::client::Client daemon;
+//   if (daemon.wait({"/mnt/outbox/run42"}).delivered()) remove_the_source();
+//
+// Paths are local paths as raw bytes, absolute or relative to the working directory. Messages and causes are
+// single lines of valid UTF-8, safe to print. A call that cannot do its job throws Error.
+
+#include <chrono>
+#include <cstdint>
+#include <functional>
+#include <optional>
+#include <stdexcept>
+#include <string>
+#include <string_view>
+#include <vector>
+
+namespace penstock::client {
+
+/// what() names the thing, the cause and, where there is one, the remedy.
+class Error : public std::runtime_error {
+ public:
+  Error(int code, const std::string& message) : std::runtime_error(message), code_(code) {}
+  /// An errno value. ENOENT: the path is unknown, outside every mount, or another user's.
+  int code() const noexcept { return code_; }
+
+ private:
+  int code_;
+};
+
+/// No daemon answers, or it stopped before the call was finished. Nothing is known about delivery.
+class Unreachable : public Error {
+ public:
+  using Error::Error;
+};
+
+enum class State { writing, queued, sending, delivered, blocked, held, lost };
+
+std::string_view to_string(State state);
+std::optional<State> parse_state(std::string_view name);
+
+struct File {
+  std::string path;  ///< Absolute.
+  State state = State::queued;
+  uint32_t mode = 0;  ///< As st_mode.
+  uint64_t size_bytes = 0;
+  std::string digest;        ///< 32 hexadecimal digits; empty until the file is sealed.
+  int64_t delivered_ns = 0;  ///< Since 1970; 0 unless it is delivered.
+  std::string cause;         ///< Why it is blocked, held or lost.
+};
+
+struct Progress {
+  uint64_t remaining_files = 0;
+  uint64_t remaining_bytes = 0;
+  uint64_t done_bytes = 0;
+  std::vector<std::string> obstacles;  ///< What keeps the rest back, such as a peer that is away.
+};
+
+struct Patience {
+  std::optional<std::chrono::milliseconds> timeout;  ///< Without one, the call takes as long as it takes.
+  std::function<void(const Progress&)> on_progress;  ///< Called a few times a second, on the calling thread.
+};
+
+struct WaitResult {
+  bool timed_out = false;
+  Progress progress;             ///< What was left at the end.
+  uint64_t failure_count = 0;    ///< Files in scope that are blocked, held or lost.
+  std::vector<File> failures;    ///< The first of them.
+  std::vector<File> open;        ///< The first files in scope that are still being written.
+  int64_t missing_since_ns = 0;  ///< If not 0, a power cut may have taken files closed after this time.
+
+  /// Whether every file in scope that was closed before the call is durable at the destination.
+  bool delivered() const { return !timed_out && failure_count == 0 && missing_since_ns == 0; }
+};
+
+struct BatchOptions : Patience {
+  /// Called with each regular file that succeeds.
+  std::function<void(const File&)> on_file;
+  /// Called with each failure, which the message names. The rest of the batch goes on.
+  std::function<void(const std::string& message)> on_failure;
+};
+
+struct PutOptions : BatchOptions {
+  bool recursive = false;
+  bool parents = false;  ///< Create the missing directories of the destination.
+  /// Remove each file and symbolic link once it is delivered, unless it has changed. Directories stay.
+  bool remove_source = false;
+  /// Walk the sources once beforehand, so that progress counts all that is to come.
+  bool measure_first = false;
+};
+
+struct BatchResult {
+  bool timed_out = false;
+  Progress progress;   ///< What was left at the end.
+  uint64_t files = 0;  ///< That succeeded.
+  uint64_t bytes = 0;
+  uint64_t failure_count = 0;
+
+  bool succeeded() const { return !timed_out && failure_count == 0; }
+};
+
+/// $PENSTOCK_SOCKET, or else /run/penstock/control.sock.
+std::string default_socket();
+
+/// The digest of a local file, as receipts show it. Needs no daemon.
+std::string digest_of(const std::string& path);
+
+/// Talks to one daemon. Each call has a connection of its own, so calls may run on several threads at once.
+///
+/// A path covers everything below it. Where a path is optional, leaving it out means every mount. Root and
+/// the daemon's own user see and control all files, others only their own.
+class Client {
+ public:
+  using Scope = std::optional<std::string>;
+
+  explicit Client(std::string socket = default_socket()) : socket_(std::move(socket)) {}
+
+  /// The document that `penstock status --json` prints.
+  std::string status_json() const;
+  /// In the Prometheus text format.
+  std::string metrics() const;
+  std::vector<std::string> mounts() const;
+
+  /// Returns when all that was closed before the call is delivered or cannot be. No paths: every mount.
+  [[nodiscard]] WaitResult wait(const std::vector<std::string>& paths = {},
+                                const Patience& patience = {}) const;
+
+  void list(const Scope& path, std::optional<State> state,
+            const std::function<void(const File&)>& visit) const;
+
+  /// Each returns the number of files that it acted on.
+  uint64_t publish(const std::string& path) const;
+  uint64_t discard(const std::string& path) const;
+  uint64_t forget(const std::string& path) const;
+  uint64_t retry(const Scope& path = {}) const;
+
+  /// Each acts on the whole mount that holds the path, and is for administrators.
+  void pause(const Scope& path = {}) const;
+  void resume(const Scope& path = {}) const;
+  void acknowledge_power_cut(const Scope& path = {}) const;
+
+  /// Sends `sources` from where they lie to `destination`, a path in a mount that is named as for `cp`.
+  [[nodiscard]] BatchResult put(const std::vector<std::string>& sources, const std::string& destination,
+                                const PutOptions& options = {}) const;
+
+  /// Has the receiver read the files again and compare them with their receipts.
+  [[nodiscard]] BatchResult verify(const std::vector<std::string>& paths,
+                                   const BatchOptions& options = {}) const;
+
+ private:
+  std::string socket_;
+};
+
+}  // namespace penstock::client
