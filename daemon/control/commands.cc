@@ -1,0 +1,143 @@
+// The dispatch of requests, and the commands that answer at once.
+
+#include "base/log.h"
+#include "base/path.h"
+#include "base/text.h"
+#include "control/session.h"
+
+namespace penstock::control {
+namespace {
+
+using protocol::Request;
+
+Result<> send_text(Session& session, std::string_view text) {
+  for (; text.size() > protocol::kFullFrameBytes; text.remove_prefix(protocol::kFullFrameBytes)) {
+    session.reply().set_text(text.data(), protocol::kFullFrameBytes);
+    TRY(session.flush());
+  }
+  session.reply().set_text(text.data(), text.size());
+  return session.finish();
+}
+
+Result<> serve_mounts(Session& session) {
+  for (const ServedMount* mount : session.mounts()) {
+    protocol::Mount& entry = *session.reply().add_mounts();
+    entry.set_path(mount->path());
+    entry.set_device(mount->device());
+  }
+  return session.finish();
+}
+
+Result<> serve_list(Session& session, const Request& request) {
+  std::optional<spool::FileState> state;
+  if (request.has_state()) {
+    if (request.state() >= spool::kFileStateCount)
+      return fail(EINVAL, "there is no state {}", request.state());
+    state = static_cast<spool::FileState>(request.state());
+  }
+  const std::vector<Place> places = TRY(session.scope(request));
+  TRY(Session::pass_barriers(places));
+  for (const Place& place : places) {
+    Result<> sent;
+    TRY(place.mount->admin().list(session.caller(), place.path, state, [&](const spool::FileReport& file) {
+      sent = session.add_file(*place.mount, file);
+      return sent.has_value();
+    }));
+    TRY(sent);
+  }
+  return session.finish();
+}
+
+Result<uint64_t> act(Request::Command command, const spool::Caller& caller, const Place& place) {
+  spool::Admin& admin = place.mount->admin();
+  switch (command) {
+    case Request::PUBLISH:
+      return admin.publish(caller, place.path);
+    case Request::DISCARD:
+      return admin.discard(caller, place.path);
+    case Request::FORGET:
+      return admin.forget(caller, place.path);
+    case Request::RETRY:
+      return admin.retry(caller, place.path);
+    case Request::ACKNOWLEDGE:
+      TRY(admin.acknowledge_power_cut(caller));
+      return 1;
+    default:
+      TRY(admin.set_paused(caller, command == Request::PAUSE));
+      return 1;
+  }
+}
+
+/// `verb` is for the log, which records who decided what.
+Result<> serve_action(Session& session, const Request& request, std::string_view verb, bool needs_barrier) {
+  if (needs_barrier && request.paths().empty()) return fail(EINVAL, "{} needs a path", verb);
+  const std::vector<Place> places = TRY(session.scope(request));
+  if (needs_barrier) TRY(Session::pass_barriers(places));
+  uint64_t count = 0;
+  for (const Place& place : places) {
+    count += TRY(act(request.command(), session.caller(), place));
+    log::write(request.command() == Request::RETRY ? log::Level::debug : log::Level::info,
+               fmt::format("{} {}, asked by user {}", verb,
+                           printable(join_path(place.mount->path(), place.path)), session.caller().user.uid));
+  }
+  session.reply().set_count(count);
+  return session.finish();
+}
+
+Result<> dispatch(Session& session, Incoming incoming) {
+  const Request& request = incoming.request;
+  if (request.command() == Request::PUT) return serve_put(session, std::move(incoming));
+  if (!incoming.descriptors.empty()) return fail(EBADMSG, "only a put takes descriptors");
+  switch (request.command()) {
+    case Request::STATUS:
+      return send_text(session, status_json(session.host().snapshot(session.caller())));
+    case Request::METRICS:
+      return send_text(session, metrics_text(session.host().snapshot(session.caller())));
+    case Request::MOUNTS:
+      return serve_mounts(session);
+    case Request::WAIT:
+      return serve_wait(session, request);
+    case Request::LIST:
+      return serve_list(session, request);
+    case Request::VERIFY:
+      return serve_verify(session, request);
+    case Request::PUBLISH:
+      return serve_action(session, request, "publish", true);
+    case Request::DISCARD:
+      return serve_action(session, request, "discard", true);
+    case Request::FORGET:
+      return serve_action(session, request, "forget", true);
+    case Request::RETRY:
+      return serve_action(session, request, "retry", false);
+    case Request::PAUSE:
+      return serve_action(session, request, "pause", false);
+    case Request::RESUME:
+      return serve_action(session, request, "resume", false);
+    case Request::ACKNOWLEDGE:
+      return serve_action(session, request, "acknowledge", false);
+    default:
+      return fail(ENOSYS, "the daemon does not know this command. Restart it after an upgrade.");
+  }
+}
+
+}  // namespace
+
+void refuse(protocol::Channel& channel, const Error& error) {
+  protocol::Reply reply;
+  reply.set_error(error.code == 0 ? EIO : error.code);
+  reply.set_text(error.message.substr(0, protocol::kFullFrameBytes));
+  // A client that misses this finds the connection closed, which is a failure too.
+  std::ignore = channel.send(reply.SerializeAsString(), protocol::after(Duration()));
+}
+
+void serve(Host& host, protocol::Channel& channel, const spool::Caller& caller,
+           const std::atomic<bool>& closing, Duration request_timeout) {
+  Session session(host, channel, caller, closing);
+  Result<Incoming> incoming = session.receive(request_timeout);
+  const Result<> served = incoming ? dispatch(session, std::move(*incoming)) : fail(incoming.error());
+  if (served) return;
+  refuse(channel,
+         closing && served.error().code == protocol::kGone ? Session::stopping().value() : served.error());
+}
+
+}  // namespace penstock::control

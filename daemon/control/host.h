@@ -1,0 +1,39 @@
+#pragma once
+
+#include <sys/types.h>
+
+#include <string>
+#include <vector>
+
+#include "control/snapshot.h"
+
+namespace penstock::control {
+
+/// One mount as the control socket sees it. Thread-safe.
+class ServedMount {
+ public:
+  virtual ~ServedMount() = default;
+
+  /// Absolute and canonical.
+  virtual const std::string& path() const = 0;
+  virtual dev_t device() const = 0;
+  virtual spool::Admin& admin() = 0;
+  /// Returns once every file that was closed before the call has reached the spool.
+  virtual Result<> barrier() = 0;
+  /// Why nothing is being delivered just now, with the remedy: the peer is away, or sending is paused.
+  virtual std::vector<std::string> obstacles() = 0;
+};
+
+/// The daemon as the control socket sees it. Thread-safe.
+class Host {
+ public:
+  virtual ~Host() = default;
+
+  /// The same for as long as the server runs.
+  virtual std::vector<ServedMount*> mounts() = 0;
+  virtual Snapshot snapshot(const spool::Caller& caller) = 0;
+  /// Whether the daemon has begun to stop, and takes no new files.
+  virtual bool draining() const = 0;
+};
+
+}  // namespace penstock::control

@@ -1,0 +1,183 @@
+// `penstock put` and `penstock verify`: many small jobs, whose results stream back as they end.
+
+#include <sys/stat.h>
+#include <sys/sysmacros.h>
+
+#include <algorithm>
+#include <map>
+
+#include "base/text.h"
+#include "control/session.h"
+#include "protocol/words.h"
+
+namespace penstock::control {
+namespace {
+
+using namespace std::chrono_literals;
+
+/// The receiver reads whole files, so a few at a time keep its disk busy.
+constexpr size_t kMaxVerificationsOut = 64;
+/// A put cannot wait for the spool and for its client at once, so it looks at the client this often. The
+/// pause doubles while nothing happens.
+constexpr Duration kShortestPause = 2ms;
+/// For a client that is walking a slow file system, or is suspended.
+constexpr Duration kIdlePutTimeout = 1h;
+
+/// The jobs of one connection in one mount. Destroying it cancels those that are unfinished.
+class JobStream {
+ public:
+  JobStream(Session& session, ServedMount& mount)
+      : session_(session), mount_(mount), jobs_(mount.admin().jobs(session.caller())) {}
+
+  spool::Jobs& jobs() { return *jobs_; }
+  size_t unfinished() const { return unfinished_.size(); }
+
+  /// Follows a job that has been started, or reports why it could not be.
+  Result<> track(uint64_t ticket, spool::FileReport file, const Result<>& started) {
+    if (!started) return report_failure(ticket, std::move(file), started.error());
+    unfinished_bytes_ += file.size_bytes;
+    unfinished_.emplace(ticket, std::move(file));
+    return {};
+  }
+
+  /// Sends the results that are there within `longest`, and progress when it is due. Returns how many.
+  Result<size_t> pump(Duration longest) {
+    const Result<> running = session_.check_running();
+    std::vector<spool::JobResult> results = jobs_->collect(unfinished_.empty() ? Duration() : longest);
+    for (const spool::JobResult& result : results) {
+      auto entry = unfinished_.extract(result.ticket);
+      CHECK(!entry.empty());
+      unfinished_bytes_ -= entry.mapped().size_bytes;
+      TRY(result.file ? session_.add_file(mount_, *result.file, result.ticket)
+                      : report_failure(result.ticket, std::move(entry.mapped()), result.file.error()));
+    }
+    const bool due = protocol::has_passed(next_report_);
+    if (due) add_progress();
+    if (due || session_.reply().files_size() + session_.reply().failures_size() > 0) TRY(session_.flush());
+    if (!unfinished_.empty()) TRY(running);
+    return results.size();
+  }
+
+ private:
+  Result<> report_failure(uint64_t ticket, spool::FileReport file, const Error& error) {
+    file.cause = error.message;
+    return session_.add_failure(mount_, file, ticket);
+  }
+
+  void add_progress() {
+    protocol::Progress& progress = *session_.reply().mutable_progress();
+    progress.set_remaining_files(unfinished_.size());
+    progress.set_remaining_bytes(unfinished_bytes_);
+    progress.set_done_bytes(jobs_->done_bytes());
+    session_.add_obstacles(mount_, mount_.obstacles());
+    next_report_ = protocol::after(Session::kReportInterval);
+  }
+
+  Session& session_;
+  ServedMount& mount_;
+  std::unique_ptr<spool::Jobs> jobs_;
+  std::map<uint64_t, spool::FileReport> unfinished_;
+  uint64_t unfinished_bytes_ = 0;
+  Instant next_report_;
+};
+
+/// The size of a descriptor that is fit to be put. Holding it is the proof that the caller may read the file.
+Result<uint64_t> examine(const Session& session, const Fd& source) {
+  // Cached attributes only: asking a mount of our own for fresh ones would be entering it.
+  struct statx status{};
+  if (::statx(source.get(), "", AT_EMPTY_PATH | AT_STATX_DONT_SYNC, STATX_TYPE | STATX_SIZE, &status) != 0) {
+    return fail_errno("cannot examine the source");
+  }
+  const dev_t device = makedev(status.stx_dev_major, status.stx_dev_minor);
+  if (std::ranges::any_of(session.mounts(),
+                          [&](const ServedMount* mount) { return mount->device() == device; })) {
+    return fail(EXDEV, "the source is in a mount already. Use cp or mv.");
+  }
+  if (!S_ISREG(status.stx_mode)) return fail(EINVAL, "the source is not a regular file");
+  const int flags = ::fcntl(source.get(), F_GETFL);
+  if ((flags & O_PATH) != 0 || (flags & O_ACCMODE) == O_WRONLY || (flags & O_ACCMODE) == O_ACCMODE) {
+    return fail(EBADF, "the source is not open for reading");
+  }
+  return status.stx_size;
+}
+
+Result<> start_puts(Session& session, const ServedMount& mount, JobStream& stream, Incoming batch,
+                    uint64_t& next_ticket) {
+  if (batch.request.command() != protocol::Request::PUT ||
+      batch.descriptors.size() != static_cast<size_t>(batch.request.paths_size())) {
+    return fail(EBADMSG, "a put needs one descriptor for each path");
+  }
+  auto source = batch.descriptors.begin();
+  for (const std::string& path : batch.request.paths()) {
+    const Place place = TRY(session.locate(path));
+    if (place.mount != &mount) return fail(EXDEV, "one put cannot go to two mounts");
+    const uint64_t ticket = next_ticket++;
+    const Result<uint64_t> size_bytes = examine(session, *source);
+    TRY(stream.track(
+        ticket, {.path = place.path, .size_bytes = size_bytes.value_or(0)},
+        size_bytes ? stream.jobs().put(ticket, place.path, std::move(*source)) : fail(size_bytes.error())));
+    ++source;
+  }
+  return {};
+}
+
+Result<> start_verification(JobStream& stream, uint64_t ticket, const spool::FileReport& file) {
+  while (stream.unfinished() >= kMaxVerificationsOut) TRY(stream.pump(Session::kReportInterval));
+  if (file.state == spool::FileState::delivered) {
+    return stream.track(ticket, file, stream.jobs().verify(ticket, file.path));
+  }
+  return stream.track(ticket, file,
+                      fail(EAGAIN, "it is {}, so it has no receipt yet. See `penstock wait`.",
+                           protocol::kStateNames.at(static_cast<size_t>(file.state))));
+}
+
+Result<> verify_in(Session& session, ServedMount& mount, const std::vector<Place>& places) {
+  JobStream stream(session, mount);
+  uint64_t next_ticket = 0;
+  for (const Place& place : places) {
+    if (place.mount != &mount) continue;
+    Result<> going;
+    TRY(mount.admin().list(session.caller(), place.path, std::nullopt, [&](const spool::FileReport& file) {
+      if (S_ISREG(file.attributes.mode)) going = start_verification(stream, next_ticket++, file);
+      return going.has_value();
+    }));
+    TRY(going);
+  }
+  while (stream.unfinished() > 0) TRY(stream.pump(Session::kReportInterval));
+  return {};
+}
+
+}  // namespace
+
+// It ends with an error even when all is well: the client hangs up once it has every answer.
+Result<> serve_put(Session& session, Incoming first) {
+  if (first.request.paths().empty()) return fail(EBADMSG, "a put needs a path");
+  if (session.host().draining()) return Session::stopping();
+  ServedMount& mount = *TRY(session.locate(first.request.paths(0))).mount;
+  TRY(mount.barrier());
+  JobStream stream(session, mount);
+  uint64_t next_ticket = 0;
+  TRY(start_puts(session, mount, stream, std::move(first), next_ticket));
+
+  for (Duration pause = kShortestPause;;) {
+    const bool more_waiting = session.has_request();
+    const bool has_room = stream.unfinished() < protocol::kMaxPutsOut && !session.host().draining();
+    const size_t ended = TRY(stream.pump(more_waiting && has_room ? Duration() : pause));
+    pause = ended > 0 ? kShortestPause : std::min(2 * pause, Session::kReportInterval);
+    if (stream.unfinished() > 0 && !(more_waiting && has_room)) continue;
+
+    Incoming batch = TRY(session.receive(kIdlePutTimeout));
+    if (session.host().draining()) return Session::stopping();
+    TRY(start_puts(session, mount, stream, std::move(batch), next_ticket));
+    pause = kShortestPause;
+  }
+}
+
+Result<> serve_verify(Session& session, const protocol::Request& request) {
+  const std::vector<Place> places = TRY(session.scope(request));
+  TRY(Session::pass_barriers(places));
+  for (ServedMount* mount : session.mounts()) TRY(verify_in(session, *mount, places));
+  return session.finish();
+}
+
+}  // namespace penstock::control

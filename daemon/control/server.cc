@@ -1,0 +1,174 @@
+#include "control/server.h"
+
+#include <sys/file.h>
+#include <sys/socket.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+#include <algorithm>
+
+#include "base/log.h"
+#include "base/path.h"
+#include "base/text.h"
+#include "base/thread_pool.h"
+#include "control/session.h"
+
+namespace penstock::control {
+namespace {
+
+using namespace std::chrono_literals;
+
+/// Time for each wait to look once more, so that what the drain delivered is still confirmed.
+constexpr Duration kFarewell = 2s;
+
+Result<spool::Caller> identify(int socket) {
+  ucred peer{};
+  socklen_t length = sizeof peer;
+  if (::getsockopt(socket, SOL_SOCKET, SO_PEERCRED, &peer, &length) != 0) {
+    return fail_errno("cannot identify the client");
+  }
+  spool::Caller caller{.user = {.uid = peer.uid, .gid = peer.gid}};
+  length = 0;
+  // The first call only learns the length.
+  while (::getsockopt(socket, SOL_SOCKET, SO_PEERGROUPS, caller.groups.data(), &length) != 0) {
+    if (errno != ERANGE) return fail_errno("cannot learn the client's groups");
+    caller.groups.resize(length / sizeof(gid_t));
+  }
+  return caller;
+}
+
+Failure in_use(const std::string& path) {
+  return fail(EBUSY, "another penstockd serves {}. Stop it, or give this one its own `socket`.",
+              printable(path));
+}
+
+Result<> remove_stale_socket(const std::string& path) {
+  struct stat status{};
+  if (::lstat(path.c_str(), &status) != 0) return {};
+  if (!S_ISSOCK(status.st_mode)) {
+    return fail(EEXIST, "{} exists and is not a socket. Move it, or choose another `socket`.",
+                printable(path));
+  }
+  if (protocol::Channel::connect(path)) return in_use(path);  // Its lock file was removed.
+  if (::unlink(path.c_str()) != 0) return fail_errno("cannot remove the stale socket {}", printable(path));
+  return {};
+}
+
+}  // namespace
+
+bool is_administrator(uint32_t uid) { return uid == 0 || uid == ::geteuid(); }
+
+Result<Fd> lock_file(const std::string& path) {
+  Fd file = TRY(open_path(path, O_RDWR | O_CREAT | O_NOFOLLOW, 0600));
+  if (::flock(file.get(), LOCK_EX | LOCK_NB) == 0) return file;
+  if (errno == EWOULDBLOCK) return fail(EBUSY, "{} is locked by another process", printable(path));
+  return fail_errno("cannot lock {}", printable(path));
+}
+
+Result<std::unique_ptr<Server>> Server::claim(const std::string& path, Limits limits) {
+  const sockaddr_un address = TRY(protocol::socket_address(path));
+  TRY(make_directories(std::string(parent_of(path)), 0755));
+  Result<Fd> lock = lock_file(path + ".lock");
+  if (!lock) return lock.error().code == EBUSY ? in_use(path) : fail(lock.error());
+  TRY(remove_stale_socket(path));
+
+  Fd listener(::socket(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0));
+  if (!listener || ::bind(listener.get(), reinterpret_cast<const sockaddr*>(&address), sizeof address) != 0 ||
+      ::chmod(path.c_str(), 0666) != 0) {
+    return fail_errno("cannot create the socket {}", printable(path));
+  }
+  return std::unique_ptr<Server>(new Server(path, limits, std::move(*lock), std::move(listener)));
+}
+
+Server::Server(std::string path, Limits limits, Fd lock, Fd listener)
+    : path_(std::move(path)), limits_(limits), lock_(std::move(lock)), listener_(std::move(listener)) {}
+
+Result<> Server::start(Host& host) {
+  if (::listen(listener_.get(), SOMAXCONN) != 0) return fail_errno("cannot listen at {}", printable(path_));
+  acceptor_ = std::thread([this, &host] { accept_all(host); });
+  return {};
+}
+
+Server::~Server() {
+  ::unlink(path_.c_str());
+  closing_ = true;
+  ::shutdown(listener_.get(), SHUT_RDWR);
+  if (acceptor_.joinable()) acceptor_.join();
+
+  std::unique_lock lock(mutex_);
+  const auto shut_all = [&](int how) {
+    for (const Connection& connection : connections_) {
+      if (connection.channel) ::shutdown(connection.channel->fd(), how);
+    }
+  };
+  shut_all(SHUT_RD);
+  changed_.wait_for(lock, kFarewell, [&] {
+    return std::ranges::none_of(connections_, [](const Connection& one) { return one.channel.has_value(); });
+  });
+  shut_all(SHUT_RDWR);
+  lock.unlock();
+  for (Connection& connection : connections_) connection.thread.join();
+}
+
+void Server::accept_all(Host& host) {
+  name_this_thread("control");
+  bool failing = false;
+  while (!closing_) {
+    Fd socket(::accept4(listener_.get(), nullptr, nullptr, SOCK_CLOEXEC));
+    if (socket) {
+      failing = false;
+      admit(host, protocol::Channel(std::move(socket)));
+    } else if (const int code = errno; !closing_ && code != EINTR && code != ECONNABORTED) {
+      if (!std::exchange(failing, true)) log::warning("cannot accept control clients: {}", errno_text(code));
+      std::this_thread::sleep_for(100ms);
+    }
+  }
+}
+
+void Server::reap() {
+  connections_.remove_if([](Connection& connection) {
+    if (!connection.channel && connection.thread.joinable()) connection.thread.join();
+    return !connection.channel;
+  });
+}
+
+Result<> Server::check_room(uint32_t uid) const {
+  const bool administrator = is_administrator(uid);
+  size_t alike = 0;
+  size_t own = 0;
+  for (const Connection& connection : connections_) {
+    alike += is_administrator(connection.uid) == administrator ? 1 : 0;
+    own += connection.uid == uid ? 1 : 0;
+  }
+  if (administrator ? alike < limits_.administrators
+                    : alike < limits_.clients && own < limits_.clients_per_user) {
+    return {};
+  }
+  return fail(protocol::kGone,
+              "the daemon is serving too many commands, {} of them yours. Try again when some have ended.",
+              own);
+}
+
+void Server::admit(Host& host, protocol::Channel channel) {
+  Result<spool::Caller> caller = identify(channel.fd());
+  if (!caller) return refuse(channel, caller.error());
+  const std::lock_guard lock(mutex_);
+  reap();
+  if (const Result<> room = check_room(caller->user.uid); !room) return refuse(channel, room.error());
+
+  Connection& connection = connections_.emplace_back(caller->user.uid, std::move(channel));
+  try {
+    connection.thread = std::thread([this, &host, &connection, caller = std::move(*caller)] {
+      serve(host, *connection.channel, caller, closing_, limits_.request_timeout);
+      const std::lock_guard ending(mutex_);
+      connection.channel.reset();
+      changed_.notify_all();
+    });
+  } catch (const std::system_error& error) {
+    refuse(*connection.channel,
+           {protocol::kGone, fmt::format("the daemon cannot start a thread: {}", error.what())});
+    connections_.pop_back();
+  }
+}
+
+}  // namespace penstock::control

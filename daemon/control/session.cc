@@ -1,0 +1,127 @@
+#include "control/session.h"
+
+#include <algorithm>
+#include <set>
+
+#include "base/path.h"
+#include "base/text.h"
+#include "protocol/words.h"
+
+namespace penstock::control {
+namespace {
+
+static_assert(protocol::kStateNames.size() == spool::kFileStateCount);
+
+/// Long enough for `penstock ls | less`.
+constexpr Duration kReaderTimeout = std::chrono::hours(1);
+
+/// These keep any reply within a frame.
+constexpr size_t kMaxCauseBytes = 32 * kKiB;
+constexpr int kMaxObstacles = 16;
+constexpr size_t kMaxObstacleBytes = 2 * kKiB;
+
+bool is_canonical(std::string_view path) {
+  if (!path.starts_with('/') || path.find('\0') != std::string_view::npos) return false;
+  if (path.size() > 1 && path.ends_with('/')) return false;
+  for (path.remove_prefix(1); !path.empty();) {
+    const std::string_view name = pop_component(path);
+    if (name.empty() || name == "." || name == "..") return false;
+  }
+  return true;
+}
+
+}  // namespace
+
+Result<Incoming> Session::receive(Duration longest) {
+  protocol::Frame frame = TRY(channel_.receive(protocol::after(longest)));
+  Incoming incoming{.descriptors = std::move(frame.descriptors)};
+  if (!incoming.request.ParseFromString(frame.body)) return fail(EBADMSG, "the request is malformed");
+  return incoming;
+}
+
+Result<Place> Session::locate(const std::string& path) const {
+  if (path.size() > 2 * kMaxPathBytes)
+    return fail(ENAMETOOLONG, "a path of {} bytes is too long", path.size());
+  if (!is_canonical(path)) return fail(EINVAL, "{} is not an absolute, canonical path", printable(path));
+  for (ServedMount* mount : mounts_) {
+    if (is_within(path, mount->path())) {
+      return Place{mount, path.substr(std::min(path.size(), mount->path().size() + 1))};
+    }
+  }
+  return fail(ENOENT, "{} is not in a mount of this daemon. `penstock status` lists the mounts.",
+              printable(path));
+}
+
+Result<std::vector<Place>> Session::scope(const protocol::Request& request) const {
+  std::vector<Place> places;
+  for (const std::string& path : request.paths()) places.push_back(TRY(locate(path)));
+  if (!places.empty()) return places;
+  if (mounts_.empty()) return fail(ENOENT, "this daemon only receives. Run the command on the sending node.");
+  for (ServedMount* mount : mounts_) places.push_back({mount, ""});
+  return places;
+}
+
+Result<> Session::pass_barriers(const std::vector<Place>& places) {
+  std::set<const ServedMount*> passed;
+  for (const Place& place : places) {
+    if (passed.insert(place.mount).second) TRY(place.mount->barrier());
+  }
+  return {};
+}
+
+void Session::describe(protocol::File& entry, const ServedMount& mount, const spool::FileReport& file,
+                       uint64_t ticket) {
+  entry.set_path(join_path(mount.path(), file.path));
+  entry.set_state(static_cast<uint32_t>(file.state));
+  entry.set_mode(file.attributes.mode);
+  entry.set_size_bytes(file.size_bytes);
+  if (file.digest) entry.set_digest(std::string(file.digest->raw()));
+  entry.set_delivered_ns(file.delivered_ns);
+  entry.set_cause(file.cause.substr(0, kMaxCauseBytes));
+  entry.set_ticket(ticket);
+  reply_bytes_ += entry.ByteSizeLong() + 4;
+}
+
+Result<> Session::make_room() { return reply_bytes_ < protocol::kFullFrameBytes ? Result<>() : flush(); }
+
+Result<> Session::add_file(const ServedMount& mount, const spool::FileReport& file, uint64_t ticket) {
+  TRY(make_room());
+  describe(*reply_.add_files(), mount, file, ticket);
+  return {};
+}
+
+Result<> Session::add_failure(const ServedMount& mount, const spool::FileReport& file, uint64_t ticket) {
+  TRY(make_room());
+  describe(*reply_.add_failures(), mount, file, ticket);
+  return {};
+}
+
+void Session::add_obstacles(const ServedMount& mount, const std::vector<std::string>& obstacles) {
+  protocol::Progress& progress = *reply_.mutable_progress();
+  for (const std::string& obstacle : obstacles) {
+    if (progress.obstacles_size() == kMaxObstacles) break;
+    progress.add_obstacles((printable(mount.path()) + ": " + obstacle).substr(0, kMaxObstacleBytes));
+  }
+}
+
+Result<> Session::flush() {
+  const std::string body = reply_.SerializeAsString();
+  reply_.Clear();
+  reply_bytes_ = 0;
+  return channel_.send(body, protocol::after(kReaderTimeout));
+}
+
+Result<> Session::finish() {
+  reply_.set_last(true);
+  return flush();
+}
+
+Result<> Session::check_running() const { return closing_ ? stopping() : Result<>(); }
+
+Failure Session::stopping() {
+  return fail(protocol::kGone,
+              "the daemon is stopping, and the command is unfinished. "
+              "Run it again once the daemon is back.");
+}
+
+}  // namespace penstock::control

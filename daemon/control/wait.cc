@@ -1,0 +1,106 @@
+// `penstock wait`: the only place where the daemon says that spooled files are delivered.
+
+#include <algorithm>
+
+#include "control/session.h"
+
+namespace penstock::control {
+namespace {
+
+using protocol::Reply;
+
+/// The part of a wait that concerns one mount.
+struct Part {
+  ServedMount* mount = nullptr;
+  std::vector<std::string> paths;
+  std::unique_ptr<spool::Wait> wait;
+  spool::WaitReport report;
+};
+
+/// Every part begins before any is polled, so that a slow mount cannot widen what another must deliver.
+Result<std::vector<Part>> begin(Session& session, const protocol::Request& request) {
+  std::vector<Part> parts;
+  for (Place& place : TRY(session.scope(request))) {
+    auto part = std::ranges::find(parts, place.mount, &Part::mount);
+    if (part == parts.end()) part = parts.insert(part, {.mount = place.mount});
+    part->paths.push_back(std::move(place.path));
+  }
+  for (Part& part : parts) {
+    TRY(part.mount->barrier());
+    part.wait = TRY(part.mount->admin().wait(session.caller(), part.paths));
+  }
+  return parts;
+}
+
+/// Polls the unfinished parts, for `longest` in all. Returns whether all are finished.
+Result<bool> advance(std::vector<Part>& parts, Duration longest) {
+  const Instant end = protocol::after(longest);
+  bool finished = true;
+  for (Part& part : parts) {
+    if (part.report.finished) continue;
+    part.report = TRY(part.wait->poll(std::max(end - steady_clock().now(), Duration())));
+    finished = finished && part.report.finished;
+  }
+  return finished;
+}
+
+void add_progress(Session& session, const std::vector<Part>& parts) {
+  protocol::Progress& progress = *session.reply().mutable_progress();
+  for (const Part& part : parts) {
+    if (part.report.finished) continue;
+    progress.set_remaining_files(progress.remaining_files() + part.report.remaining.files);
+    progress.set_remaining_bytes(progress.remaining_bytes() + part.report.remaining.bytes);
+    session.add_obstacles(*part.mount, part.mount->obstacles());
+  }
+}
+
+Result<> conclude(Session& session, const std::vector<Part>& parts, bool finished) {
+  uint64_t failure_count = 0;
+  int64_t missing_since_ns = 0;
+  for (const auto& [mount, paths, wait, report] : parts) {
+    for (const spool::FileReport& file : report.failures) TRY(session.add_failure(*mount, file));
+    for (const spool::FileReport& file : report.open) TRY(session.add_file(*mount, file));
+    failure_count += std::max<uint64_t>(report.failure_count, report.failures.size());
+    if (report.missing_since_ns != 0 &&
+        (missing_since_ns == 0 || report.missing_since_ns < missing_since_ns)) {
+      missing_since_ns = report.missing_since_ns;
+    }
+  }
+  add_progress(session, parts);
+  for (const Part& part : parts) {
+    if (part.report.finished) continue;
+    const Result<spool::Summary> summary = part.mount->admin().summary(session.caller());
+    if (summary) session.add_obstacles(*part.mount, summary->problems);
+  }
+  Reply& reply = session.reply();
+  reply.set_count(failure_count);
+  reply.set_missing_since_ns(missing_since_ns);
+  const bool clean = failure_count == 0 && missing_since_ns == 0;
+  reply.set_verdict(!finished ? Reply::TIMED_OUT : clean ? Reply::DELIVERED : Reply::FAILED);
+  return session.finish();
+}
+
+protocol::Deadline deadline_of(const protocol::Request& request) {
+  constexpr uint64_t kLongestMs = uint64_t{1} << 42;  // 139 years; Instant overflows at 292.
+  if (!request.has_timeout_ms()) return std::nullopt;
+  return protocol::after(std::chrono::milliseconds(std::min(request.timeout_ms(), kLongestMs)));
+}
+
+}  // namespace
+
+Result<> serve_wait(Session& session, const protocol::Request& request) {
+  const protocol::Deadline deadline = deadline_of(request);
+  std::vector<Part> parts = TRY(begin(session, request));
+  while (true) {
+    // Read before the poll, so that the last look comes after the last delivery.
+    const Result<> running = session.check_running();
+    const Duration left = deadline ? *deadline - steady_clock().now() : Session::kReportInterval;
+    const bool finished = TRY(advance(parts, std::min(left, Session::kReportInterval)));
+    if (finished || protocol::has_passed(deadline)) return conclude(session, parts, finished);
+    TRY(running);
+    add_progress(session, parts);
+    TRY(session.flush());
+  }
+}
+
+}  // namespace penstock::control

@@ -1,0 +1,176 @@
+#include "daemon/daemon.h"
+
+#include <dirent.h>
+
+#include <algorithm>
+
+#include "base/path.h"
+#include "base/text.h"
+#include "protocol/paths.h"
+
+namespace penstock {
+namespace {
+
+std::string identity_of(const receive::SenderStatus& sender) { return sender.spool_id + sender.address; }
+
+}  // namespace
+
+Result<std::unique_ptr<Daemon>> Daemon::start(config::Config config,
+                                              const std::function<void(std::string)>& on_unmounted) {
+  std::unique_ptr<Daemon> daemon(new Daemon(std::move(config)));
+  config::Config& settings = daemon->config_;
+  for (const config::Mount& mount : settings.mounts) daemon->typed_paths_.push_back(mount.path);
+  TRY(config::resolve_places(settings));
+  const std::vector<link::Key> keys = TRY(config::load_keys(settings));
+  daemon->server_ = TRY(control::Server::claim(settings.socket));
+  TRY(daemon->lock_state());
+
+  // Mounts come before any RDMA resource, since mounting may fork. The receiver comes before the senders,
+  // since they may be dialling it.
+  for (const config::Mount& mount : settings.mounts) {
+    daemon->outlets_.push_back(
+        TRY(Outlet::mount(mount, [on_unmounted, path = mount.path] { on_unmounted(path); })));
+  }
+  if (settings.receive) TRY(daemon->start_receiver(keys));
+  for (const std::unique_ptr<Outlet>& outlet : daemon->outlets_) TRY(outlet->start_sending(keys));
+  daemon->look_for_orphaned_spools();
+  daemon->sample();
+  TRY(daemon->server_->start(*daemon));
+  return daemon;
+}
+
+Result<> Daemon::lock_state() {
+  TRY(make_directories(config_.state_dir, 0700));
+  Result<Fd> lock = control::lock_file(join_path(config_.state_dir, "penstockd.lock"));
+  if (!lock && lock.error().code == EBUSY) {
+    return fail(EBUSY, "another penstockd uses {}. Stop it, or give this one its own `state_dir`.",
+                printable(config_.state_dir));
+  }
+  state_lock_ = TRY(std::move(lock));
+  return {};
+}
+
+Result<> Daemon::start_receiver(const std::vector<link::Key>& keys) {
+  receive::Options options = *config_.receive;
+  options.keys = keys;
+  receiver_ = TRY(receive::Receiver::start(std::move(options)));
+  config_.receive->listen.port = receiver_->port();
+  log::info("receiving at {}", link::to_string(config_.receive->listen));
+  return {};
+}
+
+// A default spool is named after its mount, so changing the mount's path would leave its backlog unseen.
+void Daemon::look_for_orphaned_spools() {
+  const std::string parent = config::default_spools(config_);
+  const std::unique_ptr<DIR, int (*)(DIR*)> listing(::opendir(parent.c_str()), ::closedir);
+  if (!listing) return;
+  while (const dirent* const entry =
+             ::readdir(listing.get())) {  // NOLINT(concurrency-mt-unsafe): a private stream.
+    const std::string_view name = entry->d_name;
+    const std::string spool = protocol::resolve_fully(join_path(parent, name)).value_or("");
+    const auto uses_it = [&](const config::Mount& mount) { return is_within(mount.spool.directory, spool); };
+    if (name == "." || name == ".." || std::ranges::any_of(config_.mounts, uses_it)) continue;
+    set_problem(spool,
+                fmt::format("no mount uses the spool {}, which may hold undelivered files. Give it to a "
+                            "mount as `spool`, or remove it; then restart.",
+                            printable(spool)));
+  }
+}
+
+void Daemon::set_problem(const std::string& topic, const std::string& message) {
+  const std::lock_guard lock(mutex_);
+  if (std::exchange(problems_[topic], message) != message && !message.empty()) log::warning("{}", message);
+}
+
+Result<> Daemon::apply(const config::Config& fresh) {
+  const std::vector<link::Key> keys = TRY(config::load_keys(fresh));
+  log::set_level(fresh.log_level);
+  config_.drain_timeout = fresh.drain_timeout;
+  if (receiver_) receiver_->set_keys(keys);
+  for (size_t i = 0; i < outlets_.size(); ++i) {
+    const auto mount = std::ranges::find(fresh.mounts, typed_paths_[i], &config::Mount::path);
+    if (mount != fresh.mounts.end()) outlets_[i]->update(*mount, keys);
+  }
+  return {};
+}
+
+void Daemon::reload() {
+  const Result<config::Config> fresh = config::read(config_.file);
+  const Result<> applied = fresh ? apply(*fresh) : fail(fresh.error());
+  if (!applied) {
+    set_problem("reload", "");
+    return set_problem("reload", "the reload failed, and the old settings stay: " + applied.error().message);
+  }
+  log::info("reloaded {}", printable(config_.file));
+  set_problem("reload", fresh->fixed_settings == config_.fixed_settings
+                            ? ""
+                            : fmt::format("{} has changes that a reload does not apply. Restart the daemon.",
+                                          printable(config_.file)));
+}
+
+void Daemon::sample() {
+  for (const std::unique_ptr<Outlet>& outlet : outlets_) outlet->sample();
+  if (!receiver_) return;
+  const receive::Status status = receiver_->status();
+  const Instant now = steady_clock().now();
+  const std::lock_guard lock(mutex_);
+  receive_rate_.sample(now, status.received_bytes);
+  std::map<std::string, RateMeter> present;
+  for (const receive::SenderStatus& sender : status.senders) {
+    RateMeter& meter = present[identity_of(sender)] = sender_rates_[identity_of(sender)];
+    meter.sample(now, sender.received_bytes);
+  }
+  sender_rates_ = std::move(present);
+}
+
+void Daemon::begin_drain() {
+  draining_ = true;
+  for (const std::unique_ptr<Outlet>& outlet : outlets_) outlet->begin_drain();
+}
+
+bool Daemon::drained() {
+  bool all = true;
+  for (const std::unique_ptr<Outlet>& outlet : outlets_) all = outlet->drained() && all;
+  return all;
+}
+
+void Daemon::report_leftovers() {
+  for (const std::unique_ptr<Outlet>& outlet : outlets_) outlet->report_leftovers();
+}
+
+std::vector<control::ServedMount*> Daemon::mounts() {
+  std::vector<control::ServedMount*> mounts;
+  mounts.reserve(outlets_.size());
+  for (const std::unique_ptr<Outlet>& outlet : outlets_) mounts.push_back(outlet.get());
+  return mounts;
+}
+
+control::ReceiverSnapshot Daemon::receiver_snapshot(const spool::Caller& caller) {
+  control::ReceiverSnapshot snapshot{.listen = link::to_string(config_.receive->listen),
+                                     .wanted_transport = config_.receive->link.transport,
+                                     .status = receiver_->status()};
+  if (!control::is_administrator(caller.user.uid)) snapshot.status.last_refusal.clear();  // It names a file.
+  const std::lock_guard lock(mutex_);
+  snapshot.bytes_per_second = receive_rate_.per_second();
+  for (const receive::SenderStatus& sender : snapshot.status.senders) {
+    const auto meter = sender_rates_.find(identity_of(sender));
+    snapshot.sender_bytes_per_second.push_back(meter == sender_rates_.end() ? 0 : meter->second.per_second());
+  }
+  return snapshot;
+}
+
+control::Snapshot Daemon::snapshot(const spool::Caller& caller) {
+  control::Snapshot snapshot{.taken_ns = wall_time_ns(),
+                             .started_ns = started_ns_,
+                             .draining = draining_,
+                             .config_file = config_.file};
+  for (const std::unique_ptr<Outlet>& outlet : outlets_) snapshot.mounts.push_back(outlet->snapshot(caller));
+  if (receiver_) snapshot.receiver = receiver_snapshot(caller);
+  const std::lock_guard lock(mutex_);
+  for (const auto& [topic, message] : problems_) {
+    if (!message.empty()) snapshot.problems.push_back(message);
+  }
+  return snapshot;
+}
+
+}  // namespace penstock

@@ -1,0 +1,129 @@
+#include "daemon/outlet.h"
+
+#include <unistd.h>
+
+#include "base/text.h"
+#include "protocol/words.h"
+
+namespace penstock {
+namespace {
+
+using namespace std::chrono_literals;
+
+/// A drain ends the backoff, so a peer that has come back has this long to show it.
+constexpr Duration kPatienceWithAbsentPeer = 1s;
+/// A connected receiver may be silent for as long as it takes to sync a large file.
+constexpr Duration kPatienceWithSlowPeer = 20s;
+
+Failure in_mount(const std::string& path, const Error& error) {
+  return fail(error.code, "mount {}: {}", printable(path), error.message);
+}
+
+}  // namespace
+
+spool::Caller own_caller() { return {.user = {.uid = ::geteuid(), .gid = ::getegid()}}; }
+
+Result<std::unique_ptr<Outlet>> Outlet::mount(const config::Mount& settings,
+                                              std::function<void()> on_unmounted) {
+  std::unique_ptr<Outlet> outlet(new Outlet(settings));
+  Result<std::unique_ptr<spool::Spool>> spool = spool::Spool::open(settings.spool);
+  if (!spool) return in_mount(settings.path, spool.error());
+  outlet->spool_ = std::move(*spool);
+  outlet->mount_ = TRY(fuse::Mount::open(
+      *outlet->spool_,
+      {.path = settings.path, .allow_other = settings.allow_other, .on_unmounted = std::move(on_unmounted)}));
+  outlet->device_ = outlet->mount_->device();
+  return outlet;
+}
+
+Result<> Outlet::start_sending(const std::vector<link::Key>& keys) {
+  send::Options options = settings_.send;
+  options.keys = config::keys_for(settings_, keys);
+  Result<std::unique_ptr<send::Sender>> sender = send::Sender::start(std::move(options), spool_->outbox());
+  if (!sender) return in_mount(path(), sender.error());
+  sender_ = std::move(*sender);
+  log::info("mounted {}, which goes to {}; its spool is {}", printable(path()), printable(settings_.to),
+            printable(settings_.spool.directory));
+  return {};
+}
+
+void Outlet::update(const config::Mount& settings, const std::vector<link::Key>& keys) {
+  sender_->set_rate_limit(settings.send.rate_limit_bytes_per_second);
+  sender_->set_keys(config::keys_for(settings, keys));
+}
+
+void Outlet::sample() {
+  std::ignore = spool_->outbox().paused();
+  const uint64_t sent_bytes = sender_->status().sent_bytes;
+  const std::lock_guard lock(rate_mutex_);
+  rate_.sample(steady_clock().now(), sent_bytes);
+}
+
+control::MountSnapshot Outlet::snapshot(const spool::Caller& caller) {
+  Result<spool::Summary> summary = admin().summary(caller);
+  control::MountSnapshot snapshot{
+      .path = path(),
+      .to = settings_.to,
+      .wanted_transport = settings_.send.link.transport,
+      .spool = summary ? std::move(*summary) : spool::Summary{.problems = {summary.error().message}},
+      .sender = sender_->status(),
+      .obstacles = obstacles()};
+  const std::lock_guard lock(rate_mutex_);
+  snapshot.bytes_per_second = rate_.per_second();
+  return snapshot;
+}
+
+Result<> Outlet::barrier() {
+  const std::shared_lock lock(mount_mutex_);
+  return mount_ ? mount_->barrier() : Result<>();  // Unmounting has sealed all that was closed.
+}
+
+std::vector<std::string> Outlet::obstacles() {
+  std::vector<std::string> obstacles;
+  if (std::string problem = sender_->status().problem; !problem.empty())
+    obstacles.push_back(std::move(problem));
+  if (spool_->outbox().paused()) obstacles.emplace_back("sending is paused. Run `penstock resume`.");
+  return obstacles;
+}
+
+void Outlet::begin_drain() {
+  {
+    const std::lock_guard lock(mount_mutex_);
+    mount_.reset();
+  }
+  Result<std::unique_ptr<spool::Wait>> wait = admin().wait(own_caller(), {""});
+  if (!wait) log::warning("cannot drain {}: {}", printable(path()), wait.error().message);
+  if (wait) drain_ = std::move(*wait);
+  last_advance_ = steady_clock().now();
+}
+
+bool Outlet::drained() {
+  if (!drain_ || spool_->outbox().paused()) return true;
+  const Result<spool::WaitReport> report = drain_->poll(Duration());
+  if (!report || report->finished) return true;
+  const send::Status sender = sender_->status();
+  const std::array marks = {sender.sent_bytes, report->remaining.files, report->remaining.bytes};
+  const Instant now = steady_clock().now();
+  if (std::exchange(drain_marks_, marks) != marks) last_advance_ = now;
+  return now - last_advance_ > (sender.problem.empty() ? kPatienceWithSlowPeer : kPatienceWithAbsentPeer);
+}
+
+void Outlet::report_leftovers() {
+  const control::MountSnapshot left = snapshot(own_caller());
+  const std::string name = printable(path());
+  const spool::Tally backlog = control::backlog_of(left.spool);
+  if (backlog.files == 0 && left.spool.operations == 0) {
+    log::info("{}: nothing is left to send", name);
+  } else {
+    log::warning("{}: {} ({}) left undelivered, of {} in all. Delivery continues at the next start.", name,
+                 protocol::count_of(backlog.files, "file"), format_bytes(backlog.bytes),
+                 protocol::count_of(std::max(left.spool.operations, backlog.files), "change"));
+    for (const std::string& obstacle : left.obstacles) log::warning("{}: {}", name, obstacle);
+  }
+  for (const spool::FileReport& file : left.spool.troubled) {
+    log::warning("{}/{} is {}: {}", name, printable(file.path),
+                 protocol::kStateNames.at(static_cast<size_t>(file.state)), file.cause);
+  }
+}
+
+}  // namespace penstock
