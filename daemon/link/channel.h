@@ -89,9 +89,11 @@ class Channel {
 /// Listens on one address for as long as it lives.
 class Acceptor {
  public:
-  /// Neither may destroy the acceptor during the call.
+  /// None may destroy the acceptor during the call.
   struct Callbacks {
     std::function<void(std::unique_ptr<Channel>)> accepted;
+    /// A peer was turned away before it had a channel.
+    std::function<void(const std::string& peer, const Error& cause)> refused;
     /// It will accept no more and should be replaced.
     std::function<void(Error)> broken;
   };

@@ -19,16 +19,18 @@ constexpr Duration kRefusalLogInterval = std::chrono::seconds(10);
 /// Keeps one carrier listening, by replacing an acceptor that breaks or could not be made.
 class Door {
  public:
-  Door(Context& context, Carrier& carrier, std::function<void(std::unique_ptr<Channel>)> accepted)
+  Door(Context& context, Carrier& carrier, Acceptor::Callbacks callbacks)
       : carrier_(carrier),
-        accepted_(std::move(accepted)),
+        callbacks_(std::move(callbacks)),
         backoff_(context.settings.timeouts),
-        retry_(context.loop, [this] { reopen(); }) {}
+        retry_(context.loop, [this] { reopen(); }) {
+    callbacks_.broken = [this](const Error& cause) { on_broken(cause); };
+  }
 
   Result<> open(const SocketAddress& address) {
     address_ = address;
     acceptor_.reset();
-    auto acceptor = carrier_.listen(address, {accepted_, [this](const Error& cause) { on_broken(cause); }});
+    auto acceptor = carrier_.listen(address, callbacks_);
     if (!acceptor) {
       problem_ = acceptor.error().message;
       retry_.start(backoff_.next());
@@ -57,7 +59,7 @@ class Door {
   }
 
   Carrier& carrier_;
-  std::function<void(std::unique_ptr<Channel>)> accepted_;
+  Acceptor::Callbacks callbacks_;
   SocketAddress address_;
   std::unique_ptr<Acceptor> acceptor_;
   std::string problem_;
@@ -69,9 +71,12 @@ class QueueingListener final : public Listener {
  public:
   QueueingListener(Context& context, Carriers& carriers, Handler& handler)
       : context_(context), handler_(handler), serve_(context.loop, [this] { serve(); }) {
-    const auto accepted = [this](std::unique_ptr<Channel> channel) { accept(std::move(channel)); };
-    required_ = std::make_unique<Door>(context, *carriers.required, accepted);
-    if (carriers.preferred) preferred_ = std::make_unique<Door>(context, *carriers.preferred, accepted);
+    const Acceptor::Callbacks callbacks{
+        .accepted = [this](std::unique_ptr<Channel> channel) { accept(std::move(channel)); },
+        .refused = [this](const std::string& peer,
+                          const Error& cause) { note_refusal(peer, cause.message); }};
+    required_ = std::make_unique<Door>(context, *carriers.required, callbacks);
+    if (carriers.preferred) preferred_ = std::make_unique<Door>(context, *carriers.preferred, callbacks);
     context_.receive_pool->on_return([this] { schedule(); });
   }
   ~QueueingListener() override { context_.receive_pool->on_return({}); }
@@ -121,14 +126,15 @@ class QueueingListener final : public Listener {
   }
 
   void drop(Peers::iterator peer, std::string_view cause) {
-    if (!peer->handshake->authenticated()) {
-      context_.count(&Counters::refused_peers);
-      const bool quiet = context_.loop.now() < next_refusal_log_;
-      if (!quiet) next_refusal_log_ = context_.loop.now() + kRefusalLogInterval;
-      log::write(quiet ? log::Level::debug : log::Level::warning,
-                 fmt::format("refused {}: {}", peer->handshake->peer_address(), cause));
-    }
+    if (!peer->handshake->authenticated()) note_refusal(peer->handshake->peer_address(), cause);
     (peer->in_line ? line_ : proving_).erase(peer);
+  }
+
+  void note_refusal(const std::string& peer, std::string_view cause) {
+    context_.count(&Counters::refused_peers);
+    const bool quiet = context_.loop.now() < next_refusal_log_;
+    if (!quiet) next_refusal_log_ = context_.loop.now() + kRefusalLogInterval;
+    log::write(quiet ? log::Level::debug : log::Level::warning, fmt::format("refused {}: {}", peer, cause));
   }
 
   void schedule() {

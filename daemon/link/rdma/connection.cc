@@ -1,0 +1,202 @@
+#include "link/rdma/connection.h"
+
+#include <sys/epoll.h>
+
+#include "link/rdma/errors.h"
+
+namespace penstock::link::rdma {
+namespace {
+
+/// 4.096 us * 2^18, about a second for each try. Much shorter ones have corrupted data on Soft-RoCE.
+constexpr uint8_t kAckTimeout = 18;
+/// Not 7, which Soft-RoCE takes to mean for ever.
+constexpr uint8_t kRetries = 6;
+/// Credits make sure that a buffer is posted, and iWARP has no such retry anyway.
+constexpr uint8_t kReceiverNotReadyRetries = 0;
+
+/// The private data of a request, an acceptance and a rejection: a head, for its magic and version.
+const std::array<std::byte, kHeadBytes>& greeting() {
+  static const auto head = encode(Head{.kind = FrameKind::handshake, .record_bytes = 1});
+  return head;
+}
+
+/// With no READ resources, in either direction.
+rdma_conn_param connection_parameters() {
+  return {.private_data = greeting().data(),
+          .private_data_len = kHeadBytes,
+          .flow_control = 1,
+          .retry_count = kRetries,
+          .rnr_retry_count = kReceiverNotReadyRetries};
+}
+
+class Connection final : public Channel {
+ public:
+  Connection(Host& host, CmId id, const SocketAddress& peer)
+      : host_(host), verbs_(host.verbs()), id_(std::move(id)), peer_(peer) {}
+
+  ~Connection() override {
+    stop_watching();
+    async_events_.reset();
+    host_.tear_down(std::move(id_), std::move(pair_));
+  }
+
+  Result<> connect() {
+    dialing_ = true;
+    TRY(watch_id());
+    return id_.resolve(peer_, timeout_ms());
+  }
+
+  Result<> accept(Bytes private_data) {
+    Result<> accepted = try_accept(private_data);
+    if (!accepted) verbs_.reject(id_.get(), greeting().data(), kHeadBytes);
+    return accepted;
+  }
+
+  void expect_handshake() override { post({}); }
+  void open() override {
+    if (!failed()) check(pair_->open());
+  }
+  void post(Buffer buffer) override {
+    if (!failed()) check(pair_->post_receive(std::move(buffer)));
+  }
+  void send(OutgoingFrame frame) override {
+    if (!failed()) check(pair_->send(std::move(frame)));
+  }
+
+  size_t max_frame_bytes() const override { return pair_->max_frame_bytes(); }
+  Transport transport() const override { return Transport::rdma; }
+  std::string peer_address() const override { return to_string(peer_); }
+
+ private:
+  int timeout_ms() const {
+    const Duration timeout = host_.context().settings.timeouts.connect;
+    return static_cast<int>(std::chrono::ceil<std::chrono::milliseconds>(timeout).count());
+  }
+
+  void check(Result<> result) {
+    if (result) return;
+    stop_watching();
+    fail_with(std::move(result.error()));
+  }
+
+  void stop_watching() {
+    id_watch_.reset();
+    completion_watch_.reset();
+  }
+
+  Result<> watch_id() {
+    id_watch_ = TRY(
+        Watch::create(host_.context().loop, id_.fd(), EPOLLIN, [this](uint32_t) { check(read_event()); }));
+    return {};
+  }
+
+  /// Before the route is resolved or the request accepted, since both feed into the path. A device that has
+  /// no use for an option, as on iWARP, may refuse it.
+  void set_options() {
+    uint8_t ack_timeout = kAckTimeout;
+    verbs_.set_option(id_.get(), RDMA_OPTION_ID, RDMA_OPTION_ID_ACK_TIMEOUT, &ack_timeout,
+                      sizeof ack_timeout);
+    if (uint8_t service = host_.context().settings.traffic_class; service != 0) {
+      verbs_.set_option(id_.get(), RDMA_OPTION_ID, RDMA_OPTION_ID_TOS, &service, sizeof service);
+    }
+  }
+
+  /// With room for the first frame, which may arrive before the connection is reported as established.
+  Result<> create_queue_pair() {
+    async_events_ = TRY(host_.async_events(id_->verbs));
+    pair_ = TRY(QueuePair::create(verbs_, id_.get(), TRY(host_.device(id_->verbs)), host_.context()));
+    completion_watch_ =
+        TRY(Watch::create(host_.context().loop, pair_->fd(), EPOLLIN, [this](uint32_t) { check(poll()); }));
+    return pair_->post_receive({});
+  }
+
+  Result<> try_accept(Bytes private_data) {
+    TRY(decode_head(private_data));
+    set_options();
+    TRY(watch_id());
+    TRY(create_queue_pair());
+    rdma_conn_param parameters = connection_parameters();
+    if (verbs_.accept(id_.get(), &parameters) != 0) return call_failure("accept a connection", errno);
+    return {};
+  }
+
+  Result<> read_event() {
+    const std::optional<CmEvent> event = TRY(id_.next_event());
+    if (!event) return {};
+    switch (event->type) {
+      case RDMA_CM_EVENT_ADDR_RESOLVED:
+        set_options();
+        if (verbs_.resolve_route(id_.get(), timeout_ms()) == 0) return {};
+        return fail(connection_error(RDMA_CM_EVENT_ROUTE_ERROR, -errno));
+      case RDMA_CM_EVENT_ROUTE_RESOLVED: {
+        TRY(create_queue_pair());
+        rdma_conn_param parameters = connection_parameters();
+        if (verbs_.connect(id_.get(), &parameters) != 0) return call_failure("connect", errno);
+        return {};
+      }
+      case RDMA_CM_EVENT_ESTABLISHED:
+        if (dialing_) TRY(decode_head(bytes_of(event->private_data)));
+        establish();
+        return {};
+      case RDMA_CM_EVENT_REJECTED:
+        if (auto head = decode_head(bytes_of(event->private_data));
+            !head && head.error().code == closed::kVersion) {
+          return fail(std::move(head.error()));
+        }
+        break;
+      case RDMA_CM_EVENT_DISCONNECTED:
+        // What the peer said last comes first. Flushes that follow say less than this event does.
+        std::ignore = poll();
+        break;
+      default:
+        break;
+    }
+    return fail(connection_error(event->type, event->status));
+  }
+
+  void establish() {
+    if (!std::exchange(established_, true) && dialing_) handler().on_connected();
+  }
+
+  Result<> poll() {
+    Result<> polled = pair_->poll([this](IncomingFrame frame) {
+      // The peer's last handshake packet is late or lost; this stands in for it.
+      if (!established_ && !dialing_) verbs_.notify(id_.get(), IBV_EVENT_COMM_EST);
+      establish();
+      if (!failed()) handler().on_frame(std::move(frame));
+    });
+    if (polled) return {};
+    async_events_->read();  // When the adapter breaks a queue pair itself, the completions are mere flushes.
+    if (const char* const fault = pair_->fault()) polled.error().message += fmt::format(", after: {}", fault);
+    return polled;
+  }
+
+  Host& host_;
+  const Verbs& verbs_;
+  CmId id_;
+  const SocketAddress peer_;
+  bool dialing_ = false;
+  bool established_ = false;
+  std::shared_ptr<AsyncEvents> async_events_;
+  std::unique_ptr<QueuePair> pair_;
+  std::unique_ptr<Watch> id_watch_;
+  std::unique_ptr<Watch> completion_watch_;
+};
+
+}  // namespace
+
+Result<std::unique_ptr<Channel>> connect_channel(Host& host, const SocketAddress& peer) {
+  auto connection = std::make_unique<Connection>(host, TRY(CmId::create(host.verbs())), peer);
+  TRY(connection->connect());
+  return connection;
+}
+
+Result<std::unique_ptr<Channel>> accept_channel(Host& host, CmEvent request) {
+  const SocketAddress peer(rdma_get_peer_addr(request.request.get()));
+  auto connection =
+      std::make_unique<Connection>(host, TRY(CmId::adopt(host.verbs(), std::move(request.request))), peer);
+  TRY(connection->accept(bytes_of(request.private_data)));
+  return connection;
+}
+
+}  // namespace penstock::link::rdma

@@ -1,0 +1,13 @@
+#pragma once
+
+#include "link/rdma/host.h"
+
+namespace penstock::link::rdma {
+
+/// Starts to connect.
+Result<std::unique_ptr<Channel>> connect_channel(Host& host, const SocketAddress& peer);
+
+/// Answers a connection request, with a rejection if this fails.
+Result<std::unique_ptr<Channel>> accept_channel(Host& host, CmEvent request);
+
+}  // namespace penstock::link::rdma

@@ -1,0 +1,45 @@
+#pragma once
+
+#include <list>
+#include <map>
+#include <vector>
+
+#include "base/thread_pool.h"
+#include "link/rdma/cm_id.h"
+#include "link/rdma/device.h"
+#include "link/rdma/queue_pair.h"
+
+namespace penstock::link::rdma {
+
+/// What the connections of one endpoint share: its devices, and the threads that tear connections down.
+/// It belongs to the loop's thread. Destruction waits for those threads.
+class Host {
+ public:
+  Host(Context& context, const Verbs& verbs) : context_(context), verbs_(verbs) {}
+
+  Context& context() const { return context_; }
+  const Verbs& verbs() const { return verbs_; }
+
+  /// These are made at first use, and last as long as somebody holds them.
+  Result<std::shared_ptr<Device>> device(ibv_context* device);
+  Result<std::shared_ptr<AsyncEvents>> async_events(ibv_context* device);
+
+  /// Destroys both off the loop, since that can take 50 s, and only then returns the buffers to their pools.
+  /// `pair` may be null.
+  void tear_down(CmId id, std::unique_ptr<QueuePair> pair);
+  size_t teardowns() const { return dying_.size(); }
+
+ private:
+  /// Enough that connections which are stuck seldom hold up one which is not.
+  static constexpr size_t kTeardownThreads = 16;
+
+  Context& context_;
+  const Verbs& verbs_;
+  std::map<ibv_context*, std::weak_ptr<Device>> devices_;
+  std::map<ibv_context*, std::weak_ptr<AsyncEvents>> async_events_;
+  std::list<std::vector<Buffer>> dying_;
+  const std::shared_ptr<bool> alive_ = std::make_shared<bool>();
+  ThreadPool threads_{"rdma-teardown", kTeardownThreads};  ///< Last, so that it finishes first.
+};
+
+}  // namespace penstock::link::rdma

@@ -1,0 +1,14 @@
+#pragma once
+
+// link/probe.h, on any verbs.
+
+#include "link/probe.h"
+#include "link/rdma/verbs.h"
+
+namespace penstock::link::rdma {
+
+Result<std::vector<RdmaPort>> ports(const Verbs& verbs);
+Result<RdmaPort> port_for_listening(const Verbs& verbs, const Address& address);
+Result<RdmaPort> port_for_dialing(const Verbs& verbs, const Address& peer);
+
+}  // namespace penstock::link::rdma
