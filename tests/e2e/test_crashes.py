@@ -68,6 +68,9 @@ class Workload:
         """Has every operation on names delivered, in a directory of its own."""
         root = self.sender.mount / "names"
         root.mkdir()
+        if self.sender.wait(expect=None).returncode != 0:
+            return
+        (self.receiver.export / "names").rmdir()  # The receiver has to make it again.
         (root / "file").write_text("content")
         for change in (lambda: (root / "link").symlink_to("file"), lambda: os.link(root / "file", root / "twin"),
                        lambda: (root / "file").rename(root / "moved"), lambda: (root / "moved").chmod(0o600),
