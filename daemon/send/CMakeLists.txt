@@ -1,2 +1,5 @@
-penstock_layer(send SOURCES sender.h USES penstock_spool penstock_link penstock_disk)
-set_target_properties(penstock_send PROPERTIES LINKER_LANGUAGE CXX)
+penstock_layer(send
+  SOURCES connection.cc courier.cc download.cc greeting.cc job.cc lanes.cc outgoing.cc plan.cc preview.cc
+          sender.cc single.cc upload.cc
+  USES penstock_spool penstock_link penstock_disk
+  PRIVATE penstock_wire)

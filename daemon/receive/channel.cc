@@ -1,0 +1,115 @@
+#include "receive/channel.h"
+
+#include "base/log.h"
+#include "base/text.h"
+#include "receive/refusal.h"
+
+namespace penstock::receive {
+namespace {
+
+/// A full disk refuses every file. After this many on one link, the rest show in the status only.
+constexpr size_t kLoggedRefusals = 10;
+
+void count_commit(Status& status, uint64_t size_bytes, Duration latency) {
+  const double seconds = std::chrono::duration<double>(latency).count();
+  ++status.commits;
+  status.committed_bytes += size_bytes;
+  status.commit_latency.sum_seconds += seconds;
+  for (size_t index = 0; index < Latencies::kBoundsSeconds.size(); ++index) {
+    if (seconds <= Latencies::kBoundsSeconds[index]) ++status.commit_latency.counts[index];
+  }
+}
+
+}  // namespace
+
+Channel::Channel(Services& services, Export& destination, const wire::Hello& hello, link::Link& link,
+                 std::function<void()> wake)
+    : services_(services),
+      destination_(destination),
+      scope_(destination.scope_for(hello)),
+      link_(&link),
+      max_payload_bytes_(link.max_payload_bytes()),
+      wake_(std::move(wake)) {
+  if (hello.probe) return;
+  listed_ = services_.tally.add({.node = scope_->node,
+                                 .address = link.peer_address(),
+                                 .spool_id = scope_->spool_id,
+                                 .key_name = printable(link.key_name()),
+                                 .export_name = printable(destination.options().name),
+                                 .transport = link.transport(),
+                                 .connected_at_ns = wall_time_ns()});
+}
+
+void Channel::reply(const wire::Command& command) {
+  if (link_ == nullptr) return;
+  const std::string encoded = wire::encode(command);
+  if (replies_.empty() || commands_in_last_ == wire::kMaxCommandsPerMessage ||
+      replies_.back().commands.size() + encoded.size() > link::kMaxCommandBytes) {
+    replies_.emplace_back();
+    commands_in_last_ = 0;
+  }
+  replies_.back().commands += encoded;
+  ++commands_in_last_;
+  wake_();
+}
+
+void Channel::answer(const wire::Request& request, const Result<>& result) {
+  if (result) return reply(wire::Answer{request.id, wire::Verdict::done});
+  if (link_ == nullptr) return;
+  const Error error = explain(scope_->options, request, result.error());
+  const log::Level level = ++refusals_ <= kLoggedRefusals ? log::Level::warning : log::Level::debug;
+  if (log::enabled(level)) log::write(level, fmt::format("refused {}: {}", scope_->node, error.message));
+  services_.tally.update([&](Status& status) {
+    ++status.refusals;
+    status.last_refusal = error.message;
+  });
+  reply(wire::Answer{request.id, wire::Verdict::refused, error});
+}
+
+void Channel::answer(const Arrival& file, Instant ended) {
+  if (file.mismatch) {
+    const Error error = explain(scope_->options, file.request, file.result.error());
+    return reply(wire::Answer{file.request.id, wire::Verdict::mismatch, error});
+  }
+  if (file.result) {
+    services_.tally.update([&](Status& status) {
+      count_commit(status, file.request.size_bytes, services_.loop.now() - ended);
+      if (listed_) ++(*listed_)->commits;
+    });
+  }
+  answer(file.request, file.result);
+}
+
+void Channel::count_received(size_t payload_bytes) {
+  services_.tally.update([&](Status& status) {
+    status.received_bytes += payload_bytes;
+    if (listed_) (*listed_)->received_bytes += payload_bytes;
+  });
+}
+
+bool Channel::has_room() const { return link_ != nullptr && link_->credits() > replies_.size() + reserved_; }
+
+void Channel::send_reserved(const wire::Data& data, Buffer payload) {
+  release();
+  if (link_ == nullptr) return;
+  services_.tally.update([&](Status& status) { status.fetched_bytes += data.length; });
+  replies_.push_back({wire::encode(data), std::move(payload), data.length});
+  commands_in_last_ = 1;
+  wake_();
+}
+
+void Channel::flush() {
+  while (!replies_.empty() && link_->credits() > 0) {
+    link_->send(std::move(replies_.front()));
+    replies_.pop_front();
+  }
+}
+
+void Channel::detach() {
+  link_ = nullptr;
+  scope_->cancelled = true;
+  replies_.clear();
+  if (listed_) services_.tally.remove(*std::exchange(listed_, std::nullopt));
+}
+
+}  // namespace penstock::receive

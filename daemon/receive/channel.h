@@ -1,0 +1,90 @@
+#pragma once
+
+#include <deque>
+#include <functional>
+#include <memory>
+
+#include "disk/engine.h"
+#include "receive/export.h"
+
+namespace penstock::receive {
+
+/// What all links of a receiver share.
+struct Services {
+  EventLoop& loop;
+  disk::Engine& engine;
+  BufferPool& send_pool;
+  Tally& tally;
+  bool direct_io = true;
+};
+
+/// A received message, which keeps its credit until the last command that needs its payload is done.
+using Delivery = std::shared_ptr<const link::Message>;
+
+/// An admitted link as its streams, fetches and operations see it: the way to the disk and the way back.
+/// It belongs to the receiver's loop, outlives the link, and must itself last until is_quiet().
+class Channel {
+ public:
+  /// `wake` is called after each completion and each reply. It should only schedule work.
+  Channel(Services& services, Export& destination, const wire::Hello& hello, link::Link& link,
+          std::function<void()> wake);
+  Channel(const Channel&) = delete;
+  Channel& operator=(const Channel&) = delete;
+  ~Channel() { detach(); }
+
+  Services& services() { return services_; }
+  Export& destination() { return destination_; }
+  const Scope& scope() const { return *scope_; }
+
+  /// Wraps the callback of a disk operation, which is then counted until it has finished.
+  template <class Done>
+  auto counted(Done done) {
+    ++disk_operations_;
+    return [this, done = std::move(done)]<class Value>(Value&& value) mutable {
+      --disk_operations_;
+      done(std::forward<Value>(value));
+      wake_();
+    };
+  }
+  template <class Work, class Done>
+  void run(disk::Workers& workers, Work work, Done done) {
+    workers.run(std::move(work), counted(std::move(done)));
+  }
+  size_t disk_operations() const { return disk_operations_; }
+  bool is_quiet() const { return disk_operations_ == 0; }
+
+  void reply(const wire::Command& command);
+  void answer(const wire::Request& request, const Result<>& result);
+  /// `ended` is when the file's last byte was known to be here.
+  void answer(const Arrival& file, Instant ended);
+  void count_received(size_t payload_bytes);
+
+  /// Whether one more message of bulk could leave at once. Bulk is made only then, so it never piles up.
+  bool has_room() const;
+  /// Sets aside such room for a piece that is being read; send_reserved() or release() ends that.
+  void reserve() { ++reserved_; }
+  void release() { --reserved_; }
+  void send_reserved(const wire::Data& data, Buffer payload);
+  size_t unsent_messages() const { return replies_.size(); }
+  void flush();
+
+  /// The link has ended: replies are dropped from now on, and long reads give up.
+  void detach();
+  size_t max_payload_bytes() const { return max_payload_bytes_; }
+
+ private:
+  Services& services_;
+  Export& destination_;
+  const std::unique_ptr<Scope> scope_;
+  link::Link* link_;
+  const size_t max_payload_bytes_;
+  const std::function<void()> wake_;
+  std::optional<Tally::Sender> listed_;
+  std::deque<link::Message> replies_;
+  size_t commands_in_last_ = 0;
+  size_t reserved_ = 0;
+  size_t disk_operations_ = 0;
+  size_t refusals_ = 0;
+};
+
+}  // namespace penstock::receive

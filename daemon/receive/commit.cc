@@ -1,0 +1,102 @@
+#include "receive/commit.h"
+
+#include <map>
+
+#include "base/crash_point.h"
+#include "base/file_hasher.h"
+#include "base/path.h"
+#include "receive/commit_log.h"
+
+namespace penstock::receive {
+namespace {
+
+/// Takes every file that has not failed through one step, so that the disk sees each kind of work together.
+template <class Step>
+void each(std::span<Arrival> files, const Step& step) {
+  for (Arrival& file : files) {
+    if (file.result) file.result = step(file);
+  }
+}
+
+/// The same for a step that is needed once for each directory.
+template <class Step>
+void each_directory(std::span<Arrival> files, const Step& step) {
+  std::map<const Directory*, Result<>> results;
+  each(files, [&](const Arrival& file) {
+    const auto [known, is_new] = results.try_emplace(file.temporary->directory().get());
+    if (is_new) known->second = step(*known->first);
+    return known->second;
+  });
+}
+
+Result<> verify_bytes(Arrival& file, Bytes content) {
+  FileHasher hasher;
+  hasher.write(0, content);
+  return verify(file, TRY(hasher.finish(-1)));
+}
+
+void publish(const Scope& scope, std::span<Arrival> files) {
+  const Result<Visit> visit = Visit::begin(scope, files.front().request.user);
+  if (!visit) each(files, [&](const Arrival&) -> Result<> { return fail(visit.error()); });
+
+  each(files, [&](Arrival& file) { return visit->apply(file.temporary->fd(), file.request.attributes); });
+  crash_point("receive.verified");
+  each(files, [](Arrival& file) { return file.temporary->sync(); });  // Never retried.
+  crash_point("receive.synced");
+  each_directory(files, [&](const Directory& directory) { return visit->secure(directory); });
+  each(files, [&](Arrival& file) { return file.temporary->publish(*visit, file.request); });
+  crash_point("receive.renamed");
+  each_directory(files, [&](const Directory& directory) { return scope.syncs.join(directory); });
+  crash_point("receive.committed");
+
+  for (Arrival& file : files) {
+    if (file.temporary && !file.result) file.temporary->discard();
+    file.temporary.reset();
+  }
+}
+
+}  // namespace
+
+Result<> verify(Arrival& file, const Checksum& received) {
+  file.mismatch = received.size_bytes != file.request.size_bytes || received.digest() != file.request.digest;
+  if (!file.mismatch) return {};
+  return fail(EBADMSG,
+              "what arrived does not match its digest. Check the memory and the network of both nodes.");
+}
+
+void stage(const Scope& scope, std::span<Arrival> files, Bytes payload) {
+  const Result<Visit> visit = Visit::begin(scope, files.front().request.user);
+  std::map<std::string_view, std::shared_ptr<const Directory>> directories;
+  each(files, [&](Arrival& file) -> Result<> {
+    if (!visit) return fail(visit.error());
+    const Bytes content = payload.subspan(file.request.offset, file.request.size_bytes);
+    TRY(verify_bytes(file, content));
+    const std::string_view parent = parent_of(file.request.path);
+    std::shared_ptr<const Directory>& directory = directories[parent];
+    if (!directory) directory = std::make_shared<Directory>(TRY(visit->make(parent)));
+    file.temporary = TRY(Temporary::create(*visit, directory, file.request.version));
+    TRY(write_at(file.temporary->fd(), content, 0));
+    crash_point("receive.written");
+    return {};
+  });
+}
+
+void commit(const Scope& scope, std::span<Arrival> files) {
+  // With the data of all on its way, the first sync takes the others along.
+  if (files.size() > 1) {
+    each(files, [](const Arrival& file) -> Result<> {
+      ::sync_file_range(file.temporary->fd(), 0, 0, SYNC_FILE_RANGE_WRITE);
+      return {};
+    });
+  }
+  publish(scope, files);
+
+  std::vector<const wire::Request*> published;
+  for (const Arrival& file : files) {
+    if (file.result) published.push_back(&file.request);
+  }
+  const Result<> logged = log_commits(scope, published);
+  each(files, [&](const Arrival&) -> const Result<>& { return logged; });
+}
+
+}  // namespace penstock::receive

@@ -1,0 +1,80 @@
+#include "receive/commit_log.h"
+
+#include <unistd.h>
+
+#include <mutex>
+
+#include "base/text.h"
+
+namespace penstock::receive {
+namespace {
+
+std::string json_string(std::string_view printable_text) {
+  std::string quoted = "\"";
+  for (const char character : printable_text) {
+    if (character == '"' || character == '\\') quoted += '\\';
+    quoted += character;
+  }
+  return quoted + '"';
+}
+
+std::string_view event_of(wire::Action action) {
+  switch (action) {
+    case wire::Action::file:
+      return "file";
+    case wire::Action::rename:
+      return "rename";
+    case wire::Action::link:
+      return "link";
+    case wire::Action::symlink:
+      return "symlink";
+    default:
+      return {};
+  }
+}
+
+std::string line_for(const Scope& scope, const wire::Request& request) {
+  const std::string_view event = event_of(request.action);
+  if (event.empty()) return {};
+  std::string line = fmt::format(
+      R"({{"version":1,"time":"{}","event":"{}","sender":{},"spool":"{}","uid":{},"export":{},"path":{})",
+      format_time(wall_time_ns()), event, json_string(scope.node), scope.spool_id, request.user.uid,
+      json_string(printable(scope.options.name)), json_string(printable(request.path)));
+  if (!request.source.empty()) line += fmt::format(R"(,"source":{})", json_string(printable(request.source)));
+  if (request.digest)
+    line += fmt::format(R"(,"size":{},"digest":"{}")", request.size_bytes, request.digest->hex());
+  return line + "}\n";
+}
+
+Result<> append(const std::string& path, std::string lines) {
+  static std::mutex mutex;
+  // Opened each time, so that the log can be rotated by renaming it.
+  Fd log = TRY(open_path(path, O_RDWR | O_APPEND | O_CREAT, 0640));
+  {
+    const std::lock_guard lock(mutex);
+    // A full disk or a power cut may have left half a line, which must not swallow this one.
+    const off_t size = TRY(examine(log.get())).st_size;
+    std::byte last{'\n'};
+    if (size > 0) TRY(read_at(log.get(), {&last, 1}, size - 1));
+    if (last != std::byte{'\n'}) lines.insert(0, "\n");
+    TRY(write_at(log.get(), bytes_of(lines), size));
+  }
+  if (::fdatasync(log.get()) != 0 && errno != EINVAL) return fail_errno("cannot sync it");
+  return log.close();
+}
+
+}  // namespace
+
+Result<> log_commits(const Scope& scope, std::span<const wire::Request* const> requests) {
+  if (scope.options.commit_log.empty()) return {};
+  std::string lines;
+  for (const wire::Request* request : requests) lines += line_for(scope, *request);
+  if (lines.empty()) return {};
+  const Result<> appended = append(scope.options.commit_log, std::move(lines));
+  if (appended) return {};
+  return fail(appended.error().code,
+              "it arrived, but the commit log {} failed: {}. Repair that on the receiver.",
+              printable(scope.options.commit_log), appended.error().message);
+}
+
+}  // namespace penstock::receive

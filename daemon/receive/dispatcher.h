@@ -1,0 +1,49 @@
+#pragma once
+
+#include <list>
+#include <map>
+#include <unordered_set>
+
+#include "receive/fetch.h"
+#include "receive/stream.h"
+
+namespace penstock::receive {
+
+/// Hands the commands of one admitted link to the streams, fetches and threads that carry them out, and
+/// bounds how many there are. It belongs to the receiver's loop, and must last until is_over().
+class Dispatcher {
+ public:
+  explicit Dispatcher(Channel& channel) : channel_(channel) {}
+
+  /// An error is a breach of the protocol, and should end the link.
+  Result<> dispatch(std::vector<wire::Command> commands, const Delivery& delivery);
+  /// Call it whenever the channel wakes, or has more credits or buffers.
+  void advance();
+  /// Cuts fetches short, these and all that follow.
+  void stop_fetches();
+  /// The link has ended; with `park`, by the sender's goodbye.
+  void abandon(bool park);
+
+  bool has_fetches() const { return !fetches_.empty(); }
+  bool is_over() const { return streams_.empty() && fetches_.empty() && channel_.is_quiet(); }
+
+ private:
+  void take(wire::Request& request, std::vector<Arrival>& files);
+  void take(wire::Begin& begin);
+  void take(wire::Drop& drop);
+  void forward(uint64_t version, Stream::Step step);
+  bool admit(wire::Request& request, bool is_stream);
+  void start_operation(wire::Request request);
+  void start_files(std::vector<Arrival> files, const Delivery& delivery);
+  void commit_files(std::vector<Arrival> files, Instant arrived);
+
+  Channel& channel_;
+  std::map<uint64_t, Stream> streams_;  ///< By version.
+  std::list<Fetch> fetches_;
+  /// The versions whose temporaries small files and links are using.
+  std::unordered_set<uint64_t> versions_in_use_;
+  size_t operations_ = 0;  ///< Small files included.
+  bool fetches_stopped_ = false;
+};
+
+}  // namespace penstock::receive

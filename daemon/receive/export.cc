@@ -1,0 +1,119 @@
+#include "receive/export.h"
+
+#include <sys/statvfs.h>
+
+#include <algorithm>
+
+#include "base/path.h"
+#include "base/text.h"
+
+namespace penstock::receive {
+namespace {
+
+using namespace std::chrono_literals;
+
+/// Creating files in one directory takes turns in the kernel, but on a file server each takes a round trip.
+constexpr size_t kStagingThreads = 4;
+constexpr size_t kReadingThreads = 16;
+
+constexpr Duration kCareInterval = 3s;
+/// Longer than a turn in a long line of senders.
+constexpr Duration kParkedLifetime = 10min;
+/// Each holds two descriptors.
+constexpr size_t kMaxParked = 512;
+
+}  // namespace
+
+Export::Crews::Crews(EventLoop& loop, size_t commit_threads)
+    : staging(loop, "stage", kStagingThreads),
+      committing(loop, "commit", std::max<size_t>(commit_threads, 1)),
+      reading(loop, "reread", kReadingThreads) {}
+
+Result<std::unique_ptr<Export>> Export::create(EventLoop& loop, const Options& all, size_t index,
+                                               Tally& tally) {
+  const ExportOptions& options = all.exports[index];
+  if (options.owners == Owners::preserve) TRY(Identity::assume({kNobody, kNobody}));
+  return std::unique_ptr<Export>(
+      new Export(loop, all, index, tally, TRY(Litter::open(all.state_directory, options))));
+}
+
+Export::Export(EventLoop& loop, const Options& all, size_t index, Tally& tally,
+               std::unique_ptr<Litter> litter)
+    : loop_(loop),
+      options_(all.exports[index]),
+      temporary_lifetime_(all.temporary_lifetime),
+      index_(index),
+      tally_(tally),
+      litter_(std::move(litter)),
+      care_timer_(loop, [this] { look_after(); }),
+      sweep_timer_(loop, [this] { sweep(); }),
+      crews_(std::in_place, loop, all.commit_threads) {
+  tally_.update([&](Status& status) { status.exports.push_back({options_.name, options_.path}); });
+  care_timer_.start(0s);
+  sweep_timer_.start(0s);
+}
+
+void Export::stop() {
+  stopping_ = true;
+  care_timer_.cancel();
+  sweep_timer_.cancel();
+  crews_.reset();
+}
+
+std::unique_ptr<Scope> Export::scope_for(const wire::Hello& hello) {
+  return std::unique_ptr<Scope>(new Scope{options_, syncs_, *litter_, to_hex(hello.spool_id),
+                                          hello.subdirectory,
+                                          printable(hello.node.substr(0, kMaxNameBytes))});
+}
+
+void Export::park(std::string temporary_name, std::unique_ptr<Incoming> file) {
+  parked_.push_back({std::move(temporary_name), std::move(file), loop_.now()});
+  if (parked_.size() > kMaxParked) evict_oldest();
+}
+
+std::unique_ptr<Incoming> Export::unpark(const std::string& temporary_name) {
+  const auto found = std::ranges::find(parked_, temporary_name, &Parked::temporary_name);
+  if (found == parked_.end()) return nullptr;
+  std::unique_ptr<Incoming> file = std::move(found->file);
+  parked_.erase(found);
+  return file;
+}
+
+void Export::evict_oldest() {
+  // Closing may wait for a file server.
+  committing().run([file = std::move(parked_.front().file)] { return true; }, [](bool) {});
+  parked_.pop_front();
+}
+
+void Export::look_after() {
+  while (!parked_.empty() && loop_.now() - parked_.front().since >= kParkedLifetime) evict_oldest();
+  staging().run([this] { return free_bytes_of(options_); },
+                [this](const Result<uint64_t>& free_bytes) {
+                  tally_.update([&](Status& status) {
+                    ExportStatus& own = status.exports[index_];
+                    own.free_bytes = free_bytes ? std::optional(*free_bytes) : std::nullopt;
+                    own.problem = free_bytes ? "" : free_bytes.error().message;
+                  });
+                  care_timer_.start(kCareInterval);
+                });
+}
+
+void Export::sweep() {
+  reading().run(
+      [this]() -> Result<> {
+        litter_->sweep(TRY(open_root(options_)), temporary_lifetime_, stopping_);
+        return {};
+      },
+      [this](const Result<>&) {
+        sweep_timer_.start(std::clamp<Duration>(temporary_lifetime_ / 4, 50ms, 1h));
+      });
+}
+
+Result<uint64_t> free_bytes_of(const ExportOptions& options) {
+  const Directory root = TRY(open_root(options));
+  struct statvfs status{};
+  if (::fstatvfs(root.fd(), &status) != 0) return fail_errno("cannot examine the export's file system");
+  return static_cast<uint64_t>(status.f_bavail) * status.f_frsize;
+}
+
+}  // namespace penstock::receive

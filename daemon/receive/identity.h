@@ -1,0 +1,42 @@
+#pragma once
+
+#include <sys/stat.h>
+
+#include <optional>
+#include <vector>
+
+#include "base/attributes.h"
+#include "base/result.h"
+
+namespace penstock::receive {
+
+/// The user and the group that stand in for root.
+constexpr uint32_t kNobody = 65534;
+
+/// While it lives, the calling thread, and no other, meets the file system as one user, with the groups that
+/// this node gives that user. It must be destroyed on the same thread.
+class Identity {
+ public:
+  /// Changes nothing.
+  Identity() = default;
+  Identity(Identity&& other) noexcept : own_(std::exchange(other.own_, std::nullopt)) {}
+  ~Identity();
+
+  /// Root is squashed. Needs CAP_SETUID and CAP_SETGID.
+  static Result<Identity> assume(User user);
+
+ private:
+  struct Own {
+    User user;
+    std::vector<gid_t> groups;
+  };
+  std::optional<Own> own_;
+};
+
+/// Who the calling thread is to the file system.
+User current_user();
+
+/// Whether the calling thread could have made this file, here or on a file server that squashes it.
+bool is_ours(const struct stat& status);
+
+}  // namespace penstock::receive

@@ -1,0 +1,220 @@
+#include "receive/incoming.h"
+
+#include <linux/magic.h>
+#include <sys/vfs.h>
+#include <unistd.h>
+
+#include <algorithm>
+
+#include "base/crash_point.h"
+#include "base/path.h"
+#include "disk/reread.h"
+#include "receive/commit_log.h"
+#include "receive/replace.h"
+
+namespace penstock::receive {
+namespace {
+
+/// Below this the page cache is as quick, and spares a round of the disk for each piece.
+constexpr uint64_t kDirectFromBytes = 8 * kMiB;
+
+/// Refuses now what would be refused at the end, so that a large file is not sent in vain at every retry.
+Result<> check_target(const Visit& visit, const wire::Begin& begin, const struct stat& there) {
+  const wire::Request& request = begin.request;
+  if (begin.growing && visit.scope().options.allow_delete) return {};  // It may yet stand in for a removal.
+  if (S_ISDIR(there.st_mode) && !visit.scope().may_remove_for(request)) return other_type_in_the_way(true);
+  const bool may_be_identical =
+      !begin.growing && S_ISREG(there.st_mode) && static_cast<uint64_t>(there.st_size) == request.size_bytes;
+  if (!may_be_identical && !visit.scope().may_overwrite_for(request)) return would_overwrite();
+  return {};
+}
+
+/// Finishes a replay whose file is there already. Returns false if the file has to be sent after all.
+Result<bool> adopt(const Visit& visit, const wire::Request& request, const Entry& target) {
+  const Result<RegularFile> file = target.directory.open_regular(target.name, O_RDONLY);
+  if (!file || file->size_bytes() != request.size_bytes) return false;
+  // New attributes must not reach another name of the file, or another user's file.
+  const bool is_own = file->status.st_nlink == 1 && is_ours(file->status);
+  const bool may_overwrite = visit.scope().may_overwrite_for(request);
+  if (!is_own && may_overwrite) return false;
+  const auto content = disk::reread_from_disk(file->fd.get(), request.size_bytes, visit.scope().cancelled);
+  if (content && content->digest() != request.digest && !may_overwrite) return would_overwrite();
+  if (!content || content->digest() != request.digest || !is_own) return false;
+  if (!visit.apply(file->fd.get(), request.attributes) || !sync_fd(file->fd.get())) return false;
+  TRY(visit.sync(target.directory));
+  const std::optional<struct stat> now = TRY(target.look_up());
+  return now && id_of(*now) == id_of(file->status);
+}
+
+Result<std::shared_ptr<const Directory>> directory_for(const Visit& visit, const wire::Begin& begin) {
+  const std::string_view path = parent_of(begin.request.path);
+  if (!begin.growing || path == visit.scope().subdirectory) {
+    return std::make_shared<const Directory>(TRY(visit.make(path)));
+  }
+  // A preview runs ahead of the operations that make and move directories, and must not do their work.
+  std::optional<Directory> directory = TRY(visit.find(path));
+  if (!directory) return fail(ENOENT, "its directory is not there. It will be sent once it is closed.");
+  return std::make_shared<const Directory>(std::move(*directory));
+}
+
+}  // namespace
+
+Result<Incoming::Opened> Incoming::open(const Scope& scope, const wire::Begin& begin,
+                                        std::unique_ptr<Incoming> earlier, bool allow_direct) {
+  const wire::Request& request = begin.request;
+  Opened opened{std::move(earlier)};
+  std::unique_ptr<Incoming>& file = opened.file;
+  const auto give_up = [&] {
+    if (file) std::exchange(file, nullptr)->discard();
+  };
+  const auto attempt = [&]() -> Result<> {
+    const Visit visit = TRY(Visit::begin(scope, request.user));
+    const std::shared_ptr<const Directory> directory = TRY(directory_for(visit, begin));
+    if (file && (!begin.resume || file->temporary_.directory()->id() != directory->id())) give_up();
+    if (file && !file->can_continue_in(*directory)) file.reset();
+
+    const Entry target{*directory, std::string(name_of(request.path))};
+    const std::optional<struct stat> there = TRY(target.look_up());
+    if (begin.resume && !file) {
+      if (std::optional<Temporary> left = Temporary::reopen(visit, directory, request.version)) {
+        file = std::make_unique<Incoming>(std::move(*left));
+        Result<> read = file->rehash(scope, begin);
+        if (!read && read.error().code == ECANCELED) return read;
+        if (!read) give_up();
+      }
+    }
+    if (there) TRY(check_target(visit, begin, *there));
+    if (there && begin.resume && !file && request.digest && TRY(adopt(visit, request, target))) return {};
+    if (!file) file = std::make_unique<Incoming>(TRY(Temporary::create(visit, directory, request.version)));
+    TRY(file->prepare(begin));
+    if (begin.resume) opened.inventory = TRY(file->inventory());
+    return allow_direct ? file->speed_up(begin) : Result<>();
+  };
+  if (Result<> result = attempt(); !result) {
+    if (result.error().code != ECANCELED) give_up();
+    return fail(std::move(result.error()));
+  }
+  if (!file) TRY(log_commits(scope, std::array{&request}));
+  return opened;
+}
+
+bool Incoming::can_continue_in(const Directory& directory) const {
+  if (temporary_.directory()->path() != directory.path() || !temporary_.is_in_place()) return false;
+  if (!parked_ctime_ns_) return true;
+  const Result<struct stat> status = examine(fd());
+  return status && to_ns(status->st_ctim) == parked_ctime_ns_;
+}
+
+Result<> Incoming::rehash(const Scope& scope, const wire::Begin& begin) {
+  length_ = static_cast<uint64_t>(TRY(examine(fd())).st_size);
+  const uint64_t wanted = std::min(length_, begin.growing ? kMaxFileBytes : begin.request.size_bytes);
+  hasher_ = FileHasher(TRY(disk::reread_from_disk(fd(), wanted, scope.cancelled)));
+  // An earlier commit may have got as far as the final mode.
+  if (::fchmod(fd(), 0600) != 0) return fail_errno("cannot set its mode");
+  return {};
+}
+
+Result<> Incoming::prepare(const wire::Begin& begin) {
+  parked_ctime_ns_.reset();
+  set_direct(false);
+  if (begin.growing) return {};
+  hasher_.resize(begin.request.size_bytes);
+  return set_length(begin.request.size_bytes);
+}
+
+Result<> Incoming::speed_up(const wire::Begin& begin) {
+  if (!begin.growing && (!begin.dense || length_ < kDirectFromBytes)) return {};
+  struct statfs system{};
+  if (::fstatfs(fd(), &system) != 0 || system.f_type == TMPFS_MAGIC) return {};
+  set_direct(true);
+  // Direct writes into reserved space run side by side.
+  if (direct_ && !begin.growing && !begin.resume &&
+      ::fallocate(fd(), 0, 0, static_cast<off_t>(length_)) != 0 && (errno == ENOSPC || errno == EDQUOT)) {
+    return fail_errno("cannot reserve {}", format_bytes(length_));
+  }
+  return {};
+}
+
+Result<std::vector<Block>> Incoming::inventory() {
+  const Checksum content = TRY(hasher_.finish(fd()));
+  std::vector<Block> blocks;
+  auto next = content.blocks.begin();
+  const uint64_t size = content.size_bytes;
+  for (auto data = next_data(fd(), 0, size); data; data = next_data(fd(), data->end(), size)) {
+    const uint64_t end = (data->end() == size ? round_up(size, kBlockBytes) : data->end()) / kBlockBytes;
+    for (uint64_t index = round_up(data->offset, kBlockBytes) / kBlockBytes; index < end; ++index) {
+      while (next != content.blocks.end() && next->index < index) blocks.push_back(*next++);
+      if (next == content.blocks.end() || next->index != index) blocks.push_back({index, wire::kStoredZeros});
+    }
+  }
+  blocks.insert(blocks.end(), next, content.blocks.end());
+  return blocks;
+}
+
+bool Incoming::suits_direct(uint64_t offset, Bytes data) {
+  constexpr uint64_t kAlignment = 4 * kKiB;  // Enough for any sector size.
+  return (offset | data.size() | reinterpret_cast<uintptr_t>(data.data())) % kAlignment == 0;
+}
+
+void Incoming::set_direct(bool direct) {
+  if (direct != direct_ && ::fcntl(fd(), F_SETFL, direct ? O_DIRECT : 0) == 0) direct_ = direct;
+}
+
+Result<> Incoming::set_length(uint64_t length) {
+  if (::ftruncate(fd(), static_cast<off_t>(length)) != 0) {
+    return fail_errno("cannot make a file of {}", format_bytes(length));
+  }
+  length_ = length;
+  return {};
+}
+
+Result<> Incoming::clear(Extent range) {
+  hasher_.zero(range);
+  if (range.length == 0 ||
+      ::fallocate(fd(), FALLOC_FL_PUNCH_HOLE | FALLOC_FL_KEEP_SIZE, static_cast<off_t>(range.offset),
+                  static_cast<off_t>(range.length)) == 0) {
+    return {};
+  }
+  const bool was_direct = direct_;
+  set_direct(false);
+  const std::vector<std::byte> zeros(std::min(range.length, kBlockBytes));
+  for (auto data = next_data(fd(), range.offset, range.end()); data;
+       data = next_data(fd(), data->end(), range.end())) {
+    for (uint64_t at = data->offset; at < data->end(); at += zeros.size()) {
+      TRY(write_at(fd(), Bytes(zeros).first(std::min<uint64_t>(zeros.size(), data->end() - at)), at));
+    }
+  }
+  set_direct(was_direct);
+  return {};
+}
+
+Arrival Incoming::finish(const Scope& scope, wire::Request request) {
+  Arrival file{std::move(request)};
+  set_direct(false);
+  file.result = [&]() -> Result<> {
+    if (static_cast<uint64_t>(TRY(examine(fd())).st_size) != file.request.size_bytes) {
+      return fail(ESTALE, "its temporary was changed meanwhile. It will be sent again.");
+    }
+    crash_point("receive.written");
+    return verify(file, TRY(hasher_.finish(fd())));
+  }();
+  if (file.mismatch) return file;
+  file.temporary = std::move(temporary_);
+  commit(scope, {&file, 1});
+  return file;
+}
+
+Result<> Incoming::park() {
+  parked_ctime_ns_ = to_ns(TRY(examine(fd())).st_ctim);
+  return {};
+}
+
+Result<> drop_temporary(const Scope& scope, const wire::Drop& drop) {
+  if (drop.path.size() <= scope.subdirectory.size()) return {};
+  const Visit visit = TRY(Visit::begin(scope, drop.user));
+  const std::optional<Directory> directory = TRY(visit.find(parent_of(drop.path)));
+  if (!directory) return {};
+  return Entry{*directory, scope.temporary_name(drop.version)}.unlink();
+}
+
+}  // namespace penstock::receive

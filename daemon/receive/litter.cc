@@ -1,0 +1,168 @@
+#include "receive/litter.h"
+
+#include <algorithm>
+#include <vector>
+
+#include "base/digest.h"
+#include "base/log.h"
+#include "base/path.h"
+#include "base/text.h"
+#include "wire/messages.h"
+
+namespace penstock::receive {
+namespace {
+
+/// The file is this line, then paths that each end with a NUL.
+constexpr std::string_view kMagic = "penstock temporaries ";
+constexpr std::string_view kHead = "penstock temporaries 1\n";
+
+/// Directories that are finished with are dropped from the file after about this many new ones.
+constexpr size_t kSlack = 1024;
+constexpr size_t kMaxMarked = 8192;
+constexpr size_t kMaxRecordBytes = 256 * kMiB;
+
+/// Returns whether any temporary is left.
+Result<bool> sweep_directory(const Directory& root, std::string_view path, Duration lifetime,
+                             const std::atomic<bool>& cancelled) {
+  Result<Directory> directory = root.open_child(".");
+  while (directory && !path.empty()) directory = directory->open_child(std::string(pop_component(path)));
+  if (!directory) {
+    const int code = directory.error().code;
+    return code != ENOENT && code != ENOTDIR && code != ELOOP;
+  }
+  bool left = false;
+  TRY(directory->list([&](const std::string& name) {
+    if (!name.starts_with(kTemporaryPrefix)) return !cancelled;
+    const Entry entry{*directory, name};
+    const auto status = entry.look_up();
+    if (status && (!*status || S_ISDIR((*status)->st_mode))) return true;
+    if (status && wall_time_ns() - to_ns((*status)->st_ctim) >= lifetime.count() && entry.unlink()) {
+      log::info("removed the abandoned temporary {}", printable(join_path(directory->path(), name)));
+    } else {
+      left = true;
+    }
+    return !cancelled;
+  }));
+  return left || cancelled;
+}
+
+}  // namespace
+
+Litter::Claim& Litter::Claim::operator=(Claim&& other) noexcept {
+  std::swap(litter_, other.litter_);
+  directory_.swap(other.directory_);
+  return *this;
+}
+
+void Litter::Claim::release(bool littered) {
+  Litter* const litter = std::exchange(litter_, nullptr);
+  if (litter == nullptr) return;
+  const std::lock_guard lock(litter->mutex_);
+  Use& use = litter->directories_.find(directory_)->second;
+  --use.claims;
+  use.marked |= littered;
+}
+
+Result<std::unique_ptr<Litter>> Litter::open(const std::string& state_directory,
+                                             const ExportOptions& options) {
+  TRY(make_directories(state_directory, 0700));
+  Hash hash;
+  hash.update(bytes_of(options.name + '\0' + options.path));
+  const std::string path = join_path(state_directory, "temporaries-" + hash.digest().hex().substr(0, 16));
+  const std::string content = read_small_file(path, kMaxRecordBytes).value_or("");
+  if (content.starts_with(kMagic) && !content.starts_with(kHead)) {
+    return fail(EPROTONOSUPPORT, "{} was written by a newer Penstock. Upgrade, or remove the file.",
+                printable(path));
+  }
+  std::unique_ptr<Litter> litter(new Litter(path));
+  size_t start = content.starts_with(kHead) ? kHead.size() : content.size();
+  for (size_t end = 0; (end = content.find('\0', start)) != std::string::npos; start = end + 1) {
+    const std::string directory = content.substr(start, end - start);
+    if (wire::check_path(directory)) litter->directories_[directory].marked = true;
+  }
+  litter->rewrite();
+  return litter;
+}
+
+Litter::~Litter() { rewrite(); }
+
+Litter::Claim Litter::claim(const std::string& directory) {
+  const std::lock_guard lock(mutex_);
+  ++record(directory).claims;
+  Claim claim;
+  claim.litter_ = this;
+  claim.directory_ = directory;
+  return claim;
+}
+
+void Litter::moved(std::string_view from, std::string_view to) {
+  const std::lock_guard lock(mutex_);
+  std::vector<std::string> followed;
+  for (auto entry = directories_.lower_bound(std::string(from));
+       entry != directories_.end() && entry->first.starts_with(from); ++entry) {
+    if (is_within(entry->first, from) && (entry->second.marked || entry->second.claims > 0)) {
+      followed.push_back(std::string(to) + entry->first.substr(from.size()));
+    }
+  }
+  for (const std::string& directory : followed) record(directory).marked = true;
+}
+
+void Litter::sweep(const Directory& root, Duration lifetime, const std::atomic<bool>& cancelled) {
+  std::vector<std::string> marked;
+  {
+    const std::lock_guard lock(mutex_);
+    rewrite();
+    for (const auto& [directory, use] : directories_) {
+      if (use.marked) marked.push_back(directory);
+    }
+  }
+  for (const std::string& directory : marked) {
+    if (cancelled) return;
+    // The claim keeps it on record while its mark is off, and a mark set meanwhile is not lost.
+    Claim held = claim(directory);
+    {
+      const std::lock_guard lock(mutex_);
+      directories_[directory].marked = false;
+    }
+    if (!sweep_directory(root, directory, lifetime, cancelled).value_or(true)) held.settle();
+  }
+}
+
+Litter::Use& Litter::record(const std::string& directory) {
+  if (const auto known = directories_.find(directory); known != directories_.end()) return known->second;
+  if (directories_.size() >= rewrite_at_) rewrite();
+  const std::string_view entry(directory.c_str(), directory.size() + 1);
+  if (file_) complain(write_at(file_.get(), bytes_of(entry), file_bytes_));
+  file_bytes_ += entry.size();
+  return directories_[directory];
+}
+
+void Litter::rewrite() {
+  size_t marked = 0;
+  std::erase_if(directories_, [&](const auto& entry) {
+    return entry.second.claims == 0 && (!entry.second.marked || ++marked > kMaxMarked);
+  });
+  if (marked > kMaxMarked) {
+    log::warning("too many directories hold temporaries; {} of them will not be swept", marked - kMaxMarked);
+  }
+  rewrite_at_ = directories_.size() + kSlack;
+  std::string content(kHead);
+  for (const auto& [directory, use] : directories_) content.append(directory).push_back('\0');
+  complain([&]() -> Result<> {
+    const std::string draft = path_ + ".new";
+    Fd file = TRY(open_path(draft, O_WRONLY | O_CREAT | O_TRUNC | O_NOFOLLOW, 0600));
+    TRY(write_at(file.get(), bytes_of(content), 0));
+    if (::rename(draft.c_str(), path_.c_str()) != 0) return fail_errno("cannot replace it");
+    file_ = std::move(file);
+    file_bytes_ = content.size();
+    return {};
+  }());
+}
+
+void Litter::complain(const Result<>& written) {
+  if (written || std::exchange(complained_, true)) return;
+  log::warning("cannot write {}, so temporaries left by a crash may not be swept: {}", printable(path_),
+               written.error().message);
+}
+
+}  // namespace penstock::receive

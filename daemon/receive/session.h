@@ -1,0 +1,76 @@
+#pragma once
+
+#include <memory>
+
+#include "receive/dispatcher.h"
+
+namespace penstock::receive {
+
+/// One link from its greeting until the last of its disk operations has finished, which may be long after
+/// the link itself. It belongs to the receiver's loop.
+class Session final : private link::Link::Handler {
+ public:
+  enum class State {
+    greeting,  ///< Waits for Hello.
+    waiting,   ///< Waits for admit().
+    serving,
+    draining,  ///< The link has ended.
+    over,
+  };
+
+  /// `changed` is called when the state changes. It should only schedule work.
+  Session(Services& services, const std::vector<ExportOptions>& exports, std::unique_ptr<link::Link> link,
+          std::function<void()> changed);
+
+  State state() const { return state_; }
+  /// These two are known from State::waiting on.
+  const std::optional<wire::Hello>& hello() const { return hello_; }
+  size_t export_index() const { return export_index_; }
+
+  void admit(Export& destination);
+  /// Ends the link at once.
+  void end(const Error& cause);
+
+  /// Whether it has had its turn, or has nothing to use it for.
+  bool should_yield(Duration time_slice) const;
+  void ask_to_yield();
+  bool is_yielding() const { return yielding_; }
+
+  /// A buffer has returned to the send pool.
+  void on_buffer();
+
+ private:
+  void on_message(link::Message message) override;
+  void on_credit() override { wake(); }
+  void on_closed(Error cause) override { end(cause); }
+
+  Result<> handle(link::Message message);
+  Result<> greet(std::vector<wire::Command> commands);
+  void refuse(const Error& cause);
+  void say_last(const wire::Command& command);
+  Delivery hold(link::Message message);
+  void on_deadline();
+  void wake();
+  void advance();
+  void enter(State state);
+
+  Services& services_;
+  const std::vector<ExportOptions>& exports_;
+  const std::function<void()> changed_;
+  const std::string address_;
+  State state_ = State::greeting;
+  std::optional<wire::Hello> hello_;
+  size_t export_index_ = 0;
+  bool welcomed_ = false;
+  bool yielding_ = false;
+  Instant turn_began_at_;  ///< Once it is yielding: when it was asked, or last had reason to stay.
+  Instant active_at_;
+  size_t held_messages_ = 0;
+  Timer wake_timer_;
+  Timer deadline_;
+  std::unique_ptr<link::Link> link_;
+  std::optional<Channel> channel_;
+  std::optional<Dispatcher> dispatcher_;
+};
+
+}  // namespace penstock::receive

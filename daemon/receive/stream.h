@@ -1,0 +1,73 @@
+#pragma once
+
+#include <deque>
+#include <variant>
+
+#include "receive/channel.h"
+
+namespace penstock::receive {
+
+/// Carries out the commands for one version, in order: writes run side by side, and any other step waits for
+/// them and runs alone. It belongs to the receiver's loop, and must last until is_over().
+class Stream {
+ public:
+  struct Write {
+    wire::Data data;
+    Delivery delivery;
+  };
+  struct Clear {
+    Extent range;
+    Delivery delivery;  ///< Only so that the window bounds these as well.
+  };
+  using Step = std::variant<wire::Begin, Write, Clear, wire::End, wire::Drop>;
+
+  Stream(Channel& channel, uint64_t version) : channel_(channel), version_(version) {}
+
+  void push(Step step);
+  /// Takes the steps that can be taken now. Call it whenever the channel wakes.
+  void advance();
+  /// The link has ended. With `park`, the sender means to come back for this stream soon.
+  void abandon(bool park);
+
+  bool is_over() const { return !busy_ && writes_ == 0 && !file_ && steps_.empty() && !error_; }
+  /// Queued steps that hold no credit, and itself.
+  size_t load() const { return 1 + free_steps_; }
+
+ private:
+  /// Each returns whether the step has been taken; if not, it is tried again later.
+  bool take(wire::Begin& begin);
+  bool take(Write& write);
+  bool take(Clear& clear);
+  bool take(wire::End& end);
+  bool take(wire::Drop& drop);
+
+  template <class Work, class Done>
+  void run_alone(disk::Workers& workers, Work work, Done done);
+  std::unique_ptr<Incoming> take_file();
+  void on_opened(Result<Incoming::Opened> opened);
+  bool send_inventory();
+  void start_write(Write write);
+  void on_written(uint64_t bytes);
+  void note(Result<> result);
+  void give_up();
+  void leave();
+
+  Channel& channel_;
+  const uint64_t version_;
+  std::deque<Step> steps_;
+  size_t free_steps_ = 0;
+  bool busy_ = false;  ///< A step that runs alone is out, and has `file_`.
+  size_t writes_ = 0;
+
+  std::optional<wire::Begin> begin_;  ///< Of the request that has not been answered.
+  std::unique_ptr<Incoming> file_;
+  std::optional<Error> error_;  ///< To be answered once the writes are back and the temporary is gone.
+  uint64_t next_offset_ = 0;
+  uint64_t unflushed_bytes_ = 0;
+  bool flushing_ = false;
+  std::optional<std::vector<Block>> inventory_;
+  size_t inventory_sent_ = 0;
+  std::optional<bool> park_;  ///< Set once the link has ended.
+};
+
+}  // namespace penstock::receive

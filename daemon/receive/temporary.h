@@ -1,0 +1,46 @@
+#pragma once
+
+#include <memory>
+#include <optional>
+
+#include "receive/visit.h"
+
+namespace penstock::receive {
+
+/// A hidden file in the directory where it will be published. Its calls block, and one thread at a time may
+/// use it. Destroying it leaves the file, to be resumed or swept.
+class Temporary {
+ public:
+  /// An empty one. Replaces whatever has its name.
+  static Result<Temporary> create(const Visit& visit, std::shared_ptr<const Directory> directory,
+                                  uint64_t version);
+  /// The one that an earlier attempt left, if it is fit for use.
+  static std::optional<Temporary> reopen(const Visit& visit, std::shared_ptr<const Directory> directory,
+                                         uint64_t version);
+
+  int fd() const { return fd_.get(); }
+  const std::shared_ptr<const Directory>& directory() const { return directory_; }
+
+  /// Whether its name still leads to it: a sweep or another receiver may have removed it.
+  bool is_in_place() const;
+
+  /// Syncs it and checks what closing it would report. After a failure it must be discarded: the kernel may
+  /// have dropped the pages.
+  Result<> sync();
+  /// Gives the synced file its final name. Its directory has yet to be synced.
+  Result<> publish(const Visit& visit, const wire::Request& request);
+  void discard();
+
+ private:
+  Temporary(std::shared_ptr<const Directory> directory, std::string name, Litter::Claim claim)
+      : directory_(std::move(directory)), name_(std::move(name)), claim_(std::move(claim)) {}
+  Entry entry() const { return {*directory_, name_}; }
+
+  std::shared_ptr<const Directory> directory_;
+  std::string name_;
+  Litter::Claim claim_;
+  Fd fd_;
+  FileId id_;
+};
+
+}  // namespace penstock::receive

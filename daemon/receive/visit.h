@@ -1,0 +1,71 @@
+#pragma once
+
+#include <atomic>
+#include <memory>
+#include <string>
+
+#include "receive/directory.h"
+#include "receive/directory_syncs.h"
+#include "receive/identity.h"
+#include "receive/litter.h"
+#include "receive/options.h"
+#include "wire/messages.h"
+
+namespace penstock::receive {
+
+/// One sender's access to one export, as the blocking threads see it.
+struct Scope {
+  const ExportOptions& options;
+  DirectorySyncs& syncs;
+  Litter& litter;
+  std::string spool_id;  ///< In hexadecimal.
+  std::string subdirectory;
+  std::string node;  ///< Printable.
+  /// The link has ended: long reads should give up.
+  std::atomic<bool> cancelled = false;
+
+  std::string temporary_name(uint64_t version) const;
+  /// Whether the request stands in for a removal that the export allows.
+  bool may_remove_for(const wire::Request& request) const {
+    return request.replaces_removed && options.allow_delete;
+  }
+  bool may_overwrite_for(const wire::Request& request) const {
+    return options.overwrite || may_remove_for(request);
+  }
+};
+
+/// Opens the root of an export. The error gives cause and remedy.
+Result<Directory> open_root(const ExportOptions& options);
+
+/// One stretch of blocking work in an export, on one thread and for one user. It is the only way from a path
+/// to a directory, one component at a time, so that no name, symbolic link or race leads outside.
+/// Paths are relative to the export and have passed wire::check_path().
+class Visit {
+ public:
+  static Result<Visit> begin(const Scope& scope, User user);
+
+  const Scope& scope() const { return scope_; }
+
+  /// Changes nothing. Nothing if there is no directory of that path.
+  Result<std::optional<Directory>> find(std::string_view path) const;
+  /// Makes the directories that are missing, and syncs none.
+  Result<Directory> make(std::string_view path) const;
+  /// Makes every entry on the way to `directory` durable. Fails if its path no longer leads to it.
+  Result<> secure(const Directory& directory) const;
+  /// secure(), and then the same for the entries in `directory`.
+  Result<> sync(const Directory& directory) const;
+
+  /// Gives an open file or directory the attributes, as far as the export allows.
+  Result<> apply(int fd, const Attributes& attributes, bool is_directory = false) const;
+
+ private:
+  Visit(const Scope& scope, Directory root, Identity identity)
+      : scope_(scope), root_(std::move(root)), identity_(std::move(identity)) {}
+  Result<Directory> copy_root() const;
+
+  const Scope& scope_;
+  Directory root_;
+  Identity identity_;
+};
+
+}  // namespace penstock::receive

@@ -1,0 +1,210 @@
+#include "send/connection.h"
+
+#include "base/log.h"
+#include "send/greeting.h"
+
+namespace penstock::send {
+namespace {
+
+using spool::PeerState;
+
+/// A welcome waits for the disk, so it has no deadline; but after this long the wait shows in the status.
+constexpr Duration kGreetingPatience = std::chrono::seconds(10);
+
+bool needs_a_person(const Error& cause) {
+  return cause.code == link::closed::kRefused || cause.code == link::closed::kVersion;
+}
+
+}  // namespace
+
+Connection::Connection(EventLoop& loop, link::Endpoint& endpoint, Options options, spool::Outbox& outbox)
+    : loop_(loop),
+      endpoint_(endpoint),
+      options_(std::move(options)),
+      outbox_(outbox),
+      peer_(link::to_string(options_.peer)),
+      retries_(outbox.retries()),
+      timeout_(loop, [this] { on_timeout(); }),
+      dialer_(endpoint.dial(options_.peer, *this)),
+      courier_(loop, endpoint.send_pool(), make_engine(), outbox, [this] { on_moved(); }) {
+  status_.rate_limit_bytes_per_second = options_.rate_limit_bytes_per_second;
+  courier_.set_rate_limit(options_.rate_limit_bytes_per_second);
+  state_ = State::dialing;
+  post([this] { dialer_->connect(); });
+  outbox_.set_listener([this] {
+    if (!refresh_posted_.exchange(true)) post([this] { refresh(); });
+  });
+}
+
+Connection::~Connection() {
+  outbox_.set_listener({});
+  outbox_.set_peer_state(PeerState::absent, "");
+  if (link_) link_->close();
+}
+
+std::unique_ptr<disk::Engine> Connection::make_engine() {
+  auto engine =
+      disk::Engine::create(loop_, {&endpoint_.send_pool(), &endpoint_.receive_pool()}, options_.disk);
+  status_.disk = engine->info();
+  return engine;
+}
+
+Status Connection::status() const {
+  std::unique_lock lock(mutex_);
+  Status status = status_;
+  lock.unlock();
+  status.sent_bytes = courier_.totals().sent_bytes;
+  status.fetched_bytes = courier_.totals().fetched_bytes;
+  status.mismatches = courier_.totals().mismatches;
+  status.link = endpoint_.counters();
+  status.buffers = endpoint_.send_pool().count();
+  status.free_buffers = endpoint_.send_pool().available();
+  return status;
+}
+
+void Connection::set_rate_limit(uint64_t bytes_per_second) {
+  const std::lock_guard lock(mutex_);
+  status_.rate_limit_bytes_per_second = bytes_per_second;
+  post([this, bytes_per_second] { courier_.set_rate_limit(bytes_per_second); });
+}
+
+void Connection::set_keys(std::vector<link::Key> keys) {
+  post([this, keys = std::move(keys)]() mutable {
+    endpoint_.set_keys(std::move(keys));
+    dialer_->try_now();
+  });
+}
+
+void Connection::post(Task task) {
+  loop_.post([alive = std::weak_ptr(alive_), task = std::move(task)] {
+    if (!alive.expired()) task();
+  });
+}
+
+void Connection::refresh() {
+  refresh_posted_ = false;
+  const uint64_t retries = outbox_.retries();
+  const bool retry = std::exchange(retries_, retries) != retries;
+  if (retry) dialer_->try_now();
+  if (retry && state_ == State::connected) outbox_.set_peer_state(PeerState::connected, "");
+  if (state_ == State::idle && (retry || has_work())) {
+    state_ = State::dialing;
+    dialer_->connect();
+  }
+  courier_.refresh();
+}
+
+void Connection::on_link(std::unique_ptr<link::Link> link) {
+  link_ = std::move(link);
+  state_ = State::greeting;
+  hello_sent_ = false;
+  timeout_.start(kGreetingPatience);
+  link_->start(*this);
+  on_credit();
+}
+
+void Connection::on_credit() {
+  if (!hello_sent_ && link_->credits() > 0) {
+    hello_sent_ = true;
+    link_->send({wire::encode(make_hello(options_, outbox_.spool_id()))});
+  }
+  courier_.wake();
+}
+
+void Connection::on_dial_failed(Error cause) {
+  // A place in line is no fault, and the jobs that have yielded keep their progress.
+  if (cause.code == link::closed::kBusy) return report(PeerState::absent, "");
+  report(needs_a_person(cause) ? PeerState::refusing : PeerState::absent, cause.message);
+  courier_.interrupt();
+}
+
+void Connection::on_message(link::Message message) {
+  Result<std::vector<wire::Command>> commands = wire::decode(message.commands, message.payload_bytes);
+  if (!commands) return on_closed(std::move(commands.error()));
+  if (state_ == State::greeting && !commands->empty()) {
+    on_welcome(read_welcome(commands->front()));
+    commands->erase(commands->begin());
+  }
+  if (state_ != State::connected) return;
+  if (Result<> handled = courier_.handle(*commands, std::move(message)); !handled) {
+    on_closed(std::move(handled.error()));
+  }
+}
+
+void Connection::on_welcome(const Result<wire::Welcome>& welcome) {
+  if (!welcome) {
+    link_->close();
+    return lose_link(
+        {welcome.error().code, fmt::format("{} refuses this mount: {}", peer_, welcome.error().message)},
+        true);
+  }
+  state_ = State::connected;
+  timeout_.cancel();
+  {
+    const std::lock_guard lock(mutex_);
+    if (status_.transport != link_->transport()) {
+      log::info("connected to {} over {}", peer_, link::to_string(link_->transport()));
+    }
+    status_.transport = link_->transport();
+    status_.fallback_reason = dialer_->fallback_reason();
+    if (std::exchange(has_broken_, false)) ++status_.reconnects;
+  }
+  report(PeerState::connected, "");
+  courier_.use(*link_);
+}
+
+void Connection::on_closed(Error cause) {
+  has_broken_ |= state_ == State::connected;
+  const std::string_view stop = cause.message.ends_with('.') ? "" : ".";
+  cause.message = fmt::format("the link to {} has ended: {}{} Connecting again.", peer_, cause.message, stop);
+  lose_link(cause, needs_a_person(cause));
+}
+
+void Connection::lose_link(const Error& cause, bool refused) {
+  timeout_.cancel();
+  // First, so that the interrupted operations are not handed out again at once.
+  report(refused ? PeerState::refusing : PeerState::absent, cause.message);
+  courier_.interrupt();
+  link_.reset();
+  state_ = State::dialing;
+  dialer_->reconnect();
+}
+
+void Connection::on_moved() {
+  if (courier_.is_ready_to_yield()) return hang_up();
+  if (courier_.has_operations()) return timeout_.cancel();
+  if (!timeout_.running()) timeout_.start(options_.idle_timeout);
+}
+
+void Connection::on_timeout() {
+  if (state_ == State::greeting) {
+    return report(
+        PeerState::absent,
+        fmt::format("{} is slow to admit this mount. Check the export's file system there.", peer_));
+  }
+  if (has_work()) return timeout_.start(options_.idle_timeout);
+  hang_up();
+}
+
+void Connection::hang_up() {
+  timeout_.cancel();
+  report(PeerState::absent, "");
+  courier_.suspend();
+  link_->close();
+  link_.reset();
+  state_ = State::idle;
+  refresh();
+}
+
+void Connection::report(PeerState state, const std::string& problem) {
+  {
+    const std::lock_guard lock(mutex_);
+    if (!problem.empty() && problem != status_.problem) log::warning("{}", problem);
+    if (!problem.empty()) status_.transport.reset();
+    status_.problem = problem;
+    status_.connected = state == PeerState::connected;
+  }
+  outbox_.set_peer_state(state, problem);
+}
+
+}  // namespace penstock::send

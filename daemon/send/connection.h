@@ -1,0 +1,63 @@
+#pragma once
+
+#include <memory>
+#include <mutex>
+
+#include "send/courier.h"
+#include "send/sender.h"
+
+namespace penstock::send {
+
+/// A Sender on the caller's loop. It keeps a link for as long as its courier needs one, and tells the outbox
+/// how the peer is.
+class Connection final : public Sender, private link::Dialer::Handler, private link::Link::Handler {
+ public:
+  Connection(EventLoop& loop, link::Endpoint& endpoint, Options options, spool::Outbox& outbox);
+  ~Connection() override;
+
+  Status status() const override;
+  void set_rate_limit(uint64_t bytes_per_second) override;
+  void set_keys(std::vector<link::Key> keys) override;
+
+ private:
+  enum class State { idle, dialing, greeting, connected };
+
+  void on_link(std::unique_ptr<link::Link> link) override;
+  void on_dial_failed(Error cause) override;
+  void on_message(link::Message message) override;
+  void on_credit() override;
+  void on_closed(Error cause) override;
+
+  std::unique_ptr<disk::Engine> make_engine();
+  /// Runs `task` on the loop, unless this object is gone by then. Thread-safe.
+  void post(Task task);
+  void refresh();
+  void on_moved();
+  void on_welcome(const Result<wire::Welcome>& welcome);
+  void on_timeout();
+  void hang_up();
+  void lose_link(const Error& cause, bool refused);
+  void report(spool::PeerState state, const std::string& problem);
+  bool has_work() { return courier_.has_operations() || outbox_.wants_link(); }
+
+  EventLoop& loop_;
+  link::Endpoint& endpoint_;
+  const Options options_;
+  spool::Outbox& outbox_;
+  const std::string peer_;
+  const std::shared_ptr<bool> alive_ = std::make_shared<bool>();
+  std::atomic<bool> refresh_posted_ = false;
+  mutable std::mutex mutex_;
+  Status status_;  ///< Under `mutex_`, without its totals.
+
+  State state_ = State::idle;
+  bool hello_sent_ = false;
+  bool has_broken_ = false;
+  uint64_t retries_ = 0;
+  Timer timeout_;  ///< While greeting, for patience; while connected, for idleness.
+  std::unique_ptr<link::Dialer> dialer_;
+  std::unique_ptr<link::Link> link_;
+  Courier courier_;
+};
+
+}  // namespace penstock::send

@@ -1,0 +1,90 @@
+#pragma once
+
+#include <atomic>
+#include <deque>
+#include <map>
+#include <unordered_map>
+
+#include "send/lanes.h"
+#include "send/preview.h"
+
+namespace penstock::send {
+
+/// Turns the work of an outbox into jobs, and carries them over whatever link it is lent. It belongs to the
+/// sender's loop. Destruction finishes the operations that are out as interrupted.
+class Courier final : private Desk {
+ public:
+  /// Any thread may read these.
+  struct Totals {
+    std::atomic<uint64_t> sent_bytes = 0;
+    std::atomic<uint64_t> fetched_bytes = 0;
+    std::atomic<uint64_t> mismatches = 0;
+  };
+
+  /// `moved` is called after each round of work, and may take the link away.
+  Courier(EventLoop& loop, BufferPool& send_pool, std::unique_ptr<disk::Engine> engine, spool::Outbox& outbox,
+          std::function<void()> moved);
+  Courier(const Courier&) = delete;
+  Courier& operator=(const Courier&) = delete;
+  ~Courier() override;
+
+  /// Lends it a link that has been welcomed.
+  void use(link::Link& link);
+  /// Takes the link back. The jobs go on over the next one; call it only when is_ready_to_yield().
+  void suspend();
+  /// Takes the link back, if it has one, and interrupts the operations.
+  void interrupt();
+
+  /// Looks for new operations, previews and cancellations.
+  void refresh();
+  /// The link has more credits.
+  void wake();
+  /// An error is a breach of the protocol, and should end the link.
+  Result<> handle(const std::vector<wire::Command>& commands, link::Message message);
+
+  /// Whether the receiver has asked for its window back, and nothing more is due.
+  bool is_ready_to_yield() const;
+  bool has_operations() const { return !operations_.empty(); }
+  void set_rate_limit(uint64_t bytes_per_second);
+  const Totals& totals() const { return totals_; }
+
+ private:
+  spool::Outbox& outbox() override { return outbox_; }
+  disk::Engine& engine() override { return *engine_; }
+  disk::Workers& workers() override { return *workers_; }
+  void enqueue(Job& job) override;
+  uint64_t expect(Job& job) override;
+  void forget(uint64_t request_id) override { expected_.erase(request_id); }
+  void send_soon(wire::Command command) override;
+  void finish(OperationJob& job, spool::Outcome outcome) override;
+  void hand_over(std::shared_ptr<OperationJob> successor) override;
+
+  std::shared_ptr<OperationJob> job_for(spool::Operation operation);
+  void refresh_previews();
+  void pump();
+  void release_link();
+  std::shared_ptr<Job> expecting(uint64_t request_id) const;
+  /// A copy, since a job may finish in any call to it.
+  std::vector<std::shared_ptr<OperationJob>> operations() const;
+
+  BufferPool& send_pool_;
+  spool::Outbox& outbox_;
+  const std::function<void()> moved_;
+  Totals totals_;
+  Timer pump_timer_;
+  std::unique_ptr<disk::Engine> engine_;
+  std::optional<disk::Workers> workers_;
+  Outgoing outgoing_;
+  Lanes lanes_;
+  bool has_link_ = false;
+  bool yielding_ = false;
+  bool rounding_off_ = false;
+
+  std::map<spool::Id, std::shared_ptr<OperationJob>> operations_;
+  std::map<spool::Id, std::shared_ptr<PreviewJob>> previews_;  ///< By version, for as long as it is listed.
+  std::unordered_map<uint64_t, std::shared_ptr<Job>> expected_;
+  uint64_t next_request_id_ = 1;
+  std::deque<wire::Command> urgent_;
+};
+
+}  // namespace penstock::send

@@ -1,0 +1,103 @@
+#include "send/download.h"
+
+#include <algorithm>
+
+#include "base/crash_point.h"
+#include "base/file_hasher.h"
+
+namespace penstock::send {
+namespace {
+
+using Kind = spool::Outcome::Kind;
+
+class Download final : public OperationJob {
+ public:
+  Download(Desk& desk, spool::Operation operation) : OperationJob(desk, Lane::quick, std::move(operation)) {}
+
+  Fill fill(Outgoing& out) override {
+    if (is_cancelled()) cancel();
+    if (outcome_) return Fill::finished;
+    wire::Request request = make_request(0);
+    if (!out.has_room(wire::encoded_size_bound(request))) return Fill::blocked;
+    if (!file_) {
+      std::optional<spool::Content> content = open_content();
+      if (!content) return Fill::finished;
+      file_ = std::move(content->data);
+    }
+    request.id = request_id_ = desk_.expect(*this);
+    request.offset = received_until_;
+    CHECK(out.try_add(request));
+    return Fill::finished;
+  }
+
+  Result<> on_data(const wire::Data& data, const std::shared_ptr<const Buffer>& payload) override {
+    if (data.offset < received_until_ || data.offset + data.length > operation_.size_bytes) {
+      return fail(EPROTO, "the receiver sent data that is out of order or beyond the end of the file");
+    }
+    received_until_ = data.offset + data.length;
+    report_progress(received_until_);
+    // The file is a hole already, and stays one where the receiver cannot tell its own holes.
+    const Bytes bytes = trim_zeros(payload->payload().subspan(data.payload_offset, data.length));
+    if (bytes.empty()) return {};
+    hasher_.write(data.offset, bytes);
+    ++writes_;
+    desk_.engine().write(file_->get(), bytes, data.offset, [self = keep(this), payload](Result<> written) {
+      self->on_written(std::move(written));
+    });
+    return {};
+  }
+
+  void on_answer(const wire::Answer& answer) override {
+    request_id_ = 0;
+    if (answer.verdict == wire::Verdict::stopped) return desk_.enqueue(*this);  // For the next link.
+    if (answer.verdict != wire::Verdict::done) return conclude({Kind::refused, answer.error});
+    hasher_.resize(operation_.size_bytes);
+    // The pieces ascend, so the hasher reads nothing back and cannot fail.
+    conclude({Kind::done, {}, *hasher_.finish(-1)});
+  }
+
+  bool awaits_reply() const override { return request_id_ != 0; }
+  void cancel() override { interrupt(); }
+  void interrupt() override {
+    if (!outcome_) conclude({Kind::interrupted});
+  }
+
+ private:
+  void on_written(Result<> written) {
+    --writes_;
+    crash_point("send.fetched_piece");
+    if (written) return settle();
+    conclude({Kind::refused,
+              {written.error().code, fmt::format("cannot store it in the spool: {}. Check the spool's disk.",
+                                                 written.error().message)}});
+  }
+
+  void conclude(spool::Outcome outcome) {
+    if (request_id_ != 0) {
+      desk_.forget(request_id_);
+      desk_.send_soon(wire::Cancel{std::exchange(request_id_, 0)});
+    }
+    outcome_ = std::move(outcome);
+    settle();
+  }
+
+  void settle() {
+    if (outcome_ && writes_ == 0)
+      finish(outcome_->kind, std::move(outcome_->error), std::move(outcome_->checksum));
+  }
+
+  std::shared_ptr<const Fd> file_;
+  uint64_t request_id_ = 0;  ///< Of the request that has not been answered.
+  uint64_t received_until_ = 0;
+  FileHasher hasher_;
+  size_t writes_ = 0;
+  std::optional<spool::Outcome> outcome_;
+};
+
+}  // namespace
+
+std::shared_ptr<OperationJob> make_download(Desk& desk, spool::Operation operation) {
+  return std::make_shared<Download>(desk, std::move(operation));
+}
+
+}  // namespace penstock::send

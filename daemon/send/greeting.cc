@@ -1,0 +1,106 @@
+#include "send/greeting.h"
+
+#include <unistd.h>
+
+#include <array>
+
+#include "base/text.h"
+
+namespace penstock::send {
+namespace {
+
+/// One greeting, on a loop of its own.
+class Probe final : private link::Dialer::Handler, private link::Link::Handler {
+ public:
+  Probe(link::Endpoint& endpoint, const Options& options)
+      : hello_(make_hello(options, random_bytes(wire::kSpoolIdBytes))),
+        dialer_(endpoint.dial(options.peer, *this)) {
+    hello_->probe = true;
+    dialer_->connect();
+  }
+
+  std::optional<Result<ProbeReport>> result;
+  bool was_busy = false;
+
+ private:
+  void on_link(std::unique_ptr<link::Link> link) override {
+    link_ = std::move(link);
+    link_->start(*this);
+    on_credit();
+  }
+
+  void on_dial_failed(Error cause) override {
+    was_busy = cause.code == link::closed::kBusy;
+    if (!was_busy) conclude(fail(std::move(cause)));
+  }
+
+  void on_credit() override {
+    if (hello_ && link_->credits() > 0) link_->send({wire::encode(*std::exchange(hello_, std::nullopt))});
+  }
+
+  void on_message(link::Message message) override {
+    conclude([&]() -> Result<ProbeReport> {
+      const std::vector<wire::Command> commands = TRY(wire::decode(message.commands, message.payload_bytes));
+      const wire::Welcome welcome = TRY(read_welcome(commands.empty() ? wire::Yield{} : commands.front()));
+      return ProbeReport{link_->transport(), dialer_->fallback_reason(), welcome.free_bytes};
+    }());
+  }
+
+  void on_closed(Error cause) override { conclude(fail(std::move(cause))); }
+
+  void conclude(Result<ProbeReport> outcome) {
+    if (!result) result = std::move(outcome);
+  }
+
+  std::optional<wire::Hello> hello_;
+  std::unique_ptr<link::Dialer> dialer_;
+  std::unique_ptr<link::Link> link_;
+};
+
+}  // namespace
+
+wire::Hello make_hello(const Options& options, std::string spool_id) {
+  std::array<char, 256> node{};
+  ::gethostname(node.data(), node.size() - 1);
+  return {.spool_id = std::move(spool_id),
+          .export_name = options.export_name,
+          .subdirectory = options.subdirectory,
+          .node = node.data()};
+}
+
+Result<wire::Welcome> read_welcome(const wire::Command& command) {
+  if (const auto* answer = std::get_if<wire::Answer>(&command);
+      answer && answer->verdict == wire::Verdict::refused) {
+    return fail(answer->error);
+  }
+  const auto* welcome = std::get_if<wire::Welcome>(&command);
+  if (welcome == nullptr)
+    return fail(EPROTO, "the receiver did not answer the greeting. Upgrade both nodes.");
+  if (welcome->version != wire::kVersion) {
+    return fail(link::closed::kVersion,
+                "the receiver speaks protocol version {} and the sender {}. Upgrade the older one.",
+                welcome->version, wire::kVersion);
+  }
+  return *welcome;
+}
+
+Result<ProbeReport> probe(const Options& options, Duration timeout) {
+  link::Settings settings = options.link;
+  settings.window = 2;  // It needs little memory, and a daemon beside it may have locked the rest.
+  const std::unique_ptr<EventLoop> loop = TRY(EventLoop::create());
+  const auto endpoint = TRY(link::create_endpoint(*loop, settings, link::Role::sending, options.keys));
+  Probe probe(*endpoint, options);
+  const Instant deadline = loop->now() + timeout;
+  while (!probe.result && loop->now() < deadline) loop->run_once(deadline - loop->now());
+  if (probe.result) return std::move(*probe.result);
+  const std::string peer = link::to_string(options.peer);
+  if (probe.was_busy) {
+    return fail(link::closed::kBusy,
+                "{} took the key, but had no window free within {}. Raise `links` there.", peer,
+                format_duration(timeout));
+  }
+  return fail(ETIMEDOUT, "{} did not answer within {}. Check the network and the export's file system.", peer,
+              format_duration(timeout));
+}
+
+}  // namespace penstock::send

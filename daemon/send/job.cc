@@ -1,0 +1,91 @@
+#include "send/job.h"
+
+namespace penstock::send {
+namespace {
+
+using Kind = spool::Outcome::Kind;
+
+wire::Action action_for(spool::OperationKind kind) {
+  switch (kind) {
+    case spool::OperationKind::file:
+      return wire::Action::file;
+    case spool::OperationKind::directory:
+      return wire::Action::directory;
+    case spool::OperationKind::symlink:
+      return wire::Action::symlink;
+    case spool::OperationKind::link:
+      return wire::Action::link;
+    case spool::OperationKind::rename:
+      return wire::Action::rename;
+    case spool::OperationKind::remove:
+      return wire::Action::remove;
+    case spool::OperationKind::attributes:
+      return wire::Action::attributes;
+    case spool::OperationKind::fetch:
+      return wire::Action::fetch;
+    case spool::OperationKind::verify:
+      break;
+  }
+  return wire::Action::verify;
+}
+
+}  // namespace
+
+Result<> Job::on_inventory(const wire::Inventory& /*inventory*/) {
+  return fail(EPROTO, "the receiver sent an inventory that was not asked for");
+}
+
+Result<> Job::on_data(const wire::Data& /*data*/, const std::shared_ptr<const Buffer>& /*payload*/) {
+  return fail(EPROTO, "the receiver sent data that was not asked for");
+}
+
+void OperationJob::cancel() {
+  if (!awaits_reply()) finish(Kind::interrupted);
+}
+
+wire::Request OperationJob::make_request(uint64_t id) const {
+  // A link has a temporary of its own for a moment. Ids never repeat, whatever they stand for.
+  const bool has_version = operation_.kind == spool::OperationKind::file && operation_.version != 0;
+  return {.id = id,
+          .action = action_for(operation_.kind),
+          .path = operation_.path,
+          .source = operation_.source,
+          .attributes = operation_.attributes,
+          .user = operation_.user,
+          .replaces_removed = operation_.replaces_removed,
+          .version = has_version ? operation_.version : operation_.id,
+          .size_bytes = operation_.size_bytes,
+          .digest = operation_.digest};
+}
+
+std::optional<spool::Content> OperationJob::open_content() {
+  Result<spool::Content> content = desk_.outbox().open(operation_);
+  if (content) return std::move(*content);
+  const int code = content.error().code;
+  const bool passing = code == EMFILE || code == ENFILE || code == ENOMEM;
+  const bool is_file = operation_.kind == spool::OperationKind::file;
+  finish(is_file && !passing ? Kind::damaged : Kind::refused, std::move(content.error()));
+  return std::nullopt;
+}
+
+void OperationJob::report_progress(uint64_t done_bytes) const {
+  if (operation_.progress) operation_.progress->done_bytes = done_bytes;
+}
+
+void OperationJob::finish(Kind kind, Error error, std::optional<Checksum> checksum) {
+  if (!over_.exchange(true)) desk_.finish(*this, {kind, std::move(error), std::move(checksum)});
+}
+
+void OperationJob::finish(const wire::Answer& answer, std::optional<Checksum> checksum) {
+  if (answer.verdict != wire::Verdict::done) return finish(Kind::refused, answer.error);
+  report_progress(operation_.size_bytes);
+  finish(Kind::done, {}, std::move(checksum));
+}
+
+Error unreadable(const Error& cause) {
+  return {cause.code,
+          fmt::format("the local copy cannot be read: {}. Check the disk, and write the file again.",
+                      cause.message)};
+}
+
+}  // namespace penstock::send

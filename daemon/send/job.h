@@ -1,0 +1,119 @@
+#pragma once
+
+#include <memory>
+
+#include "disk/workers.h"
+#include "send/outgoing.h"
+#include "spool/outbox.h"
+
+namespace penstock::send {
+
+class Job;
+class OperationJob;
+
+/// Where a job waits for room in a message.
+enum class Lane {
+  quick,    ///< No payload. Goes first.
+  small,    ///< First come, first served.
+  large,    ///< A message each in turn. Together they get as many bytes as the small lane.
+  preview,  ///< Only what the others leave.
+};
+
+/// What a job may ask of the sender.
+class Desk {
+ public:
+  virtual ~Desk() = default;
+
+  virtual spool::Outbox& outbox() = 0;
+  virtual disk::Engine& engine() = 0;
+  virtual disk::Workers& workers() = 0;
+
+  /// Has Job::fill() called until it returns Fill::finished.
+  virtual void enqueue(Job& job) = 0;
+  /// Returns a new request id, and routes its replies to `job` until the Answer or forget().
+  virtual uint64_t expect(Job& job) = 0;
+  virtual void forget(uint64_t request_id) = 0;
+  /// Sends a Drop or a Cancel ahead of everything that is not yet packed, on this link or the next.
+  virtual void send_soon(wire::Command command) = 0;
+
+  virtual void finish(OperationJob& job, spool::Outcome outcome) = 0;
+  /// Lets `successor` carry on with its operation.
+  virtual void hand_over(std::shared_ptr<OperationJob> successor) = 0;
+};
+
+/// An operation or a preview on its way. It belongs to the sender's loop. Callbacks keep it alive, so it may
+/// outlast its part: they check is_over().
+class Job : public std::enable_shared_from_this<Job> {
+ public:
+  enum class Fill {
+    finished,  ///< Nothing more to add, until it enqueues itself again.
+    blocked,   ///< By the message's size, the pool, the rate limit or a pause.
+  };
+
+  Job(Desk& desk, Lane lane) : desk_(desk), lane_(lane) {}
+  virtual ~Job() = default;
+
+  Lane lane() const { return lane_; }
+  bool is_over() const { return over_; }
+
+  /// Adds what it can to the open message.
+  virtual Fill fill(Outgoing& out) = 0;
+  virtual void on_answer(const wire::Answer& answer) = 0;
+  /// An error from these two is a breach of the protocol.
+  virtual Result<> on_inventory(const wire::Inventory& inventory);
+  virtual Result<> on_data(const wire::Data& data, const std::shared_ptr<const Buffer>& payload);
+
+  /// Whether a reply is due, so that the link cannot be yielded yet.
+  virtual bool awaits_reply() const = 0;
+  /// If yielding now would waste part of a block, adds the rest of that block and returns true.
+  virtual bool round_off(Outgoing& /*out*/) { return false; }
+  /// The link is gone, and the job is to go on over the next. No reply was due, unless it is a preview.
+  virtual void suspend() {}
+
+  bool is_queued = false;  ///< For the desk.
+
+ protected:
+  template <class Self>
+  std::shared_ptr<Self> keep(Self* self) {
+    return {shared_from_this(), self};
+  }
+
+  Desk& desk_;
+  std::atomic<bool> over_ = false;  ///< Also tells long reads on other threads to give up.
+
+ private:
+  const Lane lane_;
+};
+
+/// The job of one operation, which it finishes exactly once or hands over.
+class OperationJob : public Job {
+ public:
+  OperationJob(Desk& desk, Lane lane, spool::Operation operation)
+      : Job(desk, lane), operation_(std::move(operation)) {}
+
+  const spool::Operation& operation() const { return operation_; }
+  bool is_cancelled() const { return operation_.progress && operation_.progress->cancelled; }
+
+  /// Call, as often as you like, once is_cancelled().
+  virtual void cancel();
+  /// The link is lost: finish as interrupted, as soon as that is safe.
+  virtual void interrupt() { finish(spool::Outcome::Kind::interrupted); }
+  /// The sender is ending, and its disk operations have stopped.
+  void abort() { finish(spool::Outcome::Kind::interrupted); }
+
+ protected:
+  wire::Request make_request(uint64_t id) const;
+  /// Finishes the operation if this fails.
+  std::optional<spool::Content> open_content();
+  void report_progress(uint64_t done_bytes) const;
+  void finish(spool::Outcome::Kind kind, Error error = {}, std::optional<Checksum> checksum = {});
+  /// As `done` or `refused`.
+  void finish(const wire::Answer& answer, std::optional<Checksum> checksum = {});
+
+  const spool::Operation operation_;
+};
+
+/// A read error as the reason why an operation is `damaged`.
+Error unreadable(const Error& cause);
+
+}  // namespace penstock::send

@@ -1,0 +1,62 @@
+#include "send/sender.h"
+
+#include <thread>
+
+#include "base/thread_pool.h"
+#include "send/connection.h"
+
+namespace penstock::send {
+namespace {
+
+/// A Connection with its own loop, endpoint and thread.
+class ThreadedSender final : public Sender {
+ public:
+  Result<> launch(Options options, spool::Outbox& outbox) {
+    loop_ = TRY(EventLoop::create());
+    endpoint_ = TRY(link::create_endpoint(*loop_, options.link, link::Role::sending, options.keys));
+    connection_ = TRY(attach(*loop_, *endpoint_, std::move(options), outbox));
+    thread_ = std::thread([this] {
+      name_this_thread("send");
+      loop_->run();
+      // The kernel cancels the io_uring requests of a thread that ends, so they are collected here.
+      connection_.reset();
+      loop_->run_once(Duration(0));  // Lets the goodbye leave.
+      endpoint_.reset();
+    });
+    return {};
+  }
+
+  ~ThreadedSender() override {
+    if (!thread_.joinable()) return;
+    loop_->stop();
+    thread_.join();
+  }
+
+  Status status() const override { return connection_->status(); }
+  void set_rate_limit(uint64_t bytes_per_second) override { connection_->set_rate_limit(bytes_per_second); }
+  void set_keys(std::vector<link::Key> keys) override { connection_->set_keys(std::move(keys)); }
+
+ private:
+  std::unique_ptr<EventLoop> loop_;
+  std::unique_ptr<link::Endpoint> endpoint_;
+  std::unique_ptr<Sender> connection_;
+  std::thread thread_;
+};
+
+}  // namespace
+
+Result<std::unique_ptr<Sender>> Sender::attach(EventLoop& loop, link::Endpoint& endpoint, Options options,
+                                               spool::Outbox& outbox) {
+  if (const Result<> checked = wire::check_path(options.subdirectory); !checked) {
+    return fail(checked.error().code, "the subdirectory in `to` cannot be used: {}", checked.error().message);
+  }
+  return std::make_unique<Connection>(loop, endpoint, std::move(options), outbox);
+}
+
+Result<std::unique_ptr<Sender>> Sender::start(Options options, spool::Outbox& outbox) {
+  auto sender = std::make_unique<ThreadedSender>();
+  TRY(sender->launch(std::move(options), outbox));
+  return sender;
+}
+
+}  // namespace penstock::send

@@ -1,0 +1,267 @@
+#include "wire/messages.h"
+
+#include "base/path.h"
+#include "base/text.h"
+#include "peer.pb.h"
+
+namespace penstock::wire {
+namespace {
+
+void put(const Request& from, pb::Request& to) {
+  to.set_id(from.id);
+  to.set_action(static_cast<uint32_t>(from.action));
+  to.set_path(from.path);
+  if (!from.source.empty()) to.set_source(from.source);
+  to.set_mode(from.attributes.mode);
+  to.set_owner_uid(from.attributes.uid);
+  to.set_owner_gid(from.attributes.gid);
+  to.set_atime_ns(from.attributes.atime_ns);
+  to.set_mtime_ns(from.attributes.mtime_ns);
+  to.set_user_uid(from.user.uid);
+  to.set_user_gid(from.user.gid);
+  to.set_replaces_removed(from.replaces_removed);
+  to.set_version(from.version);
+  to.set_size_bytes(from.size_bytes);
+  if (from.digest) to.set_digest(std::string(from.digest->raw()));
+  to.set_offset(from.offset);
+}
+
+struct Encoder {
+  pb::Command& command;
+
+  void operator()(const Hello& from) const {
+    pb::Hello& to = *command.mutable_hello();
+    to.set_version(from.version);
+    to.set_oldest_version(from.oldest_version);
+    to.set_spool_id(from.spool_id);
+    to.set_export_name(from.export_name);
+    to.set_subdirectory(from.subdirectory);
+    to.set_node(from.node);
+    to.set_probe(from.probe);
+  }
+  void operator()(const Request& from) const { put(from, *command.mutable_request()); }
+  void operator()(const Begin& from) const {
+    pb::Begin& to = *command.mutable_begin();
+    put(from.request, *to.mutable_request());
+    to.set_resume(from.resume);
+    to.set_growing(from.growing);
+    to.set_dense(from.dense);
+  }
+  void operator()(const Data& from) const {
+    pb::Data& to = *command.mutable_data();
+    to.set_stream(from.stream);
+    to.set_offset(from.offset);
+    to.set_length(from.length);
+    to.set_payload_offset(from.payload_offset);
+  }
+  void operator()(const Clear& from) const {
+    pb::ClearRange& to = *command.mutable_clear_range();
+    to.set_version(from.version);
+    to.set_offset(from.offset);
+    to.set_length(from.length);
+  }
+  void operator()(const End& from) const {
+    command.mutable_end()->set_version(from.version);
+    command.mutable_end()->set_digest(std::string(from.digest.raw()));
+  }
+  void operator()(const Drop& from) const {
+    pb::Drop& to = *command.mutable_drop();
+    to.set_version(from.version);
+    to.set_path(from.path);
+    to.set_user_uid(from.user.uid);
+    to.set_user_gid(from.user.gid);
+  }
+  void operator()(const Cancel& from) const { command.mutable_cancel()->set_id(from.id); }
+  void operator()(const Welcome& from) const {
+    command.mutable_welcome()->set_version(from.version);
+    command.mutable_welcome()->set_free_bytes(from.free_bytes);
+  }
+  void operator()(const Answer& from) const {
+    pb::Answer& to = *command.mutable_answer();
+    to.set_id(from.id);
+    to.set_verdict(static_cast<uint32_t>(from.verdict));
+    if (from.verdict == Verdict::done) return;
+    to.set_code(from.error.code);
+    // The cause and the remedy follow the names, which may be long: it is the middle that goes.
+    const std::string& cause = from.error.message;
+    const size_t half = kMaxCauseBytes / 2 - 2;
+    to.set_cause(cause.size() <= kMaxCauseBytes
+                     ? cause
+                     : cause.substr(0, half) + "..." + cause.substr(cause.size() - half));
+  }
+  void operator()(const Inventory& from) const {
+    pb::Inventory& to = *command.mutable_inventory();
+    to.set_id(from.id);
+    to.set_blocks(encode_blocks(from.blocks));
+    to.set_last(from.last);
+  }
+  void operator()(const Yield& /*from*/) const { command.mutable_yield(); }
+};
+
+Failure malformed(std::string_view what) { return fail(EPROTO, "the peer sent {}", what); }
+
+bool fits(uint64_t offset, uint64_t length, uint64_t limit) {
+  return offset <= limit && length <= limit - offset;
+}
+
+Result<Digest> get_digest(const std::string& raw) {
+  if (const std::optional<Digest> digest = Digest::from_raw(raw)) return *digest;
+  return malformed("a digest of the wrong length");
+}
+
+Result<Request> get(pb::Request& from) {
+  if (from.id() == 0) return malformed("a request without an id");
+  if (from.action() < static_cast<uint32_t>(Action::file) ||
+      from.action() > static_cast<uint32_t>(Action::verify)) {
+    return malformed("an unknown action");
+  }
+  if (from.size_bytes() > kMaxFileBytes || from.offset() > kMaxFileBytes) {
+    return malformed("a size or an offset beyond the largest file");
+  }
+  Request request{
+      .id = from.id(),
+      .action = static_cast<Action>(from.action()),
+      .path = std::move(*from.mutable_path()),
+      .source = from.source(),
+      .attributes = {from.mode(), from.owner_uid(), from.owner_gid(), from.atime_ns(), from.mtime_ns()},
+      .user = {from.user_uid(), from.user_gid()},
+      .replaces_removed = from.replaces_removed(),
+      .version = from.version(),
+      .size_bytes = from.size_bytes(),
+      .offset = from.offset()};
+  if (!from.digest().empty()) request.digest = TRY(get_digest(from.digest()));
+  return request;
+}
+
+Result<Command> get_request(pb::Request& from, size_t payload_bytes) {
+  Request request = TRY(get(from));
+  if (request.action == Action::file && !fits(request.offset, request.size_bytes, payload_bytes)) {
+    return malformed("a file outside its message");
+  }
+  if ((request.action == Action::file || request.action == Action::verify) && !request.digest) {
+    return malformed("a file without a digest");
+  }
+  return request;
+}
+
+Result<Command> get(pb::Begin& from) {
+  Begin begin{TRY(get(*from.mutable_request())), from.resume(), from.growing(), from.dense()};
+  if (begin.request.action != Action::file) return malformed("a stream that is not a file");
+  return begin;
+}
+
+Result<Command> get(const pb::Data& from, size_t payload_bytes) {
+  if (from.length() == 0 || !fits(from.payload_offset(), from.length(), payload_bytes)) {
+    return malformed("data outside its message");
+  }
+  if (!fits(from.offset(), from.length(), kMaxFileBytes)) return malformed("data beyond the largest file");
+  return Data{from.stream(), from.offset(), from.length(), from.payload_offset()};
+}
+
+Result<Command> get(const pb::ClearRange& from) {
+  if (!fits(from.offset(), from.length(), kMaxFileBytes)) return malformed("a range beyond the largest file");
+  return Clear{from.version(), from.offset(), from.length()};
+}
+
+Result<Command> get(const pb::Answer& from) {
+  if (from.verdict() < static_cast<uint32_t>(Verdict::done) ||
+      from.verdict() > static_cast<uint32_t>(Verdict::stopped)) {
+    return malformed("an unknown verdict");
+  }
+  // The code may reach a program through FUSE, which takes nothing but an errno value.
+  const int code = from.code() > 0 && from.code() <= EHWPOISON ? from.code() : EIO;
+  const std::string_view cause = std::string_view(from.cause()).substr(0, kMaxCauseBytes);
+  return Answer{from.id(), static_cast<Verdict>(from.verdict()), {code, printable_message(cause)}};
+}
+
+Result<Command> get(const pb::Inventory& from) {
+  std::optional<std::vector<Block>> blocks = decode_blocks(from.blocks());
+  if (!blocks || blocks->size() > kMaxInventoryBlocks) return malformed("an inventory of the wrong length");
+  for (const Block& block : *blocks) {
+    if (block.index >= kMaxFileBytes / kBlockBytes) return malformed("a block beyond the largest file");
+  }
+  return Inventory{from.id(), std::move(*blocks), from.last()};
+}
+
+Result<Command> get(pb::Command& from, size_t payload_bytes) {
+  switch (from.kind_case()) {
+    case pb::Command::kHello: {
+      const pb::Hello& hello = from.hello();
+      return Hello{hello.version(),      hello.oldest_version(), hello.spool_id(), hello.export_name(),
+                   hello.subdirectory(), hello.node(),           hello.probe()};
+    }
+    case pb::Command::kRequest:
+      return get_request(*from.mutable_request(), payload_bytes);
+    case pb::Command::kBegin:
+      return get(*from.mutable_begin());
+    case pb::Command::kData:
+      return get(from.data(), payload_bytes);
+    case pb::Command::kClearRange:
+      return get(from.clear_range());
+    case pb::Command::kEnd:
+      return End{from.end().version(), TRY(get_digest(from.end().digest()))};
+    case pb::Command::kDrop:
+      return Drop{
+          from.drop().version(), from.drop().path(), {from.drop().user_uid(), from.drop().user_gid()}};
+    case pb::Command::kCancel:
+      return Cancel{from.cancel().id()};
+    case pb::Command::kWelcome:
+      return Welcome{from.welcome().version(), from.welcome().free_bytes()};
+    case pb::Command::kAnswer:
+      return get(from.answer());
+    case pb::Command::kInventory:
+      return get(from.inventory());
+    case pb::Command::kYield:
+      return Yield{};
+    case pb::Command::KIND_NOT_SET:
+      break;
+  }
+  return malformed("an unknown command");
+}
+
+}  // namespace
+
+std::string encode(const Command& command) {
+  pb::Batch batch;
+  std::visit(Encoder{*batch.add_commands()}, command);
+  return batch.SerializeAsString();
+}
+
+size_t encoded_size_bound(const Request& request) {
+  return request.path.size() + request.source.size() + 160;
+}
+
+Result<std::vector<Command>> decode(std::string_view commands, size_t payload_bytes) {
+  pb::Batch batch;
+  if (!batch.ParseFromArray(commands.data(), static_cast<int>(commands.size()))) {
+    return malformed("commands that cannot be decoded");
+  }
+  if (static_cast<size_t>(batch.commands_size()) > kMaxCommandsPerMessage) {
+    return malformed("too many commands in one message");
+  }
+  std::vector<Command> decoded;
+  decoded.reserve(batch.commands_size());
+  for (pb::Command& command : *batch.mutable_commands()) decoded.push_back(TRY(get(command, payload_bytes)));
+  return decoded;
+}
+
+Result<> check_path(std::string_view path) {
+  if (path.size() > kMaxPathBytes) {
+    return fail(ENAMETOOLONG, "the path is longer than {} bytes. Give it a shorter name.", kMaxPathBytes);
+  }
+  bool plain = !path.ends_with('/') && path.find('\0') == std::string_view::npos;
+  while (plain && !path.empty()) {
+    const std::string_view name = pop_component(path);
+    plain = !name.empty() && name != "." && name != "..";
+    if (name.size() > kMaxNameBytes) {
+      return fail(ENAMETOOLONG, "a name is longer than {} bytes. Give it a shorter one.", kMaxNameBytes);
+    }
+    if (name.starts_with(kTemporaryPrefix)) {
+      return fail(EINVAL, "names that begin with {} are reserved. Give it another name.", kTemporaryPrefix);
+    }
+  }
+  if (plain) return {};
+  return fail(EINVAL, "the path could lead out of the export. Use a relative one without \".\" or \"..\".");
+}
+
+}  // namespace penstock::wire

@@ -1,0 +1,159 @@
+#pragma once
+
+// The commands of the peer protocol as plain values. docs/protocol.md describes the exchanges.
+
+#include <cstdint>
+#include <optional>
+#include <string>
+#include <variant>
+#include <vector>
+
+#include "base/attributes.h"
+#include "base/digest.h"
+
+namespace penstock::wire {
+
+constexpr uint32_t kVersion = 1;
+constexpr size_t kSpoolIdBytes = 16;
+constexpr size_t kMaxCommandsPerMessage = 1024;
+/// Keeps an Inventory well inside one message.
+constexpr size_t kMaxInventoryBlocks = 2048;
+constexpr size_t kMaxCauseBytes = 4 * kKiB;
+/// Requests, open streams and their queued steps that one link may have at the receiver.
+constexpr size_t kMaxOutstanding = 4096;
+
+// From the sender.
+
+/// The first command on a link. Answered by Welcome, or by an Answer with id 0.
+struct Hello {
+  uint32_t version = kVersion;         ///< The newest that the sender speaks.
+  uint32_t oldest_version = kVersion;  ///< And the oldest.
+  std::string spool_id;
+  std::string export_name;
+  std::string subdirectory;  ///< All paths are relative to it.
+  std::string node;          ///< The sender's host name, for people.
+  bool probe = false;        ///< Only check: displace no link, and close after the reply.
+  bool operator==(const Hello&) const = default;
+};
+
+/// These numbers are on the wire.
+enum class Action : uint32_t {
+  file = 1,
+  directory = 2,
+  symlink = 3,
+  link = 4,
+  rename = 5,
+  remove = 6,
+  attributes = 7,
+  fetch = 8,
+  verify = 9,
+};
+
+/// One operation; it gets one Answer. Action::file has its whole content in the message's payload.
+struct Request {
+  uint64_t id = 0;  ///< Chosen by the sender; not 0.
+  Action action = Action::file;
+  std::string path;
+  std::string source;  ///< The existing path for `link` and `rename`; the target for `symlink`.
+  Attributes attributes;
+  User user;
+  bool replaces_removed = false;
+  uint64_t version = 0;  ///< With the spool id, names the temporary if one is needed.
+  uint64_t size_bytes = 0;
+  std::optional<Digest> digest;
+  /// For `file`, where the content starts in the payload; for `fetch`, where to start in the file.
+  uint64_t offset = 0;
+};
+
+/// Opens the stream of `request.version`, or takes it over. Its Answer follows End, or comes early and ends
+/// the stream.
+struct Begin {
+  Request request;
+  bool resume = false;   ///< Keep what the temporary holds and report it in an Inventory.
+  bool growing = false;  ///< A preview: the size is not known yet, and no End will follow.
+  bool dense = false;    ///< The file has no holes, so its space may be reserved.
+};
+
+/// A piece of a file, in the message's payload. Pieces ascend from each Begin or fetch on.
+struct Data {
+  uint64_t stream = 0;  ///< Toward the receiver, the version; toward the sender, the id of the fetch.
+  uint64_t offset = 0;
+  uint64_t length = 0;
+  uint64_t payload_offset = 0;
+};
+
+/// Turns a range of a resumed temporary back into zeros.
+struct Clear {
+  uint64_t version = 0;
+  uint64_t offset = 0;
+  uint64_t length = 0;
+};
+
+/// The end of a stream's file: verify it and publish it.
+struct End {
+  uint64_t version = 0;
+  Digest digest;
+};
+
+/// Ends a stream, if it is open, and removes the temporary beside `path`. Not answered.
+struct Drop {
+  uint64_t version = 0;
+  std::string path;
+  User user;
+};
+
+/// Ends a fetch early. It is still answered.
+struct Cancel {
+  uint64_t id = 0;
+};
+
+// From the receiver, as is Data.
+
+struct Welcome {
+  uint32_t version = kVersion;  ///< The one that both will speak.
+  uint64_t free_bytes = 0;
+};
+
+/// These numbers are on the wire. None is 0, so that an empty Answer cannot read as success.
+enum class Verdict : uint32_t {
+  done = 1,      ///< Durable; or sent or checked in full.
+  refused = 2,   ///< See `error`.
+  mismatch = 3,  ///< What arrived does not have the digest. A stream stays open for another Begin.
+  stopped = 4,   ///< A fetch was cut short by Cancel or Yield.
+};
+
+struct Answer {
+  uint64_t id = 0;
+  Verdict verdict = Verdict::refused;
+  Error error;
+};
+
+/// What a resumed temporary holds, ascending. A block of zeros that are really stored has kStoredZeros.
+struct Inventory {
+  uint64_t id = 0;
+  std::vector<Block> blocks;
+  bool last = true;
+};
+constexpr Digest kStoredZeros{};
+
+/// Others wait for a window: start nothing new, collect the answers, close, and get back in line.
+struct Yield {};
+
+using Command =
+    std::variant<Hello, Request, Begin, Data, Clear, End, Drop, Cancel, Welcome, Answer, Inventory, Yield>;
+
+/// The commands of a message are such encodings, joined.
+std::string encode(const Command& command);
+
+/// At least encode(request).size(), and the same for a Begin, whatever its numbers and digest.
+size_t encoded_size_bound(const Request& request);
+
+/// Decodes the commands of a message that has `payload_bytes` of payload, or fails with EPROTO. Every range
+/// in the result lies inside that payload and inside kMaxFileBytes. Paths are not checked: a bad one costs
+/// its operation, not the link.
+Result<std::vector<Command>> decode(std::string_view commands, size_t payload_bytes);
+
+/// Whether a peer may use `path` inside an export. The error gives cause and remedy.
+Result<> check_path(std::string_view path);
+
+}  // namespace penstock::wire
