@@ -1,2 +1,10 @@
-penstock_layer(spool SOURCES outbox.h USES penstock_base)
-set_target_properties(penstock_spool PROPERTIES LINKER_LANGUAGE CXX)
+find_package(SQLite3 REQUIRED)
+
+penstock_layer(spool
+  SOURCES core.cc courier.cc desk.cc editor.cc editor_close.cc file_system.cc files.cc jobs.cc ledger/ledger.cc
+          ledger/rows.cc ledger/sqlite.cc loader.cc mover.cc outcomes.cc planner.cc previews.cc pump.cc queue.cc
+          recovery.cc reporter.cc space.cc spool.cc store.cc summary.cc tree.cc verdicts.cc wait.cc witness.cc
+  USES penstock_base
+  PRIVATE SQLite::SQLite3)
+# The files share most of their headers, which take longer to compile than they do.
+set_target_properties(penstock_spool PROPERTIES UNITY_BUILD ON UNITY_BUILD_BATCH_SIZE 7)

@@ -58,7 +58,7 @@ struct WaitReport {
   Tally remaining;                   ///< For a progress bar; refreshed a few times a second.
   uint64_t failure_count = 0;        ///< Set once finished.
   std::vector<FileReport> failures;  ///< The first of them: blocked, held or lost.
-  std::vector<FileReport> open;      ///< The first files in scope that are being written or match `hold`.
+  std::vector<FileReport> open;      ///< The first files in scope that are being written.
   int64_t missing_since_ns = 0;
 };
 

@@ -1,0 +1,101 @@
+#pragma once
+
+#include <condition_variable>
+#include <mutex>
+#include <unordered_map>
+
+#include "spool/call.h"
+#include "spool/mover.h"
+#include "spool/open_file.h"
+#include "spool/previews.h"
+#include "spool/witness.h"
+
+namespace penstock::spool {
+
+/// Wakes one sleeping thread at the earliest time that anybody asked for. Thread-safe.
+class Alarm {
+ public:
+  void ring_within(Duration delay);
+  void sleep();
+
+ private:
+  std::mutex mutex_;
+  std::condition_variable moved_;
+  Instant time_;
+};
+
+/// The parts of a spool and the one lock that they share. No call to the disk that can take long, other than
+/// the ledger's own, is made under it.
+struct Core {
+  Core(Options spool_options, std::unique_ptr<Ledger> opened, Fd data_directory, const Meta& meta);
+
+  /// Runs `body`, which returns a Result or nothing, as one transaction under the lock.
+  template <class Body>
+  auto transact(Body body) {
+    const std::lock_guard lock(mutex);
+    return transact_locked(body);
+  }
+
+  /// The same for a change that a user made, whose loss in a power cut must be noticed.
+  template <class Body>
+  auto change(Body body) {
+    return transact([&] {
+      note_change();
+      return body();
+    });
+  }
+
+  template <class Body>
+  auto transact_locked(Body& body) {
+    if constexpr (std::is_void_v<decltype(body())>) {
+      return ledger->transact([&] { return body(), Result<>(); });
+    } else {
+      decltype(body()) value = fail(Error());
+      Result<> done = ledger->transact([&] { return (value = body()) ? Result<>() : fail(value.error()); });
+      if (!done) value = fail(std::move(done.error()));
+      return value;
+    }
+  }
+
+  /// Calls `check` in a transaction until it returns true or fails. Gives up with EINTR if the call is
+  /// interrupted, and with ETIMEDOUT once delivery has stood still for the stall timeout.
+  Result<> await(Call& call, const std::function<Result<bool>()>& check);
+
+  /// The node with what its open file knows better. ESTALE if it is gone. In a transaction.
+  Result<Node> live_node(Id id);
+  /// Under the lock; null if it is not open.
+  OpenFile* find_open(Id node);
+
+  const Options options;
+  const std::unique_ptr<Ledger> ledger;
+  Rows& rows;
+  const std::string spool_id;
+  const Witness witness;
+  Tree tree;
+  Queue queue;
+  Store store;
+  Planner planner;
+  Traffic traffic;
+  Mover mover;
+  Previews previews;
+  std::unordered_map<Id, std::shared_ptr<OpenFile>> open_files;
+
+  std::mutex mutex;
+  /// Signals seals, answers from the destination and freed space.
+  std::condition_variable progressed;
+  /// Of the pump.
+  Alarm alarm;
+  uint64_t rounds_begun = 0;
+  uint64_t rounds_ended = 0;
+  /// Tells the sender that there may be news. Thread-safe.
+  std::function<void()> notify_sender;
+  /// Tells the kernel that a node changed behind its back. Under the lock.
+  std::function<void(Id)> notify_kernel;
+
+ private:
+  void note_change();
+
+  uint64_t changes_;
+};
+
+}  // namespace penstock::spool

@@ -1,0 +1,78 @@
+#include "spool/courier.h"
+
+namespace penstock::spool {
+
+Courier::Mail Courier::collect() {
+  const std::lock_guard lock(mutex_);
+  return {std::exchange(mail_.answers, {}), mail_.peer, mail_.peer_cause, mail_.peer_as_of_retry};
+}
+
+void Courier::hand_over(std::vector<Parcel> parcels, bool wants_link, bool has_news) {
+  has_news |= wants_link_.exchange(wants_link) != wants_link || !parcels.empty();
+  {
+    const std::lock_guard lock(mutex_);
+    for (Parcel& parcel : parcels) {
+      const Id id = untaken_.emplace_back(parcel.operation.id);
+      parcels_.emplace(id, std::move(parcel));
+    }
+    if (mail_.peer != PeerState::connected) return_untaken();
+  }
+  if (has_news) notify();
+}
+
+void Courier::return_untaken() {
+  for (const Id id : std::exchange(untaken_, {})) {
+    parcels_.erase(id);
+    mail_.answers.emplace_back(id, Outcome());
+    core_.alarm.ring_within({});
+  }
+}
+
+void Courier::notify() {
+  const std::lock_guard lock(listener_mutex_);
+  if (listener_) listener_();
+}
+
+void Courier::set_listener(std::function<void()> listener) {
+  const std::lock_guard lock(listener_mutex_);
+  listener_ = std::move(listener);
+}
+
+void Courier::set_peer_state(PeerState state, std::string cause) {
+  const std::lock_guard lock(mutex_);
+  mail_.peer = state;
+  mail_.peer_cause = std::move(cause);
+  mail_.peer_as_of_retry = core_.traffic.retries;
+  if (state != PeerState::connected) return_untaken();
+  core_.alarm.ring_within({});
+}
+
+std::vector<Operation> Courier::take() {
+  const std::lock_guard lock(mutex_);
+  std::vector<Operation> operations;
+  for (const Id id : std::exchange(untaken_, {})) operations.push_back(parcels_.at(id).operation);
+  return operations;
+}
+
+Result<Content> Courier::open(const Operation& operation) {
+  std::unique_lock lock(mutex_);
+  const Parcel& parcel = parcels_.at(operation.id);
+  Content content = parcel.content;
+  const Id blob = parcel.blob;
+  lock.unlock();
+  if (content.data) return content;
+  if (!content.checksum || content.checksum->digest() != operation.digest) {
+    return fail(EBADMSG, "its block digests in the ledger are damaged");
+  }
+  content.data = std::make_shared<const Fd>(TRY(core_.store.open_blob(blob, O_RDONLY)));
+  return content;
+}
+
+void Courier::finish(Id operation, Outcome outcome) {
+  const std::lock_guard lock(mutex_);
+  CHECK(parcels_.erase(operation) == 1);
+  mail_.answers.emplace_back(operation, std::move(outcome));
+  core_.alarm.ring_within({});
+}
+
+}  // namespace penstock::spool

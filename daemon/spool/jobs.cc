@@ -1,0 +1,227 @@
+#include "spool/jobs.h"
+
+#include <unistd.h>
+
+#include <list>
+
+#include "base/path.h"
+#include "base/text.h"
+#include "spool/outcomes.h"
+#include "spool/reporter.h"
+#include "spool/status.h"
+
+namespace penstock::spool {
+namespace {
+
+Result<struct stat> examine_source(int fd) {
+  struct stat status{};
+  if (::fstat(fd, &status) != 0) return fail_errno("cannot examine the source");
+  const int flags = ::fcntl(fd, F_GETFL);
+  if (!S_ISREG(status.st_mode) || (flags & O_PATH) != 0 || (flags & O_ACCMODE) == O_WRONLY) {
+    return fail(EINVAL, "the source is not a regular file that is open for reading");
+  }
+  if (static_cast<uint64_t>(status.st_size) > kMaxFileBytes) {
+    return fail(EFBIG, "a file may have at most {}", format_bytes(kMaxFileBytes));
+  }
+  return status;
+}
+
+Content content_of(Fd source, const struct stat& before) {
+  auto data = std::make_shared<const Fd>(std::move(source));
+  const auto confirm = [data, before]() -> Result<> {
+    const struct stat now = TRY(examine_source(data->get()));
+    // Removing another link to the file changes its ctime too.
+    const bool touched = now.st_nlink == before.st_nlink && to_ns(now.st_ctim) != to_ns(before.st_ctim);
+    if (now.st_size == before.st_size && to_ns(now.st_mtim) == to_ns(before.st_mtim) && !touched) return {};
+    return fail(ESTALE, "the source changed while it was being sent. Put it again when it is complete.");
+  };
+  return {.data = data, .confirm_unchanged = confirm};
+}
+
+class ClientJobs final : public Jobs {
+ public:
+  ClientJobs(Core& core, const Caller& caller) : core_(core), reporter_(core, caller) {}
+
+  ~ClientJobs() override {
+    // If the ledger fails here, the next start drops them.
+    std::ignore = core_.transact([&] {
+      for (const Job& job : jobs_) abandon_errand(core_, job.errand->step);
+    });
+  }
+
+  Result<> put(uint64_t ticket, const std::string& path, Fd source) override {
+    const struct stat status = TRY(examine_source(source.get()));
+    Job job{.ticket = ticket};
+    job.errand->content = content_of(std::move(source), status);
+    TRY(core_.transact([&]() -> Result<> {
+      Name name = TRY(place_for_put(path, status.st_mode));
+      auto node = core_.rows.get<Node>(name.node);
+      node.draft = core_.ledger->next_id();
+      node.size_bytes = status.st_size;
+      core_.rows.update(node);
+      core_.rows.insert(Version{.id = node.draft,
+                                .node = node.id,
+                                .status = VersionStatus::external,
+                                .blob_bytes = Store::measure(job.errand->content.data->get()),
+                                .size_bytes = node.size_bytes,
+                                .mtime_ns = to_ns(status.st_mtim)});
+      Step step = core_.planner.step_for(OperationKind::file, name, node);
+      step.attributes.mode = S_IFREG | (status.st_mode & ACCESSPERMS);
+      step.attributes.atime_ns = to_ns(status.st_atim);
+      step.attributes.mtime_ns = to_ns(status.st_mtim);
+      step.user = reporter_.caller().user;
+      step.version = node.draft;
+      step.lane = Queue::lane_for(node.size_bytes);
+      start_errand(core_, step, job.errand);
+      core_.planner.refresh(node.id);
+      job.file = {.path = path, .attributes = step.attributes, .size_bytes = node.size_bytes};
+      return {};
+    }));
+    add(std::move(job));
+    return {};
+  }
+
+  Result<> verify(uint64_t ticket, const std::string& path) override {
+    Job job{.ticket = ticket};
+    TRY(core_.transact([&]() -> Result<> {
+      const Name name = TRY(reporter_.resolve(path));
+      const std::optional<FileReport> file = reporter_.report(name, path);
+      if (!file || file->state != FileState::delivered || !file->digest) {
+        return fail(EINVAL,
+                    "{} is not a delivered regular file, so it has no receipt. Run `penstock wait` first.",
+                    printable(path));
+      }
+      job.file = *file;
+      Step step = core_.planner.step_for(OperationKind::verify, name, core_.rows.get<Node>(name.node));
+      step.lane = Queue::lane_for(file->size_bytes);
+      start_errand(core_, step, job.errand);
+      return {};
+    }));
+    add(std::move(job));
+    return {};
+  }
+
+  std::vector<JobResult> collect(Duration longest) override {
+    const Instant deadline = steady_clock().now() + longest;
+    std::vector<JobResult> results;
+    std::unique_lock lock(core_.mutex);
+    do {
+      std::erase_if(jobs_, [&](const Job& job) {
+        if (job.errand->outcome) results.push_back({job.ticket, result_of(job)});
+        return job.errand->outcome.has_value();
+      });
+      if (results.empty()) fail_stuck(results);
+    } while (results.empty() && !jobs_.empty() &&
+             core_.progressed.wait_until(lock, deadline) == std::cv_status::no_timeout);
+    return results;
+  }
+
+  uint64_t done_bytes() override {
+    uint64_t bytes = 0;
+    for (const Job& job : jobs_) bytes += job.errand->progress->done_bytes;
+    return bytes;
+  }
+
+ private:
+  struct Job {
+    uint64_t ticket = 0;
+    std::shared_ptr<Errand> errand = std::make_shared<Errand>();
+    FileReport file;
+  };
+
+  void add(Job job) {
+    if (jobs_.empty()) {
+      retry_ = ++core_.traffic.retries;
+      core_.notify_sender();
+    }
+    jobs_.push_back(std::move(job));
+  }
+
+  /// The name that a put goes to, new or not, with the directories above it queued.
+  Result<Name> place_for_put(const std::string& path, uint32_t mode) {
+    const auto refusal = [&](int code, std::string_view why) {
+      return fail(code, "cannot put {}: {}", printable(path), why);
+    };
+    const Node parent =
+        TRY(core_.tree.directory(TRY(reporter_.resolve(std::string(parent_of(path)), true)).node));
+    TRY(core_.tree.check_name(parent.id, name_of(path)));
+    if (core_.tree.is_withheld(path))
+      return refusal(EPERM, "the path matches a `hold` pattern of the mount. Use another.");
+    const std::optional<Name> name = core_.rows.child(parent.id, name_of(path));
+    if (!reporter_.may(parent.attributes, name ? X_OK : W_OK | X_OK))
+      return refusal(EACCES, "you may not write in its directory.");
+    core_.planner.announce_directory(parent.id);
+    if (!name) {
+      Node node = new_node(reporter_.caller().user, S_IFREG | (mode & ACCESSPERMS));
+      return core_.tree.add(parent.id, name_of(path), node);
+    }
+    const auto node = core_.rows.get<Node>(name->node);
+    if (!reporter_.owns(node.attributes)) return refusal(EACCES, "it belongs to another user.");
+    if (!node.is_regular())
+      return refusal(EEXIST, "something other than a regular file is there. Remove that first.");
+    if (node.links > 1) return refusal(EPERM, "it has several hard links. Remove it first.");
+    if (node.draft != 0 || core_.find_open(node.id) != nullptr) {
+      return refusal(EBUSY, "it is open, held or being put. Wait for that to end, or `penstock discard` it.");
+    }
+    core_.planner.announce(name->id);
+    return core_.rows.get<Name>(name->id);
+  }
+
+  static Result<FileReport> result_of(const Job& job) {
+    const Outcome& outcome = *job.errand->outcome;
+    if (outcome.kind != Outcome::Kind::done) return fail(outcome.error);
+    FileReport file = job.file;
+    if (file.digest) return file;
+    if (!outcome.checksum) return fail(EIO, "the sender reported no digest");
+    file.state = FileState::delivered;
+    file.digest = outcome.checksum->digest();
+    file.delivered_ns = wall_time_ns();
+    return file;
+  }
+
+  /// Ends the jobs that wait for something that the destination refuses.
+  void fail_stuck(std::vector<JobResult>& results) {
+    std::map<Id, Error> stuck;
+    const auto find = [&] {
+      bool any_blocked = core_.traffic.refused_since(retry_);
+      core_.rows.each_blocked_step([&](const Step& /*step*/) { return !(any_blocked = true); });
+      if (!any_blocked) return;
+      for (const Job& job : jobs_) {
+        const std::optional<Step> step = core_.rows.find<Step>(job.errand->step);
+        if (!step || step->sent == Sent::out) continue;
+        if (core_.traffic.refused_since(retry_)) {
+          stuck[step->id] = {EACCES, core_.traffic.peer_cause};
+        } else if (const std::optional<Step> blocker = core_.queue.blocker_of(*step)) {
+          // It gets one more try before it counts.
+          if (blocker->refused_at > step->id) {
+            stuck[step->id] = {blocker->error.code, reporter_.report(*step, *blocker).cause};
+          } else if (blocker->due != kNotDue) {
+            core_.queue.hasten(*blocker);
+            core_.alarm.ring_within({});
+          }
+        }
+        if (stuck.contains(step->id)) abandon_errand(core_, step->id);
+      }
+    };
+    const Result<> looked = core_.transact_locked(find);
+    std::erase_if(jobs_, [&](const Job& job) {
+      const auto found = stuck.find(job.errand->step);
+      if (!looked || found == stuck.end()) return false;
+      results.push_back({job.ticket, fail(found->second)});
+      return true;
+    });
+  }
+
+  Core& core_;
+  Reporter reporter_;
+  std::list<Job> jobs_;
+  uint64_t retry_ = 0;
+};
+
+}  // namespace
+
+std::unique_ptr<Jobs> make_jobs(Core& core, const Caller& caller) {
+  return std::make_unique<ClientJobs>(core, caller);
+}
+
+}  // namespace penstock::spool

@@ -1,0 +1,182 @@
+#include "spool/ledger/ledger.h"
+
+#include <sqlite3.h>
+#include <sys/statvfs.h>
+#include <unistd.h>
+
+#include "base/log.h"
+#include "base/path.h"
+#include "base/text.h"
+#include "spool/ledger/schema.h"
+#include "spool/ledger/sqlite.h"
+
+namespace penstock::spool {
+namespace {
+
+// Every commit logs whole pages, and most change a few dozen bytes in each, so pages are small.
+constexpr const char* kSettings = R"sql(
+    PRAGMA page_size = 1024;
+    PRAGMA journal_mode = WAL;
+    PRAGMA synchronous = NORMAL;
+    PRAGMA cache_size = -16384;
+    PRAGMA temp_store = MEMORY;
+    PRAGMA secure_delete = OFF;
+    PRAGMA journal_size_limit = 20000000;)sql";
+
+constexpr int kCheckpointPages = 4096;
+constexpr int kCatchUpPages = 16384;
+constexpr int kCheckpointPagesOnFullDisk = 256;
+
+std::string database_path(const std::string& directory) { return join_path(directory, "ledger.db"); }
+
+}  // namespace
+
+uint64_t free_disk_bytes(int fd) {
+  struct statvfs disk{};
+  return ::fstatvfs(fd, &disk) == 0 ? disk.f_bavail * disk.f_frsize : 0;
+}
+
+Result<std::unique_ptr<Ledger>> Ledger::open(const std::string& directory) {
+  Fd reserve = TRY(open_path(join_path(directory, "reserve"), O_RDWR | O_CREAT, 0600));
+  if (free_disk_bytes(reserve.get()) < kReserveBytes && ::ftruncate(reserve.get(), 0) != 0) {
+    return fail_errno("cannot release the reserve in {}", printable(directory));
+  }
+  try {
+    std::unique_ptr<Ledger> ledger(new Ledger(directory, std::move(reserve)));
+    TRY(ledger->prepare());
+    return ledger;
+  } catch (const sqlite::Exception& exception) {
+    return fail(exception.code(),
+                "cannot open the ledger {}: {}. Check the disk, its free space and the file's owner.",
+                printable(database_path(directory)), exception.what());
+  }
+}
+
+Ledger::Ledger(std::string directory, Fd reserve)
+    : directory_(std::move(directory)),
+      reserve_(std::move(reserve)),
+      database_(std::make_unique<sqlite::Database>(database_path(directory_))),
+      rows_(*database_) {}
+
+Ledger::~Ledger() = default;
+
+Result<> Ledger::prepare() {
+  const std::string path = database_path(directory_);
+  const int64_t version = database_->number("PRAGMA user_version");
+  if (version > schema::kVersion) {
+    return fail(
+        EPROTONOSUPPORT,
+        "the ledger {} has format {}, and this penstockd knows formats up to {}. It was left as it is; "
+        "run the newer penstockd that wrote it.",
+        printable(path), version, schema::kVersion);
+  }
+  // SQLite gives its log the same permissions.
+  ::chmod(path.c_str(), 0600);
+  database_->script(kSettings);
+  if (version == 0) {
+    database_->script(
+        fmt::format("BEGIN; {} PRAGMA user_version = {}; COMMIT;", schema::kCreate, schema::kVersion)
+            .c_str());
+  }
+  // This also switches off SQLite's own checkpoints, which would sync inside a FUSE request.
+  sqlite3_wal_hook(
+      database_->handle(),
+      [](void* ledger, sqlite3* /*handle*/, const char* /*name*/, int pages) {
+        static_cast<Ledger*>(ledger)->log_pages_ = pages;
+        return SQLITE_OK;
+      },
+      this);
+  checkpointer_ = std::make_unique<sqlite::Database>(path);
+  checkpointer_->script("PRAGMA synchronous = NORMAL; SELECT count(*) FROM meta;");
+  log_ = TRY(open_path(path + "-wal", O_RDWR));
+  restore_reserve();
+  return sync_fd(TRY(open_path(directory_, O_RDONLY | O_DIRECTORY)).get());
+}
+
+Result<> Ledger::transact(const std::function<Result<>()>& body) {
+  for (bool retried = false;; retried = true) {
+    try {
+      return attempt(body);
+    } catch (const sqlite::Exception& exception) {
+      if (database_->in_transaction())
+        sqlite3_exec(database_->handle(), "ROLLBACK", nullptr, nullptr, nullptr);
+      if (exception.code() == ENOSPC && !retried && give_up_reserve()) continue;
+      Error error = describe(exception.code(), exception.what());
+      if (std::exchange(last_failure_, error.message) != error.message) log::error("{}", error.message);
+      return fail(std::move(error));
+    }
+  }
+}
+
+Result<> Ledger::attempt(const std::function<Result<>()>& body) {
+  after_commit_.clear();
+  const int64_t rows_before = database_->rows_changed();
+  database_->run("BEGIN");
+  Result<> result = body();
+  const bool wrote = database_->rows_changed() != rows_before;
+  if (result && wrote && sync_errno_ != 0) result = fail(EIO, "{}", problem());
+  database_->run(result ? "COMMIT" : "ROLLBACK");
+  if (!result) return result;
+  if (wrote) {
+    ++commits_;
+    last_failure_.clear();
+  }
+  for (const Task& task : std::exchange(after_commit_, {})) task();
+  return result;
+}
+
+Result<> Ledger::sync() {
+  const uint64_t wanted = commits_;
+  const std::lock_guard lock(sync_mutex_);
+  if (sync_errno_ == 0 && synced_ < wanted) {
+    const uint64_t covered = commits_;
+    if (::fdatasync(log_.get()) == 0) {
+      synced_ = covered;
+    } else {
+      sync_errno_ = errno;
+    }
+  }
+  if (sync_errno_ != 0) return fail(describe(EIO, "a sync failed: " + errno_text(sync_errno_)));
+  return {};
+}
+
+void Ledger::checkpoint(std::mutex& transactions) {
+  const auto catch_up = [this] {
+    int logged = 0;
+    int moved = -1;
+    sqlite3_wal_checkpoint_v2(checkpointer_->handle(), nullptr, SQLITE_CHECKPOINT_PASSIVE, &logged, &moved);
+    if (moved == logged) log_pages_.compare_exchange_strong(logged, 0);
+  };
+  const int pages = log_pages_;
+  if (pages < (has_reserve_ ? kCheckpointPages : kCheckpointPagesOnFullDisk)) return;
+  // While writers are busy the log cannot start over, and moving it early would only move it twice.
+  const bool busy = std::exchange(pages_last_seen_, pages) != pages;
+  if (busy && has_reserve_ && pages < kCatchUpPages) return;
+  catch_up();
+  if (log_pages_ == 0) return;
+  const std::lock_guard lock(transactions);
+  catch_up();
+}
+
+bool Ledger::give_up_reserve() { return has_reserve_.exchange(false) && ::ftruncate(reserve_.get(), 0) == 0; }
+
+void Ledger::restore_reserve() {
+  if (has_reserve_) return;
+  const bool still_there = ::lseek(reserve_.get(), 0, SEEK_END) == static_cast<off_t>(kReserveBytes);
+  if (!still_there && free_disk_bytes(reserve_.get()) < 2 * kReserveBytes) return;
+  has_reserve_ = ::posix_fallocate(reserve_.get(), 0, kReserveBytes) == 0;
+}
+
+std::string Ledger::problem() const {
+  if (sync_errno_ != 0) return describe(EIO, "a sync failed: " + errno_text(sync_errno_)).message;
+  if (!last_failure_.empty()) return last_failure_;
+  return has_reserve_ ? "" : describe(ENOSPC, "its disk is nearly full").message;
+}
+
+Error Ledger::describe(int code, std::string_view cause) const {
+  return {code, fmt::format("the ledger {}: {}. {}", printable(database_path(directory_)), cause,
+                            code == ENOSPC ? "Free some space on that disk."
+                                           : "Check that disk, then restart penstockd.")};
+}
+
+}  // namespace penstock::spool

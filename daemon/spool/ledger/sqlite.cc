@@ -1,0 +1,83 @@
+#include "spool/ledger/sqlite.h"
+
+#include <sqlite3.h>
+
+namespace penstock::spool::sqlite {
+namespace {
+
+Exception exception_of(sqlite3* handle) {
+  const int primary = sqlite3_errcode(handle) & 0xff;
+  const int system = primary == SQLITE_IOERR || primary == SQLITE_CANTOPEN ? sqlite3_system_errno(handle) : 0;
+  const bool full = primary == SQLITE_FULL || system == ENOSPC || system == EDQUOT;
+  return {full ? ENOSPC : EIO, sqlite3_errmsg(handle) + (system != 0 ? " (" + errno_text(system) + ")" : "")};
+}
+
+void check(int result, sqlite3* handle) {
+  if (result != SQLITE_OK) throw exception_of(handle);
+}
+
+}  // namespace
+
+Statement::~Statement() { sqlite3_reset(statement_); }
+
+bool Statement::step() {
+  const int result = sqlite3_step(statement_);
+  if (result != SQLITE_ROW && result != SQLITE_DONE) throw exception_of(sqlite3_db_handle(statement_));
+  return result == SQLITE_ROW;
+}
+
+void Statement::bind_next(std::string_view value) {
+  // A null pointer would bind NULL.
+  const char* const data = value.empty() ? "" : value.data();
+  // NOLINTNEXTLINE(performance-no-int-to-ptr): SQLite defines SQLITE_TRANSIENT that way.
+  const int result = sqlite3_bind_blob64(statement_, ++bound_, data, value.size(), SQLITE_TRANSIENT);
+  check(result, sqlite3_db_handle(statement_));
+}
+
+void Statement::bind_integer(int64_t value) {
+  check(sqlite3_bind_int64(statement_, ++bound_, value), sqlite3_db_handle(statement_));
+}
+
+int64_t Statement::integer(int column) const { return sqlite3_column_int64(statement_, column); }
+
+std::string_view Statement::blob(int column) const {
+  const auto* const data = static_cast<const char*>(sqlite3_column_blob(statement_, column));
+  return {data, static_cast<size_t>(sqlite3_column_bytes(statement_, column))};
+}
+
+Database::Database(const std::string& path) {
+  // "unix-excl" locks the file once for the whole process, which saves four system calls a transaction.
+  const int flags = SQLITE_OPEN_READWRITE | SQLITE_OPEN_CREATE | SQLITE_OPEN_NOMUTEX;
+  if (sqlite3_open_v2(path.c_str(), &handle_, flags, "unix-excl") != SQLITE_OK) {
+    const std::unique_ptr<sqlite3, int (*)(sqlite3*)> failed(handle_, sqlite3_close);
+    throw exception_of(handle_);
+  }
+}
+
+Database::~Database() {
+  for (const auto& [sql, statement] : prepared_) sqlite3_finalize(statement);
+  sqlite3_close(handle_);
+}
+
+void Database::script(const char* sql) {
+  check(sqlite3_exec(handle_, sql, nullptr, nullptr, nullptr), handle_);
+}
+
+Statement Database::prepare(const char* head, const char* tail) {
+  // A query that runs inside a loop over itself needs a second copy.
+  for (auto [copy, end] = prepared_.equal_range({head, tail}); copy != end; ++copy) {
+    if (sqlite3_stmt_busy(copy->second) == 0) return Statement(copy->second);
+  }
+  sqlite3_stmt* statement = nullptr;
+  const std::string sql = std::string(head) + tail;
+  check(sqlite3_prepare_v3(handle_, sql.c_str(), -1, SQLITE_PREPARE_PERSISTENT, &statement, nullptr),
+        handle_);
+  prepared_.emplace(std::pair(head, tail), statement);
+  return Statement(statement);
+}
+
+bool Database::in_transaction() const { return sqlite3_get_autocommit(handle_) == 0; }
+
+int64_t Database::rows_changed() const { return sqlite3_total_changes(handle_); }
+
+}  // namespace penstock::spool::sqlite

@@ -1,0 +1,127 @@
+#pragma once
+
+// The little of SQLite that the ledger needs. Not thread-safe.
+
+#include <cstdint>
+#include <map>
+#include <memory>
+#include <optional>
+#include <stdexcept>
+#include <string>
+#include <type_traits>
+
+#include "base/digest.h"
+
+struct sqlite3;
+struct sqlite3_stmt;
+
+namespace penstock::spool::sqlite {
+
+/// Thrown by every call here and caught by Ledger::transact(), which rolls back: a transaction has no use for
+/// handling its statements' errors one by one.
+class Exception : public std::runtime_error {
+ public:
+  Exception(int code, const std::string& message) : std::runtime_error(message), code_(code) {}
+  /// An errno value.
+  int code() const { return code_; }
+
+ private:
+  int code_;
+};
+
+template <class T>
+concept Number = std::is_integral_v<T> || std::is_enum_v<T>;
+
+/// One run of a prepared statement. Strings are blobs, so that any name is stored and ordered as bytes.
+class Statement {
+ public:
+  explicit Statement(sqlite3_stmt* statement) : statement_(statement) {}
+  Statement(const Statement&) = delete;
+  Statement& operator=(const Statement&) = delete;
+  ~Statement();
+
+  /// Binds the parameters in order.
+  template <class... Values>
+  Statement& bind(const Values&... values) {
+    (bind_next(values), ...);
+    return *this;
+  }
+
+  /// Moves to the next row, if there is one.
+  bool step();
+
+  /// Reads the row's columns in order.
+  template <class... Values>
+  void read(Values&... values) const {
+    int column = 0;
+    (read_column(column++, values), ...);
+  }
+
+ private:
+  template <Number T>
+  void bind_next(T value) {
+    bind_integer(static_cast<int64_t>(value));
+  }
+  template <Number T>
+  void bind_next(std::optional<T> value) {
+    bind_integer(value ? static_cast<int64_t>(*value) : -1);
+  }
+  void bind_next(std::string_view value);
+  void bind_next(const std::optional<Digest>& value) { bind_next(value ? value->raw() : ""); }
+  void bind_integer(int64_t value);
+
+  template <Number T>
+  void read_column(int column, T& value) const {
+    value = static_cast<T>(integer(column));
+  }
+  template <Number T>
+  void read_column(int column, std::optional<T>& value) const {
+    value = integer(column) < 0 ? std::nullopt : std::optional(static_cast<T>(integer(column)));
+  }
+  void read_column(int column, std::string& value) const { value = blob(column); }
+  void read_column(int column, std::optional<Digest>& value) const { value = Digest::from_raw(blob(column)); }
+  int64_t integer(int column) const;
+  std::string_view blob(int column) const;
+
+  sqlite3_stmt* statement_;
+  int bound_ = 0;
+};
+
+class Database {
+ public:
+  explicit Database(const std::string& path);
+  Database(const Database&) = delete;
+  Database& operator=(const Database&) = delete;
+  ~Database();
+
+  /// Runs statements that take no parameters.
+  void script(const char* sql);
+
+  /// The statement `head` + `tail`, prepared once. Both strings must live for ever: their addresses are the
+  /// key.
+  Statement prepare(const char* head, const char* tail = "");
+
+  template <class... Values>
+  void run(const char* sql, const Values&... values) {
+    prepare(sql).bind(values...).step();
+  }
+
+  /// The first column of the first row; 0 if there is none or it is NULL.
+  template <class... Values>
+  int64_t number(const char* sql, const Values&... values) {
+    int64_t result = 0;
+    Statement statement = prepare(sql);
+    if (statement.bind(values...).step()) statement.read(result);
+    return result;
+  }
+
+  bool in_transaction() const;
+  int64_t rows_changed() const;
+  sqlite3* handle() const { return handle_; }
+
+ private:
+  sqlite3* handle_ = nullptr;
+  std::multimap<std::pair<const char*, const char*>, sqlite3_stmt*> prepared_;
+};
+
+}  // namespace penstock::spool::sqlite

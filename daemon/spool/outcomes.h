@@ -1,0 +1,24 @@
+#pragma once
+
+// What the sender's answers do to the spool. All of these run in a transaction.
+
+#include "spool/core.h"
+
+namespace penstock::spool {
+
+/// Applies the outcome of a step that was out. Only `done` ever makes a file delivered.
+void apply_outcome(Core& core, const Step& step, const Outcome& outcome);
+
+/// Queues a step that `errand` waits for.
+void start_errand(Core& core, Step step, const std::shared_ptr<Errand>& errand);
+
+/// Ends an errand that nobody waits for any more: at once, or when the sender gives it back.
+void abandon_errand(Core& core, Id step);
+
+/// Records that the data of a version is damaged, and takes back the steps that would publish it.
+void declare_lost(Core& core, Id version, std::string_view cause);
+
+/// Makes a node show its sealed version again, or takes it off the listing if it has none.
+void drop_draft(Core& core, Id node);
+
+}  // namespace penstock::spool

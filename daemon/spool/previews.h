@@ -1,0 +1,40 @@
+#pragma once
+
+#include <map>
+#include <mutex>
+
+#include "spool/outbox.h"
+#include "spool/planner.h"
+
+namespace penstock::spool {
+
+/// The large drafts whose finished blocks may go ahead to the destination. Thread-safe.
+class Previews {
+ public:
+  /// Below this size a file is sent quickly enough after its close.
+  static constexpr uint64_t kLeastBytes = 8 * kMiB;
+
+  /// Takes a draft on, unless all places are taken.
+  bool offer(Id version, std::shared_ptr<const Fd> data);
+  void add_block(Id version, Block block);
+
+  /// In a transaction: lists the offered drafts whose directory is at the destination, and drops those that
+  /// are moved, held, delivered or gone. Returns whether the list changed.
+  bool review(Rows& rows, Tree& tree, Planner& planner);
+
+  bool empty() const;
+  std::vector<Preview> listed() const;
+  std::vector<Block> blocks(Id version, uint64_t first_index, size_t most) const;
+
+ private:
+  struct Entry {
+    Preview preview;
+    bool listed = false;
+    std::vector<Block> blocks;
+  };
+
+  mutable std::mutex mutex_;
+  std::map<Id, Entry> entries_;
+};
+
+}  // namespace penstock::spool

@@ -1,0 +1,208 @@
+#include "spool/pump.h"
+
+#include <algorithm>
+
+#include "base/crash_point.h"
+#include "spool/outcomes.h"
+
+namespace penstock::spool {
+namespace {
+
+using std::chrono::milliseconds;
+
+/// The most records in one transaction, which keeps FUSE requests waiting for the lock.
+constexpr size_t kBatch = 128;
+/// Names that settle within this time share a round.
+constexpr Duration kGatherNames = milliseconds(20);
+/// Changes that nobody asked to have synced are synced this often; it also paces retries of a failed round.
+constexpr Duration kHousekeeping = milliseconds(1000);
+constexpr size_t kMaxFetchesOut = 16;
+
+}  // namespace
+
+Pump::Pump(Core& core, Courier& courier) : core_(core), courier_(courier), thread_([this] { run(); }) {}
+
+Pump::~Pump() {
+  stopping_ = true;
+  core_.alarm.ring_within({});
+  thread_.join();
+}
+
+void Pump::run() {
+  name_this_thread("spool-pump");
+  for (bool last = false; !last;) {
+    core_.alarm.sleep();
+    last = stopping_;
+    // The ledger has logged the cause, and shows it in the status.
+    if (!round()) core_.alarm.ring_within(kHousekeeping);
+    {
+      const std::lock_guard lock(core_.mutex);
+      core_.rounds_ended = core_.rounds_begun;
+    }
+    core_.progressed.notify_all();
+    core_.ledger->checkpoint(core_.mutex);
+  }
+}
+
+Result<> Pump::round() {
+  TRY(apply_mail());
+  TRY(settle_names());
+  TRY(pick_steps());
+  TRY(make_durable());
+  const bool wants_link = TRY(plan_next_round());
+  if (!parcels_.empty()) crash_point("spool.before_send");
+  courier_.hand_over(std::exchange(parcels_, {}), wants_link, std::exchange(has_news_, false));
+  return {};
+}
+
+Result<> Pump::apply_mail() {
+  Courier::Mail mail = courier_.collect();
+  std::ranges::move(mail.answers, std::back_inserter(answers_));
+  Traffic& traffic = core_.traffic;
+  {
+    const std::lock_guard lock(core_.mutex);
+    ++core_.rounds_begun;
+    traffic.peer = mail.peer;
+    traffic.peer_cause = std::move(mail.peer_cause);
+    traffic.peer_as_of_retry = mail.peer_as_of_retry;
+    core_.ledger->restore_reserve();
+  }
+  while (!answers_.empty()) {
+    crash_point("spool.before_receipt");
+    const std::span batch = std::span(answers_).last(std::min(kBatch, answers_.size()));
+    TRY(core_.transact([&] {
+      for (Answer& answer : batch) {
+        apply_outcome(core_, core_.rows.get<Step>(answer.first), answer.second);
+        const bool ended = !core_.rows.find<Step>(answer.first);
+        core_.ledger->after_commit([this, &traffic, &answer, ended] {
+          traffic.out.erase(answer.first);
+          if (!ended) return;
+          ++traffic.finished;
+          if (auto errand = traffic.errands.extract(answer.first)) {
+            ended_errands_.emplace_back(std::move(errand.mapped()), std::move(answer.second));
+          }
+        });
+      }
+    }));
+    answers_.resize(answers_.size() - batch.size());
+    applied_answers_ = true;
+  }
+  return {};
+}
+
+Result<> Pump::settle_names() {
+  return core_.transact([&] {
+    const Due now = due_in({});
+    std::vector<Id> due;
+    core_.rows.each_due_name(kNotDue, now, [&](const Name& name) {
+      due.push_back(name.id);
+      return due.size() < 2 * kBatch;
+    });
+    for (const Id name : due) core_.planner.settle(core_.rows.get<Name>(name));
+    core_.rows.release_steps(now);
+    for (const Id node : core_.store.expire_copies(now)) core_.planner.refresh(node);
+    has_news_ |= core_.previews.review(core_.rows, core_.tree, core_.planner);
+  });
+}
+
+Result<> Pump::pick_steps() {
+  return core_.transact([&] {
+    const Traffic& traffic = core_.traffic;
+    if (traffic.peer != PeerState::connected || stopping_) return;
+    const auto room_in = [&](Lane lane, size_t most) {
+      return most -
+             std::ranges::count_if(traffic.out, [&](const auto& out) { return out.second.lane == lane; });
+    };
+    pick_lane(Lane::fetch, room_in(Lane::fetch, kMaxFetchesOut));
+    if (traffic.paused) return;
+    pick_lane(Lane::large, room_in(Lane::large, kMaxLargeOperationsOut));
+    pick_lane(Lane::small, room_in(Lane::small, kMaxOperationsOut - kMaxLargeOperationsOut - kMaxFetchesOut));
+  });
+}
+
+void Pump::pick_lane(Lane lane, size_t room) {
+  for (const Step& step : core_.rows.ready_steps(lane, room)) {
+    core_.rows.set_sent(step, Sent::out);
+    if (std::optional<Node> node = core_.rows.find<Node>(step.node);
+        node && node->state == FileState::queued && !step.only_reads()) {
+      node->state = FileState::sending;
+      core_.rows.update(*node);
+    }
+    core_.ledger->after_commit([this, lane, parcel = wrap(step)]() mutable {
+      core_.traffic.out[parcel.operation.id] = {lane, parcel.operation.progress};
+      parcels_.push_back(std::move(parcel));
+    });
+  }
+}
+
+Parcel Pump::wrap(const Step& step) {
+  const std::optional<Version> version = core_.rows.find<Version>(step.version);
+  Parcel parcel{.operation = {.id = step.id,
+                              .kind = step.kind,
+                              .path = step.path,
+                              .source = step.kind == OperationKind::symlink ? step.target : step.source,
+                              .attributes = step.attributes,
+                              .user = step.user,
+                              .replaces_removed = step.replaces,
+                              .attempted = step.sent == Sent::maybe || step.refusals > 0,
+                              .version = step.version,
+                              .size_bytes = version ? version->size_bytes : 0,
+                              .digest = version ? version->digest : std::nullopt,
+                              .progress = std::make_shared<Progress>()}};
+  if (step.errand) {
+    const Errand& errand = *core_.traffic.errands.at(step.id);
+    parcel.content = errand.content;
+    parcel.operation.progress = errand.progress;
+  } else if (step.kind == OperationKind::file) {
+    parcel.blob = version->blob;
+    parcel.content.checksum = core_.rows.checksum_of(*version);
+  }
+  return parcel;
+}
+
+Result<> Pump::make_durable() {
+  std::unique_lock lock(core_.mutex);
+  const std::vector<Garbage> garbage = core_.store.take_garbage();
+  lock.unlock();
+
+  const Instant now = steady_clock().now();
+  if (std::exchange(applied_answers_, false) || !parcels_.empty() || !garbage.empty() ||
+      now >= last_sync_ + kHousekeeping) {
+    TRY(core_.ledger->sync());
+    last_sync_ = now;
+  }
+  if (!garbage.empty()) crash_point("spool.before_free");
+  const uint64_t freed_bytes = core_.store.delete_garbage(garbage);
+
+  lock.lock();
+  core_.store.refund(freed_bytes);
+  for (auto& [errand, outcome] : std::exchange(ended_errands_, {})) errand->outcome = std::move(outcome);
+  return {};
+}
+
+Result<bool> Pump::plan_next_round() {
+  return core_.transact([&]() -> Result<bool> {
+    Traffic& traffic = core_.traffic;
+    has_news_ |= std::exchange(traffic.has_news, false);
+    Due next_name = kWithheld;
+    core_.rows.each_due_name(kNotDue, kWithheld - 1,
+                             [&](const Name& name) { return next_name = name.due, false; });
+    const Due next_step = core_.rows.next_step_due();
+    const Due next = std::min(next_name, next_step == kNotDue ? kWithheld : next_step);
+    const Due now = due_in({});
+    if (next != kWithheld) {
+      core_.alarm.ring_within(next <= now ? Duration(0)
+                                          : std::max<Duration>(milliseconds(next - now), kGatherNames));
+    }
+    if (core_.ledger->has_unsynced() || core_.store.keeps_copies() || !core_.ledger->problem().empty()) {
+      core_.alarm.ring_within(kHousekeeping);
+    }
+
+    const auto is_ready = [&](Lane lane) { return !core_.rows.ready_steps(lane, 1).empty(); };
+    if (!traffic.out.empty() || is_ready(Lane::fetch)) return true;
+    return !traffic.paused && (is_ready(Lane::small) || is_ready(Lane::large) ||
+                               !core_.previews.listed().empty() || next_name <= due_in(core_.options.settle));
+  });
+}
+
+}  // namespace penstock::spool

@@ -1,0 +1,43 @@
+#pragma once
+
+#include <thread>
+
+#include "spool/courier.h"
+
+namespace penstock::spool {
+
+/// The thread that moves the queue. Each round applies the sender's answers, announces the names that have
+/// settled, picks the steps that are ready, and then syncs the ledger once before any of it takes effect.
+///
+/// That one sync gives three promises: a step is durable before it is sent; it is sent only after the end of
+/// those it depends on is durable; and a blob is deleted only after its receipt or successor is durable.
+class Pump {
+ public:
+  Pump(Core& core, Courier& courier);
+  ~Pump();
+
+ private:
+  void run();
+  Result<> round();
+  Result<> apply_mail();
+  Result<> settle_names();
+  Result<> pick_steps();
+  void pick_lane(Lane lane, size_t room);
+  Parcel wrap(const Step& step);
+  Result<> make_durable();
+  Result<bool> plan_next_round();
+
+  Core& core_;
+  Courier& courier_;
+  // These outlive a round that fails.
+  std::vector<Answer> answers_;
+  std::vector<std::pair<std::shared_ptr<Errand>, Outcome>> ended_errands_;
+  std::vector<Parcel> parcels_;
+  bool applied_answers_ = false;
+  bool has_news_ = false;
+  Instant last_sync_;
+  std::atomic<bool> stopping_ = false;
+  std::thread thread_;
+};
+
+}  // namespace penstock::spool

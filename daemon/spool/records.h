@@ -1,0 +1,142 @@
+#pragma once
+
+// What the ledger stores. Enumerations are stored by number: add to them, never renumber.
+
+#include <sys/stat.h>
+
+#include <limits>
+#include <optional>
+#include <string>
+
+#include "base/attributes.h"
+#include "base/clock.h"
+#include "base/digest.h"
+#include "spool/types.h"
+
+namespace penstock::spool {
+
+constexpr Id kRoot = 1;
+
+/// When something is to be looked at, in milliseconds of the monotonic clock; recovery resets them all.
+using Due = int64_t;
+constexpr Due kNotDue = 0;
+constexpr Due kUrgent = 1;           ///< Somebody is waiting.
+constexpr Due kUrgentDirectory = 2;  ///< The same, but a directory's attributes go after its content.
+constexpr Due kWithheld = std::numeric_limits<Due>::max();
+
+inline Due due_in(Duration delay) {
+  const Duration time = steady_clock().now().time_since_epoch() + delay;
+  return std::chrono::duration_cast<std::chrono::milliseconds>(time).count();
+}
+
+/// A file, directory or symbolic link, whatever it is called.
+struct Node {
+  Id id = 0;
+  Attributes attributes;
+  int64_t ctime_ns = 0;
+  uint32_t links = 1;
+  uint64_t size_bytes = 0;  ///< Of the draft if there is one, else of the sealed version.
+  std::string target;       ///< Of a symbolic link.
+  Id draft = 0;             ///< The version being written, held or put. The mount shows it, if there is one.
+  Id sealed = 0;            ///< The newest version that was closed cleanly.
+  Id receipt = 0;           ///< The newest version that was delivered.
+  /// Derived by Planner::refresh(). None for what the counts leave out: removed files, untroubled
+  /// directories.
+  std::optional<FileState> state;
+
+  bool is_directory() const { return S_ISDIR(attributes.mode); }
+  bool is_regular() const { return S_ISREG(attributes.mode); }
+};
+
+/// An entry in a directory, and how the destination differs from it once the queue has run.
+struct Name {
+  Id id = 0;
+  Id parent = 0;
+  std::string text;
+  Id node = 0;
+  bool announced = false;  ///< The destination has this name, or queued operations will give it.
+  bool shadows = false;  ///< Not announced, and the destination still has a file that was removed from here.
+  bool needs_content = true;
+  bool needs_attributes = false;
+  bool made_like_temporary = false;  ///< Created the way mkstemp() does it, and not renamed since.
+  Due due = kNotDue;                 ///< When what it needs enters the queue.
+  Id since = 0;                      ///< While it is due: an id taken at its oldest unqueued change.
+  int64_t changed_ns = 0;            ///< The time of that change.
+};
+
+enum class VersionStatus {
+  draft = 0,     ///< Being written, or held if it has a cause.
+  sealed = 1,    ///< Immutable.
+  lost = 2,      ///< Its data is damaged.
+  external = 3,  ///< The source of a `put`.
+};
+
+/// One content of a regular file. Versions that grew by appending share a blob, the file that has the data.
+struct Version {
+  Id id = 0;
+  Id node = 0;
+  VersionStatus status = VersionStatus::draft;
+  Id blob = 0;              ///< 0 once only the destination has the data.
+  uint64_t blob_bytes = 0;  ///< The space that the blob takes, or took.
+  uint64_t size_bytes = 0;
+  std::optional<Digest> digest;  ///< A draft has one only if it was closed with all its bytes hashed.
+  int64_t mtime_ns = 0;
+  bool synced = false;  ///< An fsync promised that it survives a power cut.
+  int64_t delivered_ns = 0;
+  std::string cause;  ///< Why it is held or lost.
+};
+
+enum class Sent {
+  no = 0,     ///< Never sent, or refused.
+  out = 1,    ///< With the sender.
+  maybe = 2,  ///< Sent without an answer.
+};
+
+/// Operations are handed out by lane, so that large files cannot crowd out small ones.
+enum class Lane { small = 0, large = 1, fetch = 2 };
+
+/// An Operation in the queue. Its paths are those of the moment it entered.
+struct Step {
+  Id id = 0;
+  OperationKind kind = OperationKind::file;
+  std::string path;
+  std::string source;  ///< For `link` and `rename`.
+  std::string target;  ///< For `symlink`.
+  Attributes attributes;
+  User user;
+  Id node = 0;  ///< 0 for `remove`, which outlives its node.
+  Id name = 0;
+  Id version = 0;
+  bool first = false;     ///< It is what announced the name.
+  bool replaces = false;  ///< It took over from a removal.
+  bool errand = false;    ///< A caller waits for it and it ends with that caller: fetch, verify, put.
+  Id since = 0;
+  int64_t changed_ns = 0;
+
+  Id gate = 0;  ///< The latest earlier step that must finish first.
+  Due due = kNotDue;
+  Lane lane = Lane::small;
+  Sent sent = Sent::no;
+  uint32_t refusals = 0;
+  Id refused_at = 0;  ///< An id taken at the latest refusal; 0 unless it is blocked.
+  Error error{0, ""};
+
+  bool blocked() const { return refused_at != 0; }
+  bool only_reads() const { return kind == OperationKind::fetch || kind == OperationKind::verify; }
+};
+
+/// The facts about the spool as a whole.
+struct Meta {
+  Id id = 1;
+  std::string spool_id;
+  std::string destination;
+  uint64_t epoch = 0;  ///< Counts starts, and is the high part of every id.
+  std::string boot_id;
+  bool running = false;  ///< Set from start to clean stop.
+  bool paused = false;
+  int64_t missing_since_ns = 0;
+  uint64_t changes = 0;  ///< Counts what users changed, for comparison with the witness.
+  int64_t changed_ns = 0;
+};
+
+}  // namespace penstock::spool

@@ -1,0 +1,127 @@
+#include "spool/verdicts.h"
+
+#include <algorithm>
+
+#include "base/text.h"
+#include "spool/file_system.h"
+#include "spool/outcomes.h"
+#include "spool/status.h"
+
+namespace penstock::spool {
+namespace {
+
+class AdminCall final : public Call {
+ public:
+  User user() const override { return {}; }
+  void step_aside() override {}
+  bool interrupted() const override { return false; }
+};
+
+Result<> check_closed(Core& core, const Name& name) {
+  if (core.find_open(name.node) == nullptr) return {};
+  return fail(EBUSY, "{} is open. Try again when it is closed.", printable(core.tree.path_of(name)));
+}
+
+void drop(Core& core, const Name& name) {
+  core.mover.drop(name);
+  if (core.notify_kernel) core.notify_kernel(name.node);
+}
+
+/// The destination has the name elsewhere than the mount shows it. What the spool still has is sent again
+/// under the new name; the rest can only leave the listing.
+void disown(Core& core, Name name) {
+  const auto node = core.rows.get<Node>(name.node);
+  const std::optional<Version> sealed = core.rows.find<Version>(node.sealed);
+  if (node.is_regular() && node.draft == 0 && (!sealed || sealed->blob == 0)) return drop(core, name);
+  name.announced = false;
+  name.needs_content = true;
+  core.planner.schedule(name, node);
+  core.planner.refresh(node.id);
+}
+
+void give_up_steps(Core& core, const Name& target, const std::vector<Step>& steps) {
+  const bool renamed = std::ranges::count(steps, OperationKind::rename, &Step::kind) > 0;
+  const bool rename_refused =
+      !steps.empty() && steps.front().kind == OperationKind::rename && steps.front().blocked();
+  const std::string path = core.tree.path_of(target);
+  if (core.rows.get<Node>(target.node).is_directory() && renamed) {
+    core.planner.withdraw_below(path);
+    core.tree.each_below(target.node, [&](const Name& below) { disown(core, below); });
+  }
+  core.planner.undo_all(target.node);
+
+  auto node = core.rows.get<Node>(target.node);
+  if (rename_refused) return disown(core, core.rows.get<Name>(target.id));
+  const bool content_is_given_up = std::ranges::any_of(
+      core.rows.names_of(node.id), [](const Name& name) { return name.announced && name.needs_content; });
+  if (content_is_given_up && node.is_regular()) {
+    node.sealed = node.receipt;
+    core.rows.update(node);
+  }
+  for (Name name : core.rows.names_of(node.id)) {
+    name.needs_attributes = false;
+    name.needs_content = !name.announced;
+    if (node.is_directory() ? !name.announced && core.tree.is_empty(node.id) : !name.announced || renamed) {
+      drop(core, name);
+    } else {
+      core.planner.schedule(name, node);
+    }
+  }
+  if (node.is_regular() && node.draft == 0 && core.rows.find<Node>(node.id)) drop_draft(core, node.id);
+  core.planner.refresh(node.id);
+}
+
+}  // namespace
+
+Result<bool> publish_file(Core& core, Id name_id) {
+  const Id node = TRY(core.transact([&]() -> Result<Id> {
+    const std::optional<Name> name = core.rows.find<Name>(name_id);
+    const auto draft = name ? core.rows.find<Version>(core.rows.get<Node>(name->node).draft) : std::nullopt;
+    if (!draft || draft->status != VersionStatus::draft || draft->cause.empty()) return 0;
+    return name->node;
+  }));
+  if (node == 0) return false;
+  AdminCall call;
+  TRY(Files(core).vouch_for(call, node));
+  return true;
+}
+
+Result<bool> discard_file(Core& core, Reporter& reporter, const Name& name) {
+  const auto node = core.rows.get<Node>(name.node);
+  const std::optional<FileReport> file = reporter.report(name, "");
+  const bool stuck_directory = node.is_directory() && reporter.blocker_of(node.id);
+  if (!stuck_directory && (!file || file->state < FileState::blocked)) return false;
+  TRY(check_closed(core, name));
+  TRY(check_not_being_put(core, node));
+
+  const std::vector<Step> steps = core.planner.changes_of(node.id);
+  if (node.draft != 0) {
+    drop_draft(core, node.id);
+  } else if (name.due == kWithheld) {
+    drop(core, name);
+  } else if (std::ranges::count(steps, Sent::out, &Step::sent) > 0) {
+    return fail(EAGAIN, "{} is being tried again just now. Run `penstock pause` first.",
+                printable(core.tree.path_of(name)));
+  } else if (node.is_directory() && steps.front().kind == OperationKind::directory &&
+             !core.tree.is_empty(node.id)) {
+    return false;
+  } else {
+    give_up_steps(core, name, steps);
+  }
+  return true;
+}
+
+Result<bool> forget_file(Core& core, const Name& name) {
+  const auto node = core.rows.get<Node>(name.node);
+  const bool settled = node.is_directory() ? core.tree.is_empty(node.id) && name.due == kNotDue
+                                           : node.state == FileState::delivered;
+  // A step on a directory above may have yet to move it.
+  if (!settled || core.find_open(node.id) != nullptr || !core.rows.steps_of(node.id).empty() ||
+      core.queue.latest_near(core.tree.path_of(name))) {
+    return false;
+  }
+  drop(core, name);
+  return true;
+}
+
+}  // namespace penstock::spool

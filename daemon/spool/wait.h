@@ -1,0 +1,67 @@
+#pragma once
+
+#include <set>
+
+#include "spool/reporter.h"
+
+namespace penstock::spool {
+
+/// Follows the changes that were made to some paths before it began, until each is delivered or stuck.
+///
+/// Every change carries the id `since` from the name that waits to the step that is queued, and back if that
+/// is withdrawn. So "before it began" is a comparison with one id, the ticket, whatever is renamed meanwhile.
+class Delivery final : public Wait {
+ public:
+  static Result<std::unique_ptr<Delivery>> of_paths(Core& core, const Caller& caller,
+                                                    const std::vector<std::string>& paths);
+  /// Of the version of one file that was sealed last, though the file be open.
+  static Result<std::unique_ptr<Delivery>> of_node(Core& core, Id node);
+
+  Result<WaitReport> poll(Duration longest) override;
+
+  /// In a transaction: hurries the work along, and returns whether none of it can advance.
+  Result<bool> is_over();
+  /// Once it is over.
+  Result<> first_failure() const;
+
+ private:
+  struct Scope {
+    Id name = 0;  ///< 0 for the mount's root.
+    Id node = 0;
+    std::string path;        ///< Follows renames.
+    std::string first_path;  ///< Steps keep the path that they were queued with.
+    bool is_directory = false;
+    bool every_owner = false;
+    bool awaits_close = false;
+    bool removed = false;
+    Id ticket = 0;
+  };
+
+  Delivery(Core& core, const Caller& caller);
+  void add_scope(const Name& name, const std::string& path, bool await_close);
+  void begin();
+  void follow(Scope& scope);
+  bool covers(const Scope& scope, const Name& name);
+  bool awaits_files(Scope& scope);
+  bool hurry_names(const Scope& scope);
+  void each_step(const Scope& scope, const Visitor<Step>& visit);
+  bool is_stuck(const Step& step);
+  void collect_failures();
+  void collect_open_files();
+  void add_failure(FileReport file, Id key, int code);
+  Tally remaining();
+
+  Core& core_;
+  Reporter reporter_;
+  std::vector<Scope> scopes_;
+  uint64_t retry_ = 0;
+  Id began_ = 0;
+  Id pending_step_ =
+      0;  ///< One that was seen to be on its way; while it is, there is no need to look further.
+  WaitReport report_;
+  Instant next_count_;
+  std::set<Id> failed_;
+  int first_errno_ = 0;
+};
+
+}  // namespace penstock::spool
