@@ -1,2 +1,9 @@
-penstock_layer(fuse SOURCES mount.h USES penstock_spool)
-set_target_properties(penstock_fuse PROPERTIES LINKER_LANGUAGE CXX)
+pkg_check_modules(FUSE3 REQUIRED IMPORTED_TARGET fuse3>=3.10)
+
+penstock_layer(fuse
+  SOURCES file_operations.cc mount.cc mount_point.cc name_operations.cc process.cc server.cc session.cc
+  USES penstock_spool
+  PRIVATE PkgConfig::FUSE3)
+# Nothing newer than libfuse 3.10, which RHEL 9 ships.
+target_compile_definitions(penstock_fuse PRIVATE FUSE_USE_VERSION=35)
+set_target_properties(penstock_fuse PROPERTIES UNITY_BUILD ON)

@@ -1,0 +1,165 @@
+#include "fuse/mount.h"
+
+#include <sys/eventfd.h>
+
+#include <array>
+#include <cstdio>
+
+#include "base/log.h"
+#include "base/text.h"
+#include "fuse/mount_point.h"
+#include "fuse/session.h"
+
+namespace penstock::fuse {
+namespace {
+
+constexpr auto kKernelPatience = std::chrono::seconds(60);
+
+void initialise(void* data, fuse_conn_info* connection) {
+  connection->max_write = kMaxWriteBytes;
+  // A release is a background request. With no other kind, and room for very many, each enters the kernel's
+  // queue at once, which is what makes a barrier in that queue mean something.
+  connection->want &=
+      ~(FUSE_CAP_ASYNC_READ | FUSE_CAP_ASYNC_DIO | FUSE_CAP_HANDLE_KILLPRIV | FUSE_CAP_AUTO_INVAL_DATA);
+  connection->max_background = UINT16_MAX;
+  connection->congestion_threshold = UINT16_MAX;
+  auto& session = *static_cast<Session*>(data);
+  const std::lock_guard lock(session.mutex);
+  session.initialised = true;
+  session.signalled.notify_all();
+}
+
+void pass_barrier(fuse_req_t req, void* /*cookie*/, fuse_ino_t /*node*/, off_t /*offset*/,
+                  fuse_bufvec* /*data*/) {
+  Session& session = Request(req).session();
+  fuse_reply_none(req);
+  const std::lock_guard lock(session.mutex);
+  ++session.barriers_passed;
+  session.signalled.notify_all();
+}
+
+void log_from_libfuse(fuse_log_level level, const char* format, va_list arguments) {
+  std::array<char, 512> text{};
+  std::vsnprintf(text.data(), text.size(), format, arguments);
+  const std::string_view line = text.data();
+  log::write(level <= FUSE_LOG_WARNING ? log::Level::warning : log::Level::debug,
+             printable_message(line.substr(0, line.find('\n'))));
+}
+
+/// For what the daemon does to open files of its own accord.
+class OwnCall final : public spool::Call {
+ public:
+  User user() const override { return {}; }
+  void step_aside() override {}
+  bool interrupted() const override { return true; }
+};
+
+class ServedMount final : public Mount {
+ public:
+  ServedMount(spool::Spool& spool, MountOptions options)
+      : options_(std::move(options)), session_(spool.file_system()) {}
+
+  ~ServedMount() override {
+    if (server_) {
+      // Whatever this misses is still open below, and so is held.
+      std::ignore = barrier();
+      session_.file_system.on_outside_change({});
+      server_->stop();
+    }
+    OwnCall call;
+    for (const auto& [number, open] : session_.handles) {
+      session_.file_system.files().abandon(call, open.handle, "it was still open when the mount ended");
+    }
+    if (fuse_ == nullptr) return;
+    fuse_session_unmount(fuse_);
+    fuse_session_destroy(fuse_);
+  }
+
+  Result<> start() {
+    const MountPoint point = TRY(MountPoint::prepare(options_.path));
+    Fd wakeup(::eventfd(0, EFD_CLOEXEC));
+    if (!wakeup) return fail_errno("cannot make an eventfd");
+    const bool mounted = mount();
+    point.lock();
+    if (!mounted) {
+      return fail(EIO, "cannot mount {}. Check that fuse3 is installed and this user may open /dev/fuse{}.",
+                  printable(options_.path),
+                  options_.allow_other
+                      ? ", and that /etc/fuse.conf has user_allow_other (or set allow_other = false)"
+                      : "");
+    }
+    device_ = penstock_device_at(options_.path);
+    std::unique_lock lock(session_.mutex);
+    // The first request, INIT, needs this lock, so none can step aside before the server is known.
+    session_.server = &server_.emplace(fuse_, std::move(wakeup), [this] { note_unmounted(); });
+    if (!session_.signalled.wait_for(lock, kKernelPatience, [this] { return session_.initialised; })) {
+      return fail(ETIMEDOUT, "the kernel did not start the mount on {}", printable(options_.path));
+    }
+    lock.unlock();
+    // A negative offset drops only the attributes, which takes no lock that a waiting request could hold.
+    session_.file_system.on_outside_change(
+        [this](spool::Id node) { fuse_lowlevel_notify_inval_inode(fuse_, node, -1, 0); });
+    return {};
+  }
+
+  /// Asks the kernel for no bytes of the root's cache. Its answer travels in the queue of requests, behind
+  /// every release so far, and unlike a file opened in the mount it leaves no thread of ours waiting there.
+  Result<> barrier() override {
+    std::unique_lock lock(session_.mutex);
+    if (session_.unmounted) return {};
+    const int sent = fuse_lowlevel_notify_retrieve(fuse_, FUSE_ROOT_ID, 0, 0, nullptr);
+    // If that failed because the mount is going, the reader is about to say so.
+    const uint64_t mine = sent == 0 ? ++barriers_sent_ : UINT64_MAX;
+    if (session_.signalled.wait_for(lock, kKernelPatience,
+                                    [&] { return session_.unmounted || session_.barriers_passed >= mine; }))
+      return {};
+    return fail(ETIMEDOUT, "the mount on {} is too busy to tell which files are closed. Try again.",
+                printable(options_.path));
+  }
+
+  dev_t device() const override { return device_; }
+
+ private:
+  bool mount() {
+    fuse_set_log_func(log_from_libfuse);
+    fuse_lowlevel_ops operations{};
+    operations.init = initialise;
+    operations.retrieve_reply = pass_barrier;
+    add_name_operations(operations);
+    add_file_operations(operations);
+    std::string program = "penstockd";
+    std::string flags = "-ofsname=penstock,subtype=penstock,default_permissions,noatime";
+    if (options_.allow_other) flags += ",allow_other";
+    std::array words = {program.data(), flags.data()};
+    fuse_args arguments = FUSE_ARGS_INIT(words.size(), words.data());
+    fuse_ = fuse_session_new(&arguments, &operations, sizeof operations, &session_);
+    fuse_opt_free_args(&arguments);
+    return fuse_ != nullptr && fuse_session_mount(fuse_, options_.path.c_str()) == 0;
+  }
+
+  void note_unmounted() {
+    {
+      const std::lock_guard lock(session_.mutex);
+      session_.unmounted = true;
+      session_.signalled.notify_all();
+    }
+    if (options_.on_unmounted) options_.on_unmounted();
+  }
+
+  const MountOptions options_;
+  Session session_;
+  fuse_session* fuse_ = nullptr;
+  std::optional<Server> server_;
+  dev_t device_ = 0;
+  uint64_t barriers_sent_ = 0;
+};
+
+}  // namespace
+
+Result<std::unique_ptr<Mount>> Mount::open(spool::Spool& spool, MountOptions options) {
+  auto mount = std::make_unique<ServedMount>(spool, std::move(options));
+  TRY(mount->start());
+  return mount;
+}
+
+}  // namespace penstock::fuse

@@ -1,0 +1,31 @@
+#pragma once
+
+#include <sys/types.h>
+
+#include <string>
+
+#include "base/fd.h"
+
+namespace penstock::fuse {
+
+/// The bare directory under a mount. While nothing is mounted on it, a `cp` would fill it and report success,
+/// so it is left unwritable: immutable if the daemon may do that, which stops root too, and else mode 0555.
+class MountPoint {
+ public:
+  /// Clears a stale mount, refuses a live one of ours, and creates the directory if it is missing.
+  static Result<MountPoint> prepare(const std::string& path);
+
+  /// fusermount3 demands write access, so only an immutable directory can be locked before the mount.
+  void lock() const;
+
+ private:
+  explicit MountPoint(Fd directory) : directory_(std::move(directory)) {}
+  bool make_immutable() const;
+
+  Fd directory_;
+};
+
+/// The device of the Penstock mount that is on top at `path`, read from the mount table; 0 if there is none.
+dev_t penstock_device_at(const std::string& path);
+
+}  // namespace penstock::fuse

@@ -1,0 +1,135 @@
+// The requests about names and attributes. Those left out (extended attributes, locks, ioctl, lseek) answer
+// ENOSYS, upon which the kernel gives the usual errno or does the work itself.
+
+#include <sys/statvfs.h>
+
+#include <cstdio>
+
+#include "base/clock.h"
+#include "base/path.h"
+#include "fuse/session.h"
+
+namespace penstock::fuse {
+namespace {
+
+spool::AttributeChange change_of(const struct stat& attr, int to_set) {
+  const auto when = [&](int flag, auto value) {
+    return (to_set & flag) != 0 ? std::optional(value) : std::nullopt;
+  };
+  const auto time = [&](int now_flag, const timespec& given) {
+    return (to_set & now_flag) != 0 ? wall_time_ns() : to_ns(given);
+  };
+  return {.permissions = when(FUSE_SET_ATTR_MODE, attr.st_mode),
+          .uid = when(FUSE_SET_ATTR_UID, attr.st_uid),
+          .gid = when(FUSE_SET_ATTR_GID, attr.st_gid),
+          .atime_ns = when(FUSE_SET_ATTR_ATIME, time(FUSE_SET_ATTR_ATIME_NOW, attr.st_atim)),
+          .mtime_ns = when(FUSE_SET_ATTR_MTIME, time(FUSE_SET_ATTR_MTIME_NOW, attr.st_mtim))};
+}
+
+void set_attributes(fuse_req_t req, fuse_ino_t node, struct stat* attr, int to_set, fuse_file_info* info) {
+  Request request(req);
+  if ((to_set & FUSE_SET_ATTR_SIZE) != 0) {
+    const Result<> truncated = request.files().truncate(request, node, request.handle(info), attr->st_size);
+    if (!truncated) return request.reply_errno(truncated);
+    // The truncation has set the time, and may be sealed with it already.
+    if ((to_set & FUSE_SET_ATTR_MTIME_NOW) != 0) to_set &= ~FUSE_SET_ATTR_MTIME;
+  }
+  request.reply_attributes(request.file_system().set_attributes(node, change_of(*attr, to_set)));
+}
+
+void make_node(fuse_req_t req, fuse_ino_t parent, const char* name, mode_t mode, dev_t /*device*/) {
+  Request request(req);
+  if (!S_ISREG(mode)) return request.reply_entry(fail(EPERM, "no devices, FIFOs or sockets"));
+  const auto created = request.files().create(request, parent, name, mode, O_WRONLY);
+  if (!created) return request.reply_errno(created);
+  request.files().release(request, created->first);
+  request.reply_entry(created->second);
+}
+
+void remove_name(fuse_req_t req, fuse_ino_t parent, const char* name) {
+  Request request(req);
+  request.reply_errno(request.file_system().remove(request, parent, name));
+}
+
+void rename_name(fuse_req_t req, fuse_ino_t parent, const char* name, fuse_ino_t new_parent,
+                 const char* new_name, unsigned flags) {
+  Request request(req);
+  if ((flags & ~RENAME_NOREPLACE) != 0) return request.reply_entry(fail(EINVAL, "no exchange or whiteout"));
+  request.reply_errno(request.file_system().rename(request, parent, name, new_parent, new_name, flags == 0));
+}
+
+void read_link(fuse_req_t req, fuse_ino_t node) {
+  const Request request(req);
+  const Result<std::string> target = request.file_system().read_link(node);
+  if (!target) return request.reply_errno(target);
+  fuse_reply_readlink(req, target->c_str());
+}
+
+void read_directory(fuse_req_t req, fuse_ino_t node, size_t size, off_t position, fuse_file_info* /*info*/) {
+  constexpr size_t kLeastEntryBytes = 32;
+  const Request request(req);
+  const auto entries = request.file_system().list(node, position, size / kLeastEntryBytes);
+  if (!entries) return request.reply_errno(entries);
+  std::vector<char> buffer(size);
+  size_t used = 0;
+  for (const spool::DirectoryEntry& entry : *entries) {
+    struct stat attr{};
+    attr.st_ino = entry.node;
+    attr.st_mode = entry.mode;
+    const size_t needed = fuse_add_direntry(req, buffer.data() + used, size - used, entry.name.c_str(), &attr,
+                                            static_cast<off_t>(entry.position));
+    if (needed > size - used) break;
+    used += needed;
+  }
+  fuse_reply_buf(req, buffer.data(), used);
+}
+
+void report_usage(fuse_req_t req, fuse_ino_t /*node*/) {
+  constexpr uint64_t kUnit = 4096;
+  const spool::Usage usage = Request(req).file_system().usage();
+  struct statvfs result{};
+  result.f_bsize = result.f_frsize = kUnit;
+  result.f_blocks = (usage.used_bytes + usage.free_bytes) / kUnit;
+  result.f_bfree = result.f_bavail = usage.free_bytes / kUnit;
+  result.f_namemax = kMaxNameBytes;
+  fuse_reply_statfs(req, &result);
+}
+
+}  // namespace
+
+void add_name_operations(fuse_lowlevel_ops& operations) {
+  operations.lookup = [](fuse_req_t req, fuse_ino_t parent, const char* name) {
+    const Request request(req);
+    request.reply_entry(request.file_system().lookup(parent, name));
+  };
+  operations.getattr = [](fuse_req_t req, fuse_ino_t node, fuse_file_info* /*info*/) {
+    const Request request(req);
+    request.reply_attributes(request.file_system().status(node));
+  };
+  operations.mkdir = [](fuse_req_t req, fuse_ino_t parent, const char* name, mode_t mode) {
+    Request request(req);
+    request.reply_entry(request.file_system().make(request, parent, name, S_IFDIR | (mode & ALLPERMS)));
+  };
+  operations.symlink = [](fuse_req_t req, const char* target, fuse_ino_t parent, const char* name) {
+    Request request(req);
+    request.reply_entry(request.file_system().make(request, parent, name, S_IFLNK | ACCESSPERMS, target));
+  };
+  operations.link = [](fuse_req_t req, fuse_ino_t node, fuse_ino_t parent, const char* name) {
+    Request request(req);
+    request.reply_entry(request.file_system().link(request, node, parent, name));
+  };
+  operations.fsyncdir = [](fuse_req_t req, fuse_ino_t /*node*/, int /*data_only*/, fuse_file_info* /*info*/) {
+    Request request(req);
+    request.reply_errno(request.file_system().sync(request));
+  };
+  operations.setattr = set_attributes;
+  operations.mknod = make_node;
+  operations.unlink = remove_name;
+  operations.rmdir = remove_name;
+  operations.rename = rename_name;
+  operations.readlink = read_link;
+  operations.readdir = read_directory;
+  operations.statfs = report_usage;
+}
+
+}  // namespace penstock::fuse
