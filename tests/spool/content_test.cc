@@ -1,0 +1,194 @@
+// Versions, doubt, fetching back and space.
+
+#include <unistd.h>
+
+#include "rig.h"
+
+namespace penstock::testing {
+namespace {
+
+TEST(Versions, ChangingAFileLeavesItsUndeliveredVersionIntact) {
+  for (const uint64_t offset : {2, 4}) {
+    Rig rig;
+    must(rig.store("f", "good"));
+    spool::Handle* const handle = must(rig.open("f", O_WRONLY));
+    must(rig.write(handle, offset, "-partial"));
+    ASSERT_TRUE(rig.delivers());
+    EXPECT_EQ(rig.arrived("f"), "good");
+    must(rig.close(handle));
+    ASSERT_TRUE(rig.delivers());
+    EXPECT_EQ(rig.arrived("f"), std::string("good", offset) + "-partial");
+    EXPECT_EQ(rig.summary().spool_bytes, 0U);
+    EXPECT_EQ(rig.blobs(), Lines{});
+  }
+}
+
+TEST(Versions, OpeningWithoutWritingSendsNothing) {
+  Rig rig;
+  must(rig.store("f", "data"));
+  ASSERT_TRUE(rig.delivers());
+  must(rig.close(must(rig.open("f", O_WRONLY))));
+  ASSERT_TRUE(rig.delivers());
+  EXPECT_EQ(rig.destination.history(), Lines{"file f"});
+}
+
+TEST(Held, DisplacesNoGoodVersionHoweverItTakesItsPlace) {
+  const std::vector<std::function<void(Rig&)>> ways = {[](Rig& rig) { rig.store_killed("f", "ba"); },
+                                                       [](Rig& rig) {
+                                                         rig.store_killed("new", "ba");
+                                                         must(rig.rename("new", "f"));
+                                                       },
+                                                       [](Rig& rig) {
+                                                         ASSERT_TRUE(rig.delivers());
+                                                         must(rig.remove("f"));
+                                                         rig.store_killed("f", "ba");
+                                                       }};
+  for (const auto& way : ways) {
+    Rig rig;
+    must(rig.store("f", "good"));
+    way(rig);
+    EXPECT_TRUE(mentions(rig.delivers().message(), "signal 9"));
+    EXPECT_EQ(rig.arrived("f"), "good");
+    EXPECT_EQ(must(rig.admin().discard(rig.caller, "f")), 1U);
+    EXPECT_TRUE(rig.delivers());
+    EXPECT_EQ(rig.arrived("f"), "good");
+  }
+}
+
+TEST(Held, StaysHeldThroughAnAppendUntilItIsPublishedOrRewritten) {
+  Rig rig;
+  rig.store_killed("f", "half");
+  rig.store_killed("g", "half");
+  spool::Handle* const handle = must(rig.open("f", O_WRONLY));
+  must(rig.write(handle, 4, " more"));
+  must(rig.close(handle));
+  EXPECT_EQ(rig.wait().failure_count, 2U);
+  must(rig.store("g", "whole"));
+  EXPECT_EQ(must(rig.admin().publish(rig.caller, "")), 1U);
+  EXPECT_TRUE(rig.delivers());
+  EXPECT_EQ(rig.arrived("f") + rig.arrived("g"), "half morewhole");
+}
+
+TEST(Held, AKilledChildThatOnlyInheritedTheFileDoesNotCount) {
+  Rig rig;
+  spool::Handle* const handle = must(rig.open("f", O_WRONLY | O_CREAT));
+  must(rig.write(handle, 0, "data"));
+  must(rig.close(handle, {.ended_badly = "was killed by signal 9"}));
+  EXPECT_TRUE(rig.delivers());
+}
+
+TEST(Lost, AChangedByteIsNeverDeliveredAndRewritingCuresIt) {
+  Rig rig;
+  must(rig.store("f", "good"));
+  write_file(rig.blobs().at(0), "evil");
+  EXPECT_TRUE(mentions(rig.delivers().message(), "damaged"));
+  EXPECT_EQ(rig.report("f").state, FileState::lost);
+  EXPECT_EQ(rig.arrived("f"), "(absent)");
+  EXPECT_EQ(code_of(rig.read("f")), EIO);
+  must(rig.store("f", "again"));
+  EXPECT_TRUE(rig.delivers());
+}
+
+TEST(Lost, AnAppendDoesNotBlessDamage) {
+  Rig rig;
+  must(rig.store("f", "good"));
+  write_file(rig.blobs().at(0), "evil");
+  spool::Handle* const handle = must(rig.open("f", O_WRONLY));
+  EXPECT_EQ(code_of(rig.write(handle, 4, "!")), EIO);
+  EXPECT_EQ(code_of(rig.close(handle)), EIO);
+  EXPECT_FALSE(rig.delivers());
+  EXPECT_EQ(rig.arrived("f"), "(absent)");
+}
+
+TEST(Lost, CanBeDiscarded) {
+  Rig rig;
+  must(rig.store("f", "old"));
+  ASSERT_TRUE(rig.delivers());
+  must(rig.store("f", "good"));
+  must(rig.store("g", "good"));
+  for (const std::string& blob : rig.blobs()) write_file(blob, "");
+  EXPECT_EQ(rig.wait().failure_count, 2U);
+  EXPECT_EQ(must(rig.admin().discard(rig.caller, "")), 2U);
+  EXPECT_TRUE(rig.delivers());
+  EXPECT_EQ(must(rig.read("f")), "old");
+}
+
+TEST(Fetch, GivesTheRightBytesOrAnError) {
+  Rig rig([](spool::Options& options) { options.stall_timeout = std::chrono::seconds(2); });
+  must(rig.store("changed", "mine"));
+  must(rig.store("away", "mine"));
+  ASSERT_TRUE(rig.delivers());
+  write_file(rig.directory / "destination/changed", "else");
+  EXPECT_EQ(code_of(rig.read("changed")), ESTALE);
+  rig.destination.set({.connected = false});
+  EXPECT_EQ(code_of(rig.read("away")), EIO);
+  rig.call.signalled = true;
+  EXPECT_EQ(code_of(rig.read("away")), EINTR);
+  EXPECT_EQ(rig.summary().spool_bytes, 0U);
+}
+
+TEST(Space, ManyTimesTheLimitFlowsThrough) {
+  Rig rig([](spool::Options& options) { options.limit_bytes = 256 * kKiB; });
+  for (int i = 0; i < 15; ++i) {
+    must(rig.store(fmt::format("f{}", i % 10), noise(200 * kKiB, i)));
+    EXPECT_LE(rig.summary().spool_bytes, 256 * kKiB);
+  }
+  ASSERT_TRUE(rig.delivers());
+  EXPECT_TRUE(must(rig.read("f4")) == noise(200 * kKiB, 14));
+  EXPECT_TRUE(must(rig.read("f5")) == noise(200 * kKiB, 5));
+}
+
+TEST(Space, AFileLargerThanTheLimitFailsWithoutWaitingAndIsHeld) {
+  Rig rig([](spool::Options& options) {
+    options.limit_bytes = 256 * kKiB;
+    options.stall_timeout = std::chrono::hours(1);
+  });
+  EXPECT_EQ(code_of(rig.store("f", noise(300 * kKiB))), ENOSPC);
+  EXPECT_EQ(rig.report("f").state, FileState::held);
+  EXPECT_FALSE(rig.delivers());
+  EXPECT_EQ(rig.arrived("f"), "(absent)");
+}
+
+TEST(Space, WithThePeerAwayAWriteEndsAtItsDeadline) {
+  Rig rig([](spool::Options& options) {
+    options.limit_bytes = 64 * kKiB;
+    options.stall_timeout = std::chrono::milliseconds(100);
+  });
+  rig.destination.set({.connected = false});
+  must(rig.store("f", noise(64 * kKiB)));
+  EXPECT_EQ(code_of(rig.store("g", "x")), ENOSPC);
+}
+
+TEST(Space, HolesTakeNone) {
+  Rig rig([](spool::Options& options) { options.limit_bytes = 64 * kKiB; });
+  must(rig.admin().set_paused(rig.caller, true));
+  spool::Handle* const handle = must(rig.open("f", O_WRONLY | O_CREAT));
+  for (int i = 0; i < 100; ++i) must(rig.write(handle, kTiB + i, "x"));
+  must(rig.close(handle));
+  EXPECT_LE(rig.summary().spool_bytes, 16 * kKiB);
+}
+
+TEST(CloseDeliver, ReturnsOnceDeliveredOrWithTheRefusal) {
+  Rig rig([](spool::Options& options) { options.deliver_on_close = true; });
+  rig.destination.set({.refused = {"g"}});
+  must(rig.store("f", "data"));
+  EXPECT_EQ(rig.arrived("f"), "data");
+  EXPECT_EQ(code_of(rig.store("g", "data")), EACCES);
+  EXPECT_EQ(rig.report("g").state, FileState::blocked);
+}
+
+TEST(Previews, ALargeDraftIsOfferedUntilItIsHeld) {
+  Rig rig;
+  spool::Handle* const handle = must(rig.open("f", O_WRONLY | O_CREAT));
+  must(rig.write(handle, 0, noise(9 * kMiB + 1)));
+  const auto await_previews = [&](size_t count) {
+    for (int i = 0; i < 6000 && rig.outbox().previews().size() != count; ++i) ::usleep(10'000);
+    return rig.outbox().previews();
+  };
+  EXPECT_EQ(rig.outbox().preview_blocks(await_previews(1).at(0).version, 2, 100).size(), 7U);
+  must(rig.close(handle, {.ended_badly = "was killed by signal 9", .involved = true}));
+  EXPECT_TRUE(await_previews(0).empty());
+}
+
+}  // namespace
+}  // namespace penstock::testing

@@ -1,0 +1,189 @@
+#include "destination.h"
+
+#include <sys/stat.h>
+#include <unistd.h>
+
+#include <algorithm>
+#include <filesystem>
+#include <random>
+
+#include "base/clock.h"
+#include "base/file_hasher.h"
+#include "base/path.h"
+#include "support/expect.h"
+#include "support/files.h"
+
+namespace penstock::testing {
+namespace {
+
+using spool::Operation;
+using spool::OperationKind;
+using spool::Outcome;
+
+Outcome outcome_of(bool succeeded) {
+  if (succeeded) return {.kind = Outcome::Kind::done};
+  return {.kind = Outcome::Kind::refused, .error = {errno, errno_text(errno)}};
+}
+
+bool apply_attributes(const std::string& path, const Attributes& attributes) {
+  const std::array times = {to_timespec(attributes.atime_ns), to_timespec(attributes.mtime_ns)};
+  return (S_ISLNK(attributes.mode) || ::chmod(path.c_str(), attributes.mode & ACCESSPERMS) == 0) &&
+         ::utimensat(AT_FDCWD, path.c_str(), times.data(), AT_SYMLINK_NOFOLLOW) == 0;
+}
+
+/// rename(2) does nothing if both names are links to one file.
+bool move_over(const std::string& from, const std::string& to) {
+  return ::rename(from.c_str(), to.c_str()) == 0 && (::unlink(from.c_str()) == 0 || errno == ENOENT);
+}
+
+Checksum checksum_of(const std::string& bytes) {
+  FileHasher hasher;
+  hasher.write(0, bytes_of(bytes));
+  return must(hasher.finish(-1));
+}
+
+std::string describe_operation(const Operation& operation) {
+  constexpr std::array kKinds = {"file",   "directory",  "symlink", "link",  "rename",
+                                 "remove", "attributes", "fetch",   "verify"};
+  const std::string source = operation.source.empty() ? "" : operation.source + " ";
+  return fmt::format("{} {}{}", kKinds[static_cast<size_t>(operation.kind)], source, operation.path);
+}
+
+}  // namespace
+
+std::map<std::string, std::string> describe_tree(const std::string& directory, bool times) {
+  std::map<std::string, std::string> tree;
+  for (const auto& entry : std::filesystem::recursive_directory_iterator(directory)) {
+    struct stat status{};
+    ::lstat(entry.path().c_str(), &status);
+    std::string& text = tree[entry.path().string().substr(directory.size() + 1)] =
+        fmt::format("{:o}", status.st_mode);
+    if (S_ISLNK(status.st_mode)) text += " -> " + std::filesystem::read_symlink(entry).string();
+    if (!S_ISREG(status.st_mode)) continue;
+    text += fmt::format(" {} links {} bytes {}", status.st_nlink, status.st_size,
+                        checksum_of(read_file(entry.path())).digest().hex());
+    if (times) text += fmt::format(" at {}", to_ns(status.st_mtim));
+  }
+  return tree;
+}
+
+void Destination::attach(spool::Outbox& outbox) {
+  outbox_ = &outbox;
+  stopping_ = false;
+  has_news_ = true;
+  outbox.set_listener([this] {
+    const std::lock_guard lock(mutex_);
+    has_news_ = true;
+    wake_.notify_one();
+  });
+  thread_ = std::thread([this] { serve(); });
+}
+
+void Destination::detach() {
+  if (!thread_.joinable()) return;
+  outbox_->set_listener({});
+  {
+    const std::lock_guard lock(mutex_);
+    stopping_ = true;
+    wake_.notify_one();
+  }
+  thread_.join();
+}
+
+void Destination::set(Behaviour behaviour) {
+  std::unique_lock lock(mutex_);
+  behaviour_ = std::move(behaviour);
+  has_news_ = true;
+  wake_.notify_one();
+}
+
+std::vector<std::string> Destination::history() const {
+  const std::lock_guard lock(mutex_);
+  return history_;
+}
+
+void Destination::serve() {
+  std::mt19937 random(1);
+  std::unique_lock lock(mutex_);
+  while (wake_.wait(lock, [this] { return has_news_ || stopping_; }), !stopping_) {
+    has_news_ = false;
+    outbox_->set_peer_state(behaviour_.connected ? spool::PeerState::connected : spool::PeerState::absent,
+                            "");
+    std::vector<Operation> operations = outbox_->take();
+    std::shuffle(operations.begin(), operations.end(), random);
+    std::bernoulli_distribution silent(behaviour_.silence / 2);
+    for (const Operation& operation : operations) {
+      Outcome outcome;
+      if (std::ranges::count(behaviour_.refused, operation.path) > 0) {
+        outcome = {.kind = Outcome::Kind::refused, .error = {EACCES, "not here"}};
+      } else if (!silent(random)) {
+        outcome = carry_out(operation);
+        if (outcome.kind == Outcome::Kind::done) history_.push_back(describe_operation(operation));
+        if (silent(random)) outcome = {};
+      }
+      outbox_->finish(operation.id, outcome);
+    }
+  }
+}
+
+Outcome Destination::carry_out(const Operation& operation) {
+  const std::string path = join_path(directory_, operation.path);
+  const std::string source = join_path(directory_, operation.source);
+  const std::string temporary = directory_ + ".temporary";
+  struct stat status{};
+  switch (operation.kind) {
+    case OperationKind::file:
+      return receive_file(operation);
+    case OperationKind::directory:
+      if (::mkdir(path.c_str(), 0) == 0) return outcome_of(apply_attributes(path, operation.attributes));
+      return outcome_of(::lstat(path.c_str(), &status) == 0 && S_ISDIR(status.st_mode));
+    case OperationKind::symlink:
+      return outcome_of(::symlink(operation.source.c_str(), temporary.c_str()) == 0 &&
+                        move_over(temporary, path));
+    case OperationKind::link:
+      return outcome_of(::link(source.c_str(), temporary.c_str()) == 0 && move_over(temporary, path));
+    case OperationKind::rename:
+      return outcome_of(move_over(source, path) ||
+                        (operation.attempted && errno == ENOENT && ::lstat(path.c_str(), &status) == 0));
+    case OperationKind::remove:
+      return outcome_of(
+          (S_ISDIR(operation.attributes.mode) ? ::rmdir(path.c_str()) : ::unlink(path.c_str())) == 0 ||
+          errno == ENOENT);
+    case OperationKind::attributes:
+      return outcome_of(apply_attributes(path, operation.attributes));
+    case OperationKind::fetch:
+      return send_back(operation);
+    case OperationKind::verify:
+      errno = ESTALE;
+      return outcome_of(checksum_of(read_file(path)).digest() == operation.digest);
+  }
+  return {};
+}
+
+Outcome Destination::receive_file(const Operation& operation) {
+  const Result<spool::Content> content = outbox_->open(operation);
+  std::string bytes(operation.size_bytes, '\0');
+  Result<> read = content ? read_at(content->data->get(), std::as_writable_bytes(std::span(bytes)), 0)
+                          : fail(content.error());
+  if (read && content->confirm_unchanged) read = content->confirm_unchanged();
+  const Checksum checksum = checksum_of(bytes);
+  if (read && operation.digest && checksum.digest() != operation.digest) read = fail(EBADMSG, "wrong digest");
+  if (!read) return {.kind = Outcome::Kind::damaged, .error = read.error()};
+
+  const std::string temporary = directory_ + ".temporary";
+  write_file(temporary, bytes);
+  Outcome outcome = outcome_of(apply_attributes(temporary, operation.attributes) &&
+                               move_over(temporary, join_path(directory_, operation.path)));
+  ::unlink(temporary.c_str());
+  outcome.checksum = checksum;
+  return outcome;
+}
+
+Outcome Destination::send_back(const Operation& operation) {
+  const Result<std::string> bytes = read_small_file(join_path(directory_, operation.path), SIZE_MAX);
+  if (!bytes) return {.kind = Outcome::Kind::refused, .error = {ESTALE, bytes.error().message}};
+  must(write_at(must(outbox_->open(operation)).data->get(), bytes_of(*bytes), 0));
+  return {.kind = Outcome::Kind::done, .checksum = checksum_of(*bytes)};
+}
+
+}  // namespace penstock::testing

@@ -1,0 +1,54 @@
+#pragma once
+
+#include <condition_variable>
+#include <map>
+#include <mutex>
+#include <thread>
+
+#include "spool/outbox.h"
+
+namespace penstock::testing {
+
+/// Every name below `directory` with its type, mode, links and content, and with `times` a file's mtime.
+std::map<std::string, std::string> describe_tree(const std::string& directory, bool times);
+
+/// Stands in for sender, link and receiver: carries a spool's operations out in a plain directory, in random
+/// order. Unlike a receiver it creates no parents, so it notices an operation that comes too early.
+class Destination {
+ public:
+  struct Behaviour {
+    bool connected = true;
+    /// The chance that an operation gets no answer, before or after it is done.
+    double silence = 0;
+    /// Operations on these paths are refused with EACCES.
+    std::vector<std::string> refused;
+  };
+
+  explicit Destination(std::string directory) : directory_(std::move(directory)) {}
+  ~Destination() { detach(); }
+
+  void attach(spool::Outbox& outbox);
+  void detach();
+  void set(Behaviour behaviour);
+
+  /// What has been done, as "file a", "rename a b" and so on.
+  std::vector<std::string> history() const;
+
+ private:
+  void serve();
+  spool::Outcome carry_out(const spool::Operation& operation);
+  spool::Outcome receive_file(const spool::Operation& operation);
+  spool::Outcome send_back(const spool::Operation& operation);
+
+  const std::string directory_;
+  spool::Outbox* outbox_ = nullptr;
+  mutable std::mutex mutex_;
+  std::condition_variable wake_;
+  bool has_news_ = false;
+  bool stopping_ = false;
+  Behaviour behaviour_;
+  std::vector<std::string> history_;
+  std::thread thread_;
+};
+
+}  // namespace penstock::testing

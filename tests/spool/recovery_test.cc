@@ -1,0 +1,93 @@
+// Restarts, kills and the ledger's format.
+
+#include <sqlite3.h>
+#include <unistd.h>
+
+#include "base/text.h"
+#include "rig.h"
+
+namespace penstock::testing {
+namespace {
+
+TEST(Recovery, AfterAKillSealedFilesAreSentAndOpenOnesHeld) {
+  Rig rig;
+  must(rig.store("closed", "whole"));
+  spool::Handle* const handle = must(rig.open("open", O_WRONLY | O_CREAT));
+  must(rig.write(handle, 0, "so far"));
+  rig.kill({handle});
+  rig.start();
+  const spool::WaitReport waited = rig.wait();
+  EXPECT_EQ(waited.missing_since_ns, 0);
+  ASSERT_EQ(waited.failures.size(), 1U);
+  EXPECT_EQ(waited.failures[0].state, FileState::held);
+  EXPECT_EQ(rig.arrived("closed") + rig.arrived("open"), "whole(absent)");
+  EXPECT_EQ(must(rig.read("open")), "so far");
+  must(rig.admin().publish(rig.caller, "open"));
+  EXPECT_TRUE(rig.delivers());
+  EXPECT_EQ(rig.arrived("open"), "so far");
+  EXPECT_EQ(rig.summary().spool_bytes, 0U);
+}
+
+TEST(Recovery, ALedgerBehindItsWitnessIsReportedUntilAcknowledged) {
+  Rig rig;
+  const std::string witness = rig.directory / ("spool-" + to_hex(rig.outbox().spool_id()) + ".witness");
+  rig.kill();
+  write_file(witness, "\x7f\x7f\x7f\x7f\x7f\x7f\x7f\x7f");
+  rig.start();
+  rig.stop();
+  rig.start();
+  EXPECT_GT(rig.wait().missing_since_ns, 0);
+  must(rig.admin().acknowledge_power_cut(rig.caller));
+  EXPECT_EQ(rig.wait().missing_since_ns, 0);
+}
+
+TEST(Recovery, ARecoveredFileNeverReadsAsZeros) {
+  Rig rig;
+  must(rig.store("f", "data"));
+  rig.stop();
+  write_file(rig.blobs().at(0), std::string(4, '\0'));
+  rig.start();
+  EXPECT_EQ(code_of(rig.read("f")), EIO);
+  EXPECT_EQ(rig.report("f").state, FileState::lost);
+}
+
+TEST(Recovery, ABlobThatTheLedgerDoesNotKnowIsSwept) {
+  Rig rig;
+  must(rig.store("f", "data"));
+  rig.stop();
+  write_file(rig.options.directory + "/data/00000100000fffff", "orphan");
+  rig.start();
+  for (int i = 0; i < 6000 && rig.blobs().size() > 1; ++i) ::usleep(10'000);
+  EXPECT_EQ(rig.blobs().size(), 1U);
+  EXPECT_EQ(must(rig.read("f")), "data");
+}
+
+TEST(Opening, ASecondDaemonIsRefused) {
+  const Rig rig;
+  EXPECT_EQ(code_of(spool::Spool::open(rig.options)), EBUSY);
+}
+
+TEST(Opening, TheDestinationCanChangeOnlyBeforeADelivery) {
+  Rig rig;
+  must(rig.store("f", "data"));
+  rig.stop();
+  rig.options.destination = "corrected";
+  rig.start();
+  ASSERT_TRUE(rig.delivers());
+  rig.stop();
+  rig.options.destination = "elsewhere";
+  EXPECT_TRUE(mentions(spool::Spool::open(rig.options).error().message, "receipts do not hold"));
+}
+
+TEST(Opening, ANewerLedgerIsRefusedClearly) {
+  Rig rig;
+  rig.stop();
+  sqlite3* database = nullptr;
+  sqlite3_open((rig.options.directory + "/ledger.db").c_str(), &database);
+  EXPECT_EQ(sqlite3_exec(database, "PRAGMA user_version = 999", nullptr, nullptr, nullptr), SQLITE_OK);
+  sqlite3_close(database);
+  EXPECT_TRUE(mentions(spool::Spool::open(rig.options).error().message, "newer penstockd"));
+}
+
+}  // namespace
+}  // namespace penstock::testing
