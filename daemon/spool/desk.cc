@@ -117,7 +117,7 @@ Result<uint64_t> Desk::discard_nameless(Reporter& reporter, const std::string& p
   return core_.transact([&]() -> Result<uint64_t> {
     std::vector<Step> steps;
     core_.rows.each_blocked_step([&](const Step& step) {
-      if (step.sent != Sent::out && is_within(step.path, path) && reporter.owns(step) &&
+      if (!step.out && is_within(step.path, path) && reporter.owns(step) &&
           !core_.rows.find<Name>(step.name)) {
         steps.push_back(step);
       }

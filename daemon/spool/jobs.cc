@@ -188,7 +188,7 @@ class ClientJobs final : public Jobs {
       if (!any_blocked) return;
       for (const Job& job : jobs_) {
         const std::optional<Step> step = core_.rows.find<Step>(job.errand->step);
-        if (!step || step->sent == Sent::out) continue;
+        if (!step || step->out) continue;
         if (core_.traffic.refused_since(retry_)) {
           stuck[step->id] = {EACCES, core_.traffic.peer_cause};
         } else if (const std::optional<Step> blocker = core_.queue.blocker_of(*step)) {

@@ -64,7 +64,7 @@ std::optional<Step> Mover::open_rename(Id node) {
   const std::vector<Step> steps = planner_.changes_of(node);
   if (steps.empty()) return std::nullopt;
   const Step& last = steps.back();
-  const bool open = last.kind == OperationKind::rename && last.sent == Sent::no &&
+  const bool open = last.kind == OperationKind::rename && !last.out && !last.maybe_done &&
                     (last.blocked() || last.due != kNotDue) && queue_.latest_near(last.path)->id == last.id;
   return open ? std::optional(last) : std::nullopt;
 }

@@ -75,14 +75,14 @@ void refuse(Core& core, Step step, const Error& error) {
 void apply_outcome(Core& core, const Step& step, const Outcome& outcome) {
   const bool cancelled = core.traffic.out.at(step.id).progress->cancelled;
   if (outcome.kind == Outcome::Kind::interrupted && !cancelled) {
-    core.rows.set_sent(step, Sent::maybe);
+    core.queue.take_back_unanswered(step);
   } else if (step.errand) {
     end_errand(core, step, outcome);
   } else if (outcome.kind == Outcome::Kind::done || cancelled) {
     core.queue.erase(step);
     if (step.kind == OperationKind::file && outcome.kind == Outcome::Kind::done) record_receipt(core, step);
   } else if (outcome.kind == Outcome::Kind::damaged && step.kind == OperationKind::file) {
-    core.rows.set_sent(step, Sent::no);
+    core.rows.set_out(step, false);
     declare_lost(core, step.version, outcome.error.message);
   } else {
     refuse(core, step, outcome.error);
@@ -127,7 +127,7 @@ void declare_lost(Core& core, Id id, std::string_view cause) {
   const std::vector<Step> steps = core.planner.changes_of(version.node);
   const auto carrier = std::ranges::find_if(
       steps, [&](const Step& step) { return step.kind == OperationKind::file && step.version == id; });
-  if (carrier != steps.end() && carrier->sent != Sent::out) {
+  if (carrier != steps.end() && !carrier->out) {
     // What follows a first version has nothing to act on; what follows a later one acts on its predecessor.
     const bool first = carrier->first;
     for (auto step = steps.rbegin(); step != steps.rend() && step->id >= carrier->id; ++step) {

@@ -37,8 +37,7 @@ void Planner::added(Name& name, const Node& node) {
 void Planner::sealed(const Node& node, Id since) {
   // An unsent older version gives up its place in the queue, so a file that keeps changing does not starve.
   const std::vector<Step> steps = changes_of(node.id);
-  if (!steps.empty() && node.links == 1 && steps.back().kind == OperationKind::file &&
-      steps.back().sent != Sent::out) {
+  if (!steps.empty() && node.links == 1 && steps.back().kind == OperationKind::file && !steps.back().out) {
     Step step = steps.back();
     const std::optional<Name> name = rows_.find<Name>(step.name);
     if (name && !name->needs_content && !step.errand) {
@@ -183,7 +182,7 @@ void Planner::queue_removal(const std::string& path, const Attributes& attribute
 
 bool Planner::absorb_removal(const std::string& path) {
   const std::optional<Step> last = queue_.latest_near(path);
-  if (!last || last->kind != OperationKind::remove || last->path != path || last->sent != Sent::no ||
+  if (!last || last->kind != OperationKind::remove || last->path != path || last->out ||
       S_ISDIR(last->attributes.mode)) {
     return false;
   }
@@ -199,8 +198,7 @@ std::vector<Step> Planner::changes_of(Id node) {
 
 bool Planner::can_withdraw(const Step& step, Id leaving) {
   // What may have arrived is better renamed than sent again, but a removal covers either case.
-  if (step.errand || step.sent == Sent::out || (step.sent == Sent::maybe && step.name != leaving))
-    return false;
+  if (step.errand || step.out || (step.maybe_done && !step.blocked() && step.name != leaving)) return false;
   switch (step.kind) {
     case OperationKind::rename:
       return false;
@@ -250,10 +248,13 @@ void Planner::undo(const Step& step) {
   } else if (step.kind != OperationKind::rename) {
     name->needs_content = true;
   }
-  // A directory that may have arrived stays announced, since only files can shadow.
-  if (step.first && !(step.kind == OperationKind::directory && step.sent == Sent::maybe)) {
+  if (step.first) {
     name->announced = false;
-    name->shadows |= step.replaces || step.sent == Sent::maybe;
+    if (step.kind != OperationKind::directory) {
+      name->shadows |= step.replaces || step.maybe_done;
+    } else if (step.maybe_done) {
+      queue_removal(step.path, step.attributes, step.user);
+    }
   }
   inherit_wait(*name, step.since, step.changed_ns);
   schedule(*name, rows_.get<Node>(step.node));
@@ -280,7 +281,7 @@ std::optional<FileState> Planner::derive_state(const Node& node, const std::vect
   if (std::ranges::any_of(names, [](const Name& name) { return name.due == kWithheld; }))
     return FileState::held;
   if (blocked) return FileState::blocked;
-  if (any_step([](const Step& step) { return step.sent == Sent::out; })) return FileState::sending;
+  if (any_step([](const Step& step) { return step.out; })) return FileState::sending;
   const bool pending = any_step([](const Step& /*step*/) { return true; }) ||
                        std::ranges::any_of(names, [](const Name& name) { return name.due != kNotDue; });
   return pending ? FileState::queued : FileState::delivered;

@@ -122,7 +122,7 @@ Result<> Pump::pick_steps() {
 
 void Pump::pick_lane(Lane lane, size_t room) {
   for (const Step& step : core_.rows.ready_steps(lane, room)) {
-    core_.rows.set_sent(step, Sent::out);
+    core_.rows.set_out(step, true);
     if (std::optional<Node> node = core_.rows.find<Node>(step.node);
         node && node->state == FileState::queued && !step.only_reads()) {
       node->state = FileState::sending;
@@ -144,7 +144,7 @@ Parcel Pump::wrap(const Step& step) {
                               .attributes = step.attributes,
                               .user = step.user,
                               .replaces_removed = step.replaces,
-                              .attempted = step.sent == Sent::maybe || step.refusals > 0,
+                              .attempted = step.maybe_done || step.refusals > 0,
                               .version = step.version,
                               .size_bytes = version ? version->size_bytes : 0,
                               .digest = version ? version->digest : std::nullopt,

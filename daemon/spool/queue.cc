@@ -37,10 +37,16 @@ void Queue::rewrite(Step step) {
 
 void Queue::block(Step step, Error error) {
   step.due = due_in(std::min<Duration>(kFirstRetry * (1 << std::min(step.refusals, 10U)), kSlowestRetry));
-  step.sent = Sent::no;
+  step.out = false;
   ++step.refusals;
   step.refused_at = ledger_.next_id();
   step.error = std::move(error);
+  rows_.update(step);
+}
+
+void Queue::take_back_unanswered(Step step) {
+  step.out = false;
+  step.maybe_done = true;
   rows_.update(step);
 }
 

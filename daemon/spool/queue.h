@@ -23,6 +23,9 @@ class Queue {
   /// Parks a step that the destination refused, for a time that doubles with each refusal.
   void block(Step step, Error error);
 
+  /// Makes a step ready again that was out and got no answer.
+  void take_back_unanswered(Step step);
+
   /// Ends a step's delay.
   void hasten(Step step);
 

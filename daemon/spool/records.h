@@ -86,12 +86,6 @@ struct Version {
   std::string cause;  ///< Why it is held or lost.
 };
 
-enum class Sent {
-  no = 0,     ///< Never sent, or refused.
-  out = 1,    ///< With the sender.
-  maybe = 2,  ///< Sent without an answer.
-};
-
 /// Operations are handed out by lane, so that large files cannot crowd out small ones.
 enum class Lane { small = 0, large = 1, fetch = 2 };
 
@@ -116,7 +110,8 @@ struct Step {
   Id gate = 0;  ///< The latest earlier step that must finish first.
   Due due = kNotDue;
   Lane lane = Lane::small;
-  Sent sent = Sent::no;
+  bool out = false;         ///< With the sender.
+  bool maybe_done = false;  ///< It was once out and got no answer.
   uint32_t refusals = 0;
   Id refused_at = 0;  ///< An id taken at the latest refusal; 0 unless it is blocked.
   Error error{0, ""};

@@ -47,7 +47,7 @@ void recover_rows(Core& core, bool power_cut) {
     if (step.errand) {
       abandon_errand(core, step.id);
     } else {
-      core.rows.set_sent(step, Sent::maybe);
+      core.queue.take_back_unanswered(step);
       core.planner.refresh(step.node);
     }
   }

@@ -99,7 +99,7 @@ Result<bool> discard_file(Core& core, Reporter& reporter, const Name& name) {
     drop_draft(core, node.id);
   } else if (name.due == kWithheld) {
     drop(core, name);
-  } else if (std::ranges::count(steps, Sent::out, &Step::sent) > 0) {
+  } else if (std::ranges::any_of(steps, &Step::out)) {
     return fail(EAGAIN, "{} is being tried again just now. Run `penstock pause` first.",
                 printable(core.tree.path_of(name)));
   } else if (node.is_directory() && steps.front().kind == OperationKind::directory &&

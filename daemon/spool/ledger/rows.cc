@@ -170,7 +170,7 @@ void Rows::set_due(const Name& name, Due due) {
 bool Rows::has_reached_destination() {
   return db_.number(R"sql(
       SELECT 1 FROM names WHERE announced AND NOT EXISTS
-        (SELECT 1 FROM steps WHERE steps.node = names.node AND first AND sent = 0)
+        (SELECT 1 FROM steps WHERE steps.node = names.node AND first AND NOT out AND NOT maybe_done)
       UNION ALL SELECT 1 FROM steps WHERE kind = ?)sql",
                     OperationKind::remove) != 0;
 }
@@ -215,11 +215,11 @@ std::vector<Step> Rows::steps_gated_by(Id gate, size_t most) {
 
 std::vector<Step> Rows::ready_steps(Lane lane, size_t most) {
   return select<Step>(
-      "INDEXED BY steps_ready WHERE gate = 0 AND due = 0 AND sent <> 1 AND lane = ? ORDER BY id LIMIT ?",
-      lane, most);
+      "INDEXED BY steps_ready WHERE gate = 0 AND due = 0 AND out = 0 AND lane = ? ORDER BY id LIMIT ?", lane,
+      most);
 }
 
-std::vector<Step> Rows::steps_out_or_errands() { return select<Step>("WHERE sent = 1 OR errand"); }
+std::vector<Step> Rows::steps_out_or_errands() { return select<Step>("WHERE out OR errand"); }
 
 void Rows::each_step(const Visitor<Step>& visit) { each(visit, "ORDER BY id"); }
 
@@ -262,8 +262,8 @@ void Rows::set_gate(const Step& step, Id gate) {
   db_.run("UPDATE steps SET gate = ? WHERE id = ?", gate, step.id);
 }
 
-void Rows::set_sent(const Step& step, Sent sent) {
-  db_.run("UPDATE steps SET sent = ? WHERE id = ?", sent, step.id);
+void Rows::set_out(const Step& step, bool out) {
+  db_.run("UPDATE steps SET out = ? WHERE id = ?", out, step.id);
 }
 
 void Rows::release_steps(Due until) { db_.run("UPDATE steps SET due = 0 WHERE due > 0 AND due <= ?", until); }

@@ -83,7 +83,7 @@ class Rows {
   Id latest_step_near(std::string_view path, Id before);
   Id latest_step_of(Id node, Id before);
   void set_gate(const Step& step, Id gate);
-  void set_sent(const Step& step, Sent sent);
+  void set_out(const Step& step, bool out);
   /// Ends the delay of the steps that are due up to `until`.
   void release_steps(Due until);
   Due next_step_due();

@@ -11,7 +11,7 @@ namespace penstock::spool::schema {
 /// PRAGMA user_version. Raise it, with a migration in Ledger::open(), whenever a stored meaning changes.
 constexpr int64_t kVersion = 1;
 
-// The numbers in the partial indexes are those of FileState, VersionStatus and Sent.
+// The numbers in the partial indexes are those of FileState.
 constexpr const char* kCreate = R"sql(
 CREATE TABLE meta(id INTEGER PRIMARY KEY, spool_id, destination, epoch, boot_id, running, paused,
                   missing_since_ns, changes, changed_ns);
@@ -50,14 +50,14 @@ CREATE INDEX versions_local ON versions(blob, blob_bytes, status, delivered_ns) 
 
 CREATE TABLE steps(id INTEGER PRIMARY KEY, kind, path, source, target, mode, uid, gid, atime_ns, mtime_ns,
                    user_uid, user_gid, node, name, version, first, replaces, errand, since, changed_ns,
-                   gate, due, lane, sent, refusals, refused_at, error_code, error_message);
+                   gate, due, lane, out, maybe_done, refusals, refused_at, error_code, error_message);
 CREATE INDEX steps_by_path ON steps(path);
 CREATE INDEX steps_by_source ON steps(source) WHERE source > x'';
 CREATE INDEX steps_by_node ON steps(node);
 CREATE INDEX steps_gated ON steps(gate) WHERE gate > 0;
 CREATE INDEX steps_due ON steps(due) WHERE due > 0;
 CREATE INDEX steps_blocked ON steps(refused_at) WHERE refused_at > 0;
-CREATE INDEX steps_ready ON steps(lane) WHERE gate = 0 AND due = 0 AND sent <> 1;
+CREATE INDEX steps_ready ON steps(lane) WHERE gate = 0 AND due = 0 AND out = 0;
 )sql";
 
 /// kColumns and fields() list the same things in the same order, without the id.
@@ -119,13 +119,14 @@ struct Table<Step> {
   static constexpr const char* kColumns =
       "kind, path, source, target, mode, uid, gid, atime_ns, mtime_ns, user_uid, user_gid, node, name, "
       "version, "
-      "first, replaces, errand, since, changed_ns, gate, due, lane, sent, refusals, refused_at, error_code, "
+      "first, replaces, errand, since, changed_ns, gate, due, lane, out, maybe_done, refusals, refused_at, "
+      "error_code, "
       "error_message";
   static auto fields(auto& r) {
     return std::tuple_cat(std::tie(r.kind, r.path, r.source, r.target), attribute_fields(r.attributes),
                           std::tie(r.user.uid, r.user.gid, r.node, r.name, r.version, r.first, r.replaces,
-                                   r.errand, r.since, r.changed_ns, r.gate, r.due, r.lane, r.sent, r.refusals,
-                                   r.refused_at, r.error.code, r.error.message));
+                                   r.errand, r.since, r.changed_ns, r.gate, r.due, r.lane, r.out,
+                                   r.maybe_done, r.refusals, r.refused_at, r.error.code, r.error.message));
   }
 };
 
