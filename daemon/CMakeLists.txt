@@ -13,5 +13,5 @@ penstock_layer(daemon SOURCES daemon.cc doctor.cc outlet.cc supervisor.cc
   USES penstock_config penstock_control penstock_fuse
   PRIVATE PkgConfig::SYSTEMD)
 
-add_executable(penstockd EXCLUDE_FROM_ALL main.cc)
+add_executable(penstockd main.cc)
 target_link_libraries(penstockd PRIVATE penstock_daemon)

@@ -15,6 +15,7 @@ endfunction()
 
 add_subdirectory(support)
 add_subdirectory(base)
+add_subdirectory(control)
 add_subdirectory(e2e)
 add_subdirectory(link)
 add_subdirectory(spool)

@@ -1,4 +1,3 @@
-#include <sys/stat.h>
 #include <unistd.h>
 
 #include <nlohmann/json.hpp>
@@ -91,12 +90,6 @@ const char* method_name(const disk::EngineInfo& disk) {
   return disk.method == disk::Method::io_uring ? "io_uring" : "plain";
 }
 
-Json disk_note(const disk::EngineInfo& disk) {
-  if (disk.method == disk::Method::plain && disk.note.empty())
-    return "the configuration switches io_uring off";
-  return text_or_null(disk.note);
-}
-
 Json seconds_left(const MountSnapshot& mount) {
   const spool::Tally backlog = backlog_of(mount.spool);
   if (backlog.files == 0) return 0;
@@ -117,7 +110,7 @@ Json to_json(const MountSnapshot& mount, int64_t now_ns) {
       {"connected", sender.connected},
       {"paused", mount.spool.paused},
       {"disk_io", method_name(sender.disk)},
-      {"disk_io_note", disk_note(sender.disk)},
+      {"disk_io_note", text_or_null(sender.disk.note)},
       {"spool_bytes", mount.spool.spool_bytes},
       {"spool_limit_bytes", mount.spool.limit_bytes},
       {"sent_bytes", sender.sent_bytes},
@@ -175,7 +168,7 @@ Json to_json(const ReceiverSnapshot& receiver) {
       {"transports", transports},
       {"transport_note", transport_note(receiver.wanted_transport, status.rdma_problem)},
       {"disk_io", method_name(status.disk)},
-      {"disk_io_note", disk_note(status.disk)},
+      {"disk_io_note", text_or_null(status.disk.note)},
       {"received_bytes", status.received_bytes},
       {"fetched_bytes", status.fetched_bytes},
       {"rate_bytes_per_second", receiver.bytes_per_second},

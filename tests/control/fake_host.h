@@ -1,0 +1,171 @@
+#pragma once
+
+// A daemon without spool or peer, whose answers a test dictates. Its "mounts" are plain directories.
+
+#include <sys/stat.h>
+
+#include <algorithm>
+#include <atomic>
+#include <deque>
+#include <mutex>
+#include <thread>
+
+#include "control/host.h"
+
+namespace penstock::testing {
+
+class FakeMount final : public control::ServedMount, public spool::Admin {
+ public:
+  explicit FakeMount(std::string path) : path_(std::move(path)) {}
+
+  // Set these before the call that reads them.
+  dev_t device_number = 0;
+  std::vector<std::string> obstacle_list;
+  std::vector<spool::FileReport> files;
+  std::function<spool::WaitReport()> on_poll = [] { return spool::WaitReport{.finished = true}; };
+  /// Decides a put or a verification. No value: it stays unfinished.
+  std::function<std::optional<Result<>>(const std::string& path)> on_job = [](auto&) { return Result<>(); };
+
+  std::atomic<size_t> most_jobs_out = 0;
+  std::atomic<size_t> open_handles = 0;  ///< Waits and sets of jobs.
+
+  /// What has been asked of it, such as "barrier" or "publish a/b".
+  std::vector<std::string> calls() {
+    const std::lock_guard lock(mutex_);
+    return calls_;
+  }
+  spool::Caller last_caller() {
+    const std::lock_guard lock(mutex_);
+    return caller_;
+  }
+
+  const std::string& path() const override { return path_; }
+  dev_t device() const override { return device_number; }
+  spool::Admin& admin() override { return *this; }
+  std::vector<std::string> obstacles() override { return obstacle_list; }
+  Result<> barrier() override {
+    const std::lock_guard lock(mutex_);
+    calls_.emplace_back("barrier");
+    return {};
+  }
+
+  Result<spool::Summary> summary(const spool::Caller&) override { return spool::Summary(); }
+  Result<> list(const spool::Caller& caller, const std::string& path, std::optional<spool::FileState> state,
+                const std::function<bool(const spool::FileReport&)>& visit) override {
+    TRY(note(caller, "list", path));
+    for (const spool::FileReport& file : files) {
+      if (state.value_or(file.state) == file.state && !visit(file)) break;
+    }
+    return {};
+  }
+  Result<std::unique_ptr<spool::Wait>> wait(const spool::Caller& caller,
+                                            const std::vector<std::string>& paths) override {
+    for (const std::string& path : paths) TRY(note(caller, "wait", path));
+    return std::make_unique<Wait>(*this);
+  }
+  Result<uint64_t> publish(const spool::Caller& by, const std::string& path) override {
+    return note(by, "publish", path);
+  }
+  Result<uint64_t> discard(const spool::Caller& by, const std::string& path) override {
+    return note(by, "discard", path);
+  }
+  Result<uint64_t> forget(const spool::Caller& by, const std::string& path) override {
+    return note(by, "forget", path);
+  }
+  Result<uint64_t> retry(const spool::Caller& by, const std::string& path) override {
+    return note(by, "retry", path);
+  }
+  Result<> set_paused(const spool::Caller& caller, bool paused) override {
+    TRY(note(caller, paused ? "pause" : "resume", ""));
+    return {};
+  }
+  Result<> acknowledge_power_cut(const spool::Caller& caller) override {
+    TRY(note(caller, "acknowledge", ""));
+    return {};
+  }
+  std::unique_ptr<spool::Jobs> jobs(const spool::Caller&) override { return std::make_unique<Jobs>(*this); }
+
+ private:
+  static void doze(Duration longest) {
+    std::this_thread::sleep_for(std::min<Duration>(longest, std::chrono::milliseconds(5)));
+  }
+
+  class Wait final : public spool::Wait {
+   public:
+    explicit Wait(FakeMount& mount) : mount_(mount) { ++mount_.open_handles; }
+    ~Wait() override { --mount_.open_handles; }
+    Result<spool::WaitReport> poll(Duration longest) override {
+      spool::WaitReport report = mount_.on_poll();
+      if (!report.finished) doze(longest);
+      return report;
+    }
+
+   private:
+    FakeMount& mount_;
+  };
+
+  class Jobs final : public spool::Jobs {
+   public:
+    explicit Jobs(FakeMount& mount) : mount_(mount) { ++mount_.open_handles; }
+    ~Jobs() override { --mount_.open_handles; }
+    Result<> put(uint64_t ticket, const std::string& path, Fd source) override {
+      struct stat status{};
+      if (::fstat(source.get(), &status) != 0) return fail_errno("cannot examine the source");
+      return start("put", ticket, {.path = path, .size_bytes = static_cast<uint64_t>(status.st_size)});
+    }
+    Result<> verify(uint64_t ticket, const std::string& path) override {
+      return start("verify", ticket, {.path = path});
+    }
+    std::vector<spool::JobResult> collect(Duration longest) override {
+      std::vector<spool::JobResult> ended;
+      std::erase_if(running_, [&](const spool::JobResult& job) {
+        const std::optional<Result<>> verdict = mount_.on_job(job.file->path);
+        if (verdict) ended.push_back({job.ticket, *verdict ? job.file : fail(verdict->error())});
+        return verdict.has_value();
+      });
+      if (ended.empty()) doze(longest);
+      return ended;
+    }
+    uint64_t done_bytes() override { return 0; }
+
+   private:
+    Result<> start(std::string_view verb, uint64_t ticket, spool::FileReport file) {
+      TRY(mount_.note({}, verb, file.path));
+      running_.push_back({ticket, std::move(file)});
+      mount_.most_jobs_out = std::max<size_t>(mount_.most_jobs_out, running_.size());
+      return {};
+    }
+    FakeMount& mount_;
+    std::deque<spool::JobResult> running_;
+  };
+
+  Result<uint64_t> note(const spool::Caller& caller, std::string_view verb, const std::string& path) {
+    if (path == "unknown") return fail(ENOENT, "there is no such file");
+    const std::lock_guard lock(mutex_);
+    caller_ = caller;
+    calls_.push_back(fmt::format("{} {}", verb, path));
+    return 1;
+  }
+
+  const std::string path_;
+  std::mutex mutex_;
+  std::vector<std::string> calls_;
+  spool::Caller caller_;
+};
+
+class FakeHost final : public control::Host {
+ public:
+  std::deque<FakeMount> all;
+  control::Snapshot picture;
+  std::atomic<bool> is_draining = false;
+
+  std::vector<control::ServedMount*> mounts() override {
+    std::vector<control::ServedMount*> mounts;
+    for (FakeMount& mount : all) mounts.push_back(&mount);
+    return mounts;
+  }
+  control::Snapshot snapshot(const spool::Caller&) override { return picture; }
+  bool draining() const override { return is_draining; }
+};
+
+}  // namespace penstock::testing

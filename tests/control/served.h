@@ -1,0 +1,56 @@
+#pragma once
+
+#include "control/server.h"
+#include "fake_host.h"
+#include "penstock/client.h"
+#include "protocol/paths.h"
+#include "support/expect.h"
+#include "support/files.h"
+
+namespace penstock::testing {
+
+/// A control socket before two fake mounts, and a client for it.
+class Served : public ::testing::Test {
+ protected:
+  explicit Served(control::Limits limits = {}) {
+    must(make_directories(mount.path(), 0755));
+    must(make_directories(other.path(), 0755));
+    server = must(control::Server::claim(socket, limits));
+    must(server->start(host));
+  }
+
+  std::string in_mount(std::string_view name) const { return mount.path() + '/' + std::string(name); }
+
+  TempDir dir;
+  const std::string root = must(protocol::resolve_fully(dir.path()));
+  const std::string socket = root + "/run/control.sock";
+  FakeHost host;
+  FakeMount& mount = host.all.emplace_back(root + "/mount");
+  FakeMount& other = host.all.emplace_back(root + "/mount2");
+  std::unique_ptr<control::Server> server;
+  client::Client daemon{socket};
+};
+
+/// Whether `condition` comes true within a time that no loaded machine needs.
+inline bool comes_true(const std::function<bool()>& condition) {
+  const Instant deadline = protocol::after(std::chrono::seconds(60));
+  while (!condition()) {
+    if (protocol::has_passed(deadline)) return false;
+    std::this_thread::sleep_for(std::chrono::milliseconds(2));
+  }
+  return true;
+}
+
+/// The message of the client::Error that `call` throws.
+inline std::string complaint_of(const std::function<void()>& call) {
+  try {
+    call();
+  } catch (const client::Error& error) {
+    return error.what();
+  }
+  return "(it succeeded)";
+}
+
+using Calls = std::vector<std::string>;
+
+}  // namespace penstock::testing
