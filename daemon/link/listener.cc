@@ -29,7 +29,7 @@ class Door {
 
   Result<> open(const SocketAddress& address) {
     address_ = address;
-    acceptor_.reset();
+    close();
     auto acceptor = carrier_.listen(address, callbacks_);
     if (!acceptor) {
       problem_ = acceptor.error().message;
@@ -43,6 +43,8 @@ class Door {
     retry_.cancel();
     return {};
   }
+
+  void close() { acceptor_.reset(); }
 
   const SocketAddress& address() const { return address_; }
   const std::string& problem() const { return problem_; }
@@ -84,11 +86,9 @@ class QueueingListener final : public Listener {
   Result<> open(const std::vector<SocketAddress>& addresses) {
     Result<> opened;
     for (const SocketAddress& address : addresses) {
-      opened = required_->open(address);
+      opened = open_doors(address);
       if (opened || opened.error().code == EADDRINUSE) break;
     }
-    // The preferred carrier's failure is kept as its problem, and it is tried again.
-    if (opened && preferred_) std::ignore = preferred_->open(required_->address());
     return opened;
   }
 
@@ -103,6 +103,19 @@ class QueueingListener final : public Listener {
     bool announced = false;  ///< The handler has heard that it waits.
   };
   using Peers = std::list<Peer>;
+
+  /// The preferred door opens first where it can: registering memory takes a while, and a dialer that found
+  /// only the other one open meanwhile would fall back for no reason.
+  Result<> open_doors(const SocketAddress& address) {
+    if (preferred_ && address.port() != 0 && preferred_->open(address)) {
+      if (required_->open(address)) return {};
+      preferred_->close();  // On iWARP it has taken the TCP port.
+    }
+    TRY(required_->open(address));
+    // A failure here is kept as the door's problem, and it is tried again.
+    if (preferred_) std::ignore = preferred_->open(required_->address());
+    return {};
+  }
 
   void accept(std::unique_ptr<Channel> channel) {
     if (proving_.size() >= kMaxProving) drop(proving_.begin(), "too many peers have yet to show a key");
@@ -161,8 +174,8 @@ class QueueingListener final : public Listener {
 
   Context& context_;
   Handler& handler_;
-  std::unique_ptr<Door> required_;
   std::unique_ptr<Door> preferred_;
+  std::unique_ptr<Door> required_;
   Peers proving_;  ///< Oldest first.
   Peers line_;     ///< Likewise.
   Instant next_refusal_log_;

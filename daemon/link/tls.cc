@@ -140,7 +140,10 @@ Result<bool> Tls::handshake() {
   ERR_clear_error();
   for (int result = 0; (result = SSL_do_handshake(ssl_.get())) != 1;) {
     if (SSL_get_error(ssl_.get(), result) != SSL_ERROR_WANT_READ) {
-      return fail_tls(closed::kRefused, "the peer does not hold the same key");
+      if (!key_.secret.empty())
+        return fail_tls(closed::kRefused, "the peer failed to prove that it holds the key");
+      ERR_clear_error();
+      return fail(closed::kRefused, "the peer offered no key that is accepted here");
     }
     if (!feed()) return false;
   }

@@ -6,7 +6,7 @@
 #include <cstdlib>
 #include <cstring>
 
-// FAKE#include "fake_verbs.h"
+#include "fake_verbs.h"
 #include "link/context.h"
 
 namespace penstock::testing {
@@ -40,7 +40,7 @@ size_t open_descriptors() {
 }
 
 Rig::Rig(Wire wire) : wire_(wire) {
-  // FAKE  if (wire == Wire::fake_verbs) fabric_ = std::make_shared<FakeFabric>();
+  if (wire == Wire::fake_verbs) fabric_ = std::make_shared<FakeFabric>();
 }
 
 Rig::~Rig() = default;
@@ -59,6 +59,7 @@ void Rig::SetUp() {
 
 void Rig::TearDown() {
   network_.faults() = {};
+  if (fabric_) fabric_->change([](FakeFabric::Behaviour& behaviour) { behaviour = {}; });
   for (Node& node : nodes_) {
     node.dialer.reset();
     node.listener.reset();
@@ -80,8 +81,7 @@ Result<std::unique_ptr<link::Endpoint>> Rig::create_endpoint(link::Settings sett
   }
   if (!fabric_) return link::create_endpoint(loop, settings, role, std::move(keys));
   return link::assemble_endpoint(loop, settings, role, std::move(keys), [](link::Context& context) {
-    // FAKE    return link::create_carriers(context, FakeFabric::verbs());
-    return link::Carriers{context.keys.empty() ? nullptr : nullptr};  // TEMP
+    return link::create_carriers(context, FakeFabric::verbs());
   });
 }
 

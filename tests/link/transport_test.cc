@@ -109,6 +109,17 @@ TEST_P(AnyLink, OutlastsItsSilenceDeadlineWhileBothEndsHoldEveryBuffer) {
   stream(from, from.end(), to.end(), 10);
 }
 
+TEST_P(AnyLink, SleepsWhileIdle) {
+  link::Settings settings = test_settings();
+  settings.timeouts.heartbeat = 10s;
+  Node& to = receiver(settings);
+  Node& from = linked_sender(to, settings);
+  stream(from, from.end(), to.end(), 10);
+  size_t turns = 0;
+  for (const Instant end = loop_->now() + 200ms; loop_->now() < end; ++turns) loop_->run_once(50ms);
+  EXPECT_LT(turns, 30U);
+}
+
 TEST_P(AnyLink, GivesUpOnAStoppedPeer) {
   link::Settings impatient = test_settings();
   impatient.timeouts.silence = 20 * impatient.timeouts.heartbeat;
@@ -338,7 +349,7 @@ TEST_P(AnyLink, ResetsAtEveryStepOfTheHandshakeLeakNothing) {
 
 INSTANTIATE_TEST_SUITE_P(Memory, AnyLink, ::testing::Values(Wire::memory));
 INSTANTIATE_TEST_SUITE_P(Tcp, AnyLink, ::testing::Values(Wire::tcp));
-// FAKEINSTANTIATE_TEST_SUITE_P(FakeVerbs, AnyLink, ::testing::Values(Wire::fake_verbs));
+INSTANTIATE_TEST_SUITE_P(FakeVerbs, AnyLink, ::testing::Values(Wire::fake_verbs));
 INSTANTIATE_TEST_SUITE_P(Rdma, AnyLink, ::testing::Values(Wire::rdma));
 
 }  // namespace

@@ -74,8 +74,7 @@ class VerbsCarrier final : public Carrier {
 
   Result<std::unique_ptr<Acceptor>> listen(const SocketAddress& address,
                                            Acceptor::Callbacks callbacks) override {
-    auto acceptor =
-        std::make_unique<CmAcceptor>(host_, TRY(CmId::create(host_.verbs())), std::move(callbacks));
+    auto acceptor = std::make_unique<CmAcceptor>(host_, TRY(host_.create_id()), std::move(callbacks));
     TRY(acceptor->listen(address));
     return acceptor;
   }

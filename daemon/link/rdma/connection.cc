@@ -186,7 +186,7 @@ class Connection final : public Channel {
 }  // namespace
 
 Result<std::unique_ptr<Channel>> connect_channel(Host& host, const SocketAddress& peer) {
-  auto connection = std::make_unique<Connection>(host, TRY(CmId::create(host.verbs())), peer);
+  auto connection = std::make_unique<Connection>(host, TRY(host.create_id()), peer);
   TRY(connection->connect());
   return connection;
 }

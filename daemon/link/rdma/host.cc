@@ -3,6 +3,8 @@
 namespace penstock::link::rdma {
 namespace {
 
+constexpr Duration kRelistInterval = std::chrono::seconds(2);
+
 template <class T, class Create>
 Result<std::shared_ptr<T>> share(std::map<ibv_context*, std::weak_ptr<T>>& shared, ibv_context* device,
                                  const Create& create) {
@@ -15,6 +17,12 @@ Result<std::shared_ptr<T>> share(std::map<ibv_context*, std::weak_ptr<T>>& share
 
 }  // namespace
 
+Result<CmId> Host::create_id() {
+  Result<CmId> id = CmId::create(verbs_);
+  if (id && !std::exchange(has_seen_device_, true)) relist_.start(kRelistInterval);
+  return id;
+}
+
 Result<std::shared_ptr<Device>> Host::device(ibv_context* device) {
   return share(devices_, device, [&] { return Device::create(verbs_, device, context_); });
 }
@@ -25,11 +33,27 @@ Result<std::shared_ptr<AsyncEvents>> Host::async_events(ibv_context* device) {
 
 void Host::tear_down(CmId id, std::unique_ptr<QueuePair> pair) {
   const auto buffers = dying_.insert(dying_.end(), pair ? pair->surrender() : std::vector<Buffer>());
-  threads_.submit([this, buffers, id = std::optional(std::move(id)), pair = std::move(pair)]() mutable {
-    pair.reset();
-    id.reset();
-    context_.loop.post([this, buffers, alive = std::weak_ptr(alive_)] {
-      if (!alive.expired()) dying_.erase(buffers);
+  offload(
+      [id = std::optional(std::move(id)), pair = std::move(pair)]() mutable {
+        pair.reset();
+        id.reset();
+      },
+      [this, buffers] { dying_.erase(buffers); });
+}
+
+// librdmacm closes a removed device only when it next lists the devices, and an idle endpoint has no id that
+// would hear of the removal. Deleting a Soft-RoCE or siw device waits, unkillably, until it is closed.
+void Host::relist_devices() {
+  offload([this] { const Owned<ibv_context*, void> list(verbs_.get_devices(nullptr), verbs_.free_devices); },
+          [this] { relist_.start(kRelistInterval); });
+}
+
+void Host::offload(Task work, Task done) {
+  threads_.submit([&loop = context_.loop, alive = std::weak_ptr(alive_), work = std::move(work),
+                   done = std::move(done)]() mutable {
+    work();
+    loop.post([alive, done = std::move(done)] {
+      if (!alive.expired()) done();
     });
   });
 }

@@ -15,10 +15,13 @@ namespace penstock::link::rdma {
 /// It belongs to the loop's thread. Destruction waits for those threads.
 class Host {
  public:
-  Host(Context& context, const Verbs& verbs) : context_(context), verbs_(verbs) {}
+  Host(Context& context, const Verbs& verbs)
+      : context_(context), verbs_(verbs), relist_(context.loop, [this] { relist_devices(); }) {}
 
   Context& context() const { return context_; }
   const Verbs& verbs() const { return verbs_; }
+
+  Result<CmId> create_id();
 
   /// These are made at first use, and last as long as somebody holds them.
   Result<std::shared_ptr<Device>> device(ibv_context* device);
@@ -33,11 +36,17 @@ class Host {
   /// Enough that connections which are stuck seldom hold up one which is not.
   static constexpr size_t kTeardownThreads = 16;
 
+  void relist_devices();
+  /// Runs `work` on a thread, and then `done` on the loop unless the host is gone by then.
+  void offload(Task work, Task done);
+
   Context& context_;
   const Verbs& verbs_;
   std::map<ibv_context*, std::weak_ptr<Device>> devices_;
   std::map<ibv_context*, std::weak_ptr<AsyncEvents>> async_events_;
   std::list<std::vector<Buffer>> dying_;
+  bool has_seen_device_ = false;
+  Timer relist_;
   const std::shared_ptr<bool> alive_ = std::make_shared<bool>();
   ThreadPool threads_{"rdma-teardown", kTeardownThreads};  ///< Last, so that it finishes first.
 };
