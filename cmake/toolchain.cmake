@@ -18,6 +18,7 @@ if(CCACHE AND NOT CMAKE_CXX_COMPILER_LAUNCHER)
 endif()
 
 option(PENSTOCK_WERROR "Treat warnings as errors" OFF)
+option(PENSTOCK_FUZZ "Instrument for libFuzzer and link the fuzzers; needs clang" OFF)
 set(PENSTOCK_SANITIZE "" CACHE STRING "Value for -fsanitize=")
 
 # Designated initializers leave fields at their defaults on purpose.
@@ -33,6 +34,9 @@ endif()
 if(PENSTOCK_SANITIZE)
   add_compile_options(-fsanitize=${PENSTOCK_SANITIZE} -fno-sanitize-recover=all -fno-omit-frame-pointer)
   add_link_options(-fsanitize=${PENSTOCK_SANITIZE})
+endif()
+if(PENSTOCK_FUZZ)
+  add_compile_options(-fsanitize=fuzzer-no-link)
 endif()
 
 find_program(MOLD mold)

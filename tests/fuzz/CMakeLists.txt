@@ -1,0 +1,18 @@
+add_custom_target(fuzzers)
+
+# penstock_fuzzer(NAME USES target...) builds NAME_fuzz.cc into the libFuzzer program NAME_fuzz.
+# Without PENSTOCK_FUZZ it is only compiled, so that it cannot rot and clang-tidy sees it.
+function(penstock_fuzzer name)
+  cmake_parse_arguments(PARSE_ARGV 1 arg "" "" "USES")
+  if(PENSTOCK_FUZZ)
+    add_executable(${name}_fuzz ${name}_fuzz.cc)
+    set_target_properties(${name}_fuzz PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/test-bin)
+    target_link_options(${name}_fuzz PRIVATE -fsanitize=fuzzer)
+  else()
+    add_library(${name}_fuzz OBJECT ${name}_fuzz.cc)
+  endif()
+  target_link_libraries(${name}_fuzz PRIVATE ${arg_USES})
+  add_dependencies(fuzzers ${name}_fuzz)
+endfunction()
+
+penstock_fuzzer(peer USES penstock_wire)

@@ -1,0 +1,89 @@
+#pragma once
+
+#include <deque>
+#include <map>
+#include <set>
+
+#include "spool/outbox.h"
+
+namespace penstock::testing {
+
+/// An outbox that hands out what a test puts in, once, and records the outcomes. For one thread.
+class FakeOutbox final : public spool::Outbox {
+ public:
+  explicit FakeOutbox(char id) : id_(16, id) {}
+
+  spool::Id add(spool::Operation operation, spool::Content content = {}) {
+    if (!operation.progress) operation.progress = std::make_shared<spool::Progress>();
+    outcomes.erase(operation.id);
+    contents_[operation.id] = std::move(content);
+    const spool::Id id = ready_.emplace_back(std::move(operation)).id;
+    notify();
+    return id;
+  }
+  void notify() const {
+    if (listener_) listener_();
+  }
+  size_t out() const { return out_.size(); }
+
+  std::map<spool::Id, spool::Outcome> outcomes;
+  spool::PeerState peer = spool::PeerState::absent;
+  std::string peer_cause;
+  std::string refusal;  ///< The last one.
+  size_t peer_reports = 0;
+  bool is_paused = false;
+  uint64_t retry_count = 0;
+  std::vector<spool::Preview> listed;
+  std::vector<Block> finished_blocks;  ///< Of every preview.
+
+  std::string spool_id() const override { return id_; }
+  void set_listener(std::function<void()> listener) override { listener_ = std::move(listener); }
+  bool wants_link() override { return !ready_.empty() || !out_.empty() || !listed.empty(); }
+  bool paused() override { return is_paused; }
+  uint64_t retries() override { return retry_count; }
+  std::vector<spool::Preview> previews() override { return listed; }
+  Result<spool::Content> open(const spool::Operation& operation) override {
+    return contents_.at(operation.id);
+  }
+
+  void set_peer_state(spool::PeerState state, std::string cause) override {
+    peer = state;
+    if (state == spool::PeerState::refusing) refusal = cause;
+    peer_cause = std::move(cause);
+    ++peer_reports;
+  }
+
+  std::vector<spool::Operation> take() override {
+    std::vector<spool::Operation> taken;
+    while (peer == spool::PeerState::connected && !ready_.empty() && out_.size() < spool::kMaxOperationsOut) {
+      out_.insert(ready_.front().id);
+      taken.push_back(std::move(ready_.front()));
+      ready_.pop_front();
+    }
+    return taken;
+  }
+
+  void finish(spool::Id operation, spool::Outcome outcome) override {
+    CHECK(out_.erase(operation) == 1);
+    contents_.erase(operation);
+    outcomes[operation] = std::move(outcome);
+    notify();
+  }
+
+  std::vector<Block> preview_blocks(spool::Id /*version*/, uint64_t first_index, size_t most) override {
+    std::vector<Block> blocks;
+    for (const Block& block : finished_blocks) {
+      if (block.index >= first_index && blocks.size() < most) blocks.push_back(block);
+    }
+    return blocks;
+  }
+
+ private:
+  const std::string id_;
+  std::function<void()> listener_;
+  std::deque<spool::Operation> ready_;
+  std::set<spool::Id> out_;
+  std::map<spool::Id, spool::Content> contents_;
+};
+
+}  // namespace penstock::testing

@@ -1,0 +1,92 @@
+#include "system_calls.h"
+
+#include <fcntl.h>
+#include <sys/syscall.h>
+#include <unistd.h>
+
+#include <cerrno>
+#include <cstdio>
+#include <mutex>
+#include <optional>
+
+namespace penstock::testing {
+namespace {
+
+struct TapState {
+  std::mutex mutex;
+  std::optional<Tap::Options> options;
+  std::vector<std::string> calls;
+};
+
+TapState& tap_state() {
+  static TapState state;
+  return state;
+}
+
+Tap::Options tap_options() {
+  const std::lock_guard lock(tap_state().mutex);
+  return tap_state().options.value_or(Tap::Options());
+}
+
+int record_call(long result, std::string call) {
+  const std::lock_guard lock(tap_state().mutex);
+  if (result == 0 && tap_state().options) tap_state().calls.push_back(std::move(call));
+  return static_cast<int>(result);
+}
+
+int fail_call(int code) {
+  errno = code;
+  return -1;
+}
+
+std::string path_of_descriptor(int fd) {
+  std::string path(4096, '\0');
+  const ssize_t length =
+      ::readlink(("/proc/self/fd/" + std::to_string(fd)).c_str(), path.data(), path.size());
+  path.resize(length < 0 ? 0 : length);
+  return path;
+}
+
+}  // namespace
+
+Tap::Tap(Options options) {
+  const std::lock_guard lock(tap_state().mutex);
+  tap_state().options = std::move(options);
+  tap_state().calls.clear();
+}
+
+Tap::~Tap() {
+  const std::lock_guard lock(tap_state().mutex);
+  tap_state().options.reset();
+}
+
+std::vector<std::string> Tap::calls() const {
+  const std::lock_guard lock(tap_state().mutex);
+  return tap_state().calls;
+}
+
+// NOLINTBEGIN(readability-inconsistent-declaration-parameter-name): the C library's names are reserved.
+
+extern "C" int fsync(int fd) {
+  const std::string path = path_of_descriptor(fd);
+  const Tap::OnSync on_sync = tap_options().on_sync;
+  if (const int code = on_sync ? on_sync(path) : 0; code != 0) return fail_call(code);
+  const std::string call = "sync " + path;
+  return record_call(::syscall(SYS_fsync, fd), call);
+}
+
+extern "C" int renameat2(int from_directory, const char* from, int to_directory, const char* to,
+                         unsigned flags) noexcept {
+  if (flags != 0 && tap_options().plain_file_system) return fail_call(EINVAL);
+  const std::string call = std::string("rename ") + to;
+  return record_call(::syscall(SYS_renameat2, from_directory, from, to_directory, to, flags), call);
+}
+
+extern "C" int fallocate(int fd, int mode, off_t offset, off_t length) {
+  if (tap_options().plain_file_system) return fail_call(EOPNOTSUPP);
+  return static_cast<int>(::syscall(SYS_fallocate, fd, mode, offset, length));
+}
+
+// NOLINTEND(readability-inconsistent-declaration-parameter-name)
+
+}  // namespace penstock::testing

@@ -1,0 +1,34 @@
+#pragma once
+
+// This program defines fsync() and two more calls itself, so that a test can watch them, fail them or hold
+// them up. Without a Tap they go straight to the kernel.
+
+#include <functional>
+#include <string>
+#include <vector>
+
+namespace penstock::testing {
+
+/// Thread-safe. At most one exists at a time.
+class Tap {
+ public:
+  /// Runs before each fsync(), on its thread, with the path of the descriptor. Returns 0 or an errno value.
+  using OnSync = std::function<int(const std::string& path)>;
+
+  struct Options {
+    OnSync on_sync;
+    /// Like NFS: no flags for rename, and no fallocate.
+    bool plain_file_system = false;
+  };
+
+  Tap() : Tap(Options()) {}
+  explicit Tap(Options options);
+  Tap(const Tap&) = delete;
+  Tap& operator=(const Tap&) = delete;
+  ~Tap();
+
+  /// "sync PATH" for each sync that has succeeded and "rename NEW_NAME" for each rename, in order.
+  std::vector<std::string> calls() const;
+};
+
+}  // namespace penstock::testing
