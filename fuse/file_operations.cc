@@ -11,11 +11,11 @@ namespace {
 /// Beyond this many processes writing through one handle, each closer is taken to be one of them.
 constexpr size_t kMostWriters = 1024;
 
-void remember(const Request& request, spool::Handle* handle, fuse_file_info* info) {
+void remember(const Request& request, spool::Id node, spool::Handle* handle, fuse_file_info* info) {
   const bool writable = (info->flags & O_ACCMODE) != O_RDONLY;
   // Skipping the page cache saves a copy, but rules out shared mappings; those need read access anyway.
   info->direct_io = (info->flags & O_ACCMODE) == O_WRONLY;
-  OpenHandle open{.handle = handle, .writable = writable};
+  OpenHandle open{.handle = handle, .node = node, .writable = writable};
   if (writable) open.opener = process_of(open.latest_thread = request.thread());
   Session& session = request.session();
   const std::lock_guard lock(session.mutex);
@@ -52,7 +52,7 @@ void open_file(fuse_req_t req, fuse_ino_t node, fuse_file_info* info) {
   Request request(req);
   const Result<spool::Handle*> handle = request.files().open(request, node, info->flags);
   if (!handle) return request.reply_errno(handle);
-  remember(request, *handle, info);
+  remember(request, node, *handle, info);
   if (fuse_reply_open(req, info) != 0)
     request.files().abandon(request, forget(request, info), "its open was interrupted");
 }
@@ -61,7 +61,7 @@ void create_file(fuse_req_t req, fuse_ino_t parent, const char* name, mode_t mod
   Request request(req);
   const auto created = request.files().create(request, parent, name, mode, info->flags);
   if (!created) return request.reply_errno(created);
-  remember(request, created->first, info);
+  remember(request, created->second.node, created->first, info);
   const fuse_entry_param entry = entry_of(created->second);
   if (fuse_reply_create(req, &entry, info) != 0)
     request.files().abandon(request, forget(request, info), "its open was interrupted");
@@ -87,9 +87,10 @@ void write_file(fuse_req_t req, fuse_ino_t /*node*/, const char* data, size_t si
 
 void release_file(fuse_req_t req, fuse_ino_t /*node*/, fuse_file_info* info) {
   Request request(req);
-  // Nobody reads this answer, and until it is given the request takes one of the kernel's background slots.
+  // In this order a barrier finds the handle, and the kernel its file, until the spool knows of the close.
+  request.files().release(request, request.handle(info));
+  forget(request, info);
   fuse_reply_err(req, 0);
-  request.files().release(request, forget(request, info));
 }
 
 }  // namespace

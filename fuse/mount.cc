@@ -102,17 +102,12 @@ class ServedMount final : public Mount {
     return {};
   }
 
-  /// Asks the kernel for no bytes of the root's cache. Its answer travels in the queue of requests, behind
-  /// every release so far, and unlike a file opened in the mount it leaves no thread of ours waiting there.
   Result<> barrier() override {
     std::unique_lock lock(session_.mutex);
-    if (session_.unmounted) return {};
-    const int sent = fuse_lowlevel_notify_retrieve(fuse_, FUSE_ROOT_ID, 0, 0, nullptr);
-    // If that failed because the mount is going, the reader is about to say so.
-    const uint64_t mine = sent == 0 ? ++barriers_sent_ : UINT64_MAX;
-    if (session_.signalled.wait_for(lock, kKernelPatience,
-                                    [&] { return session_.unmounted || session_.barriers_passed >= mine; }))
-      return {};
+    if (session_.unmounted || !TRY(send_barrier())) return {};
+    const uint64_t mine = ++barriers_sent_;
+    const auto passed = [&] { return session_.unmounted || session_.barriers_passed >= mine; };
+    if (session_.signalled.wait_for(lock, kKernelPatience, passed)) return {};
     return fail(ETIMEDOUT, "the mount on {} is too busy to tell which files are closed. Try again.",
                 printable(options_.path));
   }
@@ -120,6 +115,24 @@ class ServedMount final : public Mount {
   dev_t device() const override { return device_; }
 
  private:
+  /// Asks the kernel for no bytes of an open file's cache. Its answer travels in the queue of requests,
+  /// behind every release so far, and unlike a file opened in the mount it leaves no thread of ours waiting
+  /// there. Returns false if no release can be pending: the kernel keeps a file until its release is
+  /// answered.
+  Result<bool> send_barrier() {
+    for (const auto& [number, open] : session_.handles) {
+      if (!open.writable) continue;
+      const int error = -fuse_lowlevel_notify_retrieve(fuse_, open.node, 0, 0, nullptr);
+      if (error == 0) return true;
+      if (error != ENOENT) {
+        return fail(error,
+                    "cannot ask the kernel which files in {} are closed: {}. Check that it is still mounted.",
+                    printable(options_.path), errno_text(error));
+      }
+    }
+    return false;
+  }
+
   bool mount() {
     fuse_set_log_func(log_from_libfuse);
     fuse_lowlevel_ops operations{};

@@ -23,6 +23,7 @@ constexpr double kCacheSeconds = 1.0;
 /// An open file, and the processes that answer for it.
 struct OpenHandle {
   spool::Handle* handle = nullptr;
+  spool::Id node = 0;
   bool writable = false;
   pid_t opener = 0;
   pid_t latest_thread = 0;
