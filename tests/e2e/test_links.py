@@ -11,15 +11,15 @@ from harness import KIB, MIB, digest_of, environment, eventually, names_in, nois
 from harness.environment import sync_fault
 from harness.proxy import endpoint
 
-HEARTBEAT_SECONDS = 6 if environment.IN_GUEST else 2
+HEARTBEATS = {"heartbeat_interval": "250ms", "heartbeat_timeout": 6 if environment.IN_GUEST else 2}
 
 
 class Transfer:
     """A file on its way, slowly enough for a fault to hit it."""
 
     def __init__(self, site):
-        self.receiver = site.receiver(heartbeat_timeout=HEARTBEAT_SECONDS)
-        self.sender = site.sender(self.receiver, heartbeat_timeout=HEARTBEAT_SECONDS, mount={"rate_limit": "2MiB/s"})
+        self.receiver = site.receiver(**HEARTBEATS)
+        self.sender = site.sender(self.receiver, mount={"rate_limit": "2MiB/s"}, **HEARTBEATS)
         self.sender.cli("pause")
         self.digest = write_noise(self.sender.mount / "file", 12 * MIB)
         self.sender.cli("resume")
@@ -99,8 +99,8 @@ def test_removed_device_ends_in_intact_delivery(transfer, device, interface):
 
 
 def test_slow_sync_is_not_taken_for_a_dead_peer(site):
-    receiver = site.receiver(heartbeat_timeout=2, start=False).start(env=sync_fault("slow"))
-    sender = site.sender(receiver, heartbeat_timeout=2)
+    receiver = site.receiver(start=False, **HEARTBEATS).start(env=sync_fault("slow"))
+    sender = site.sender(receiver, **HEARTBEATS)
     (sender.mount / "file").write_bytes(noise(MIB))
     sender.wait()
     assert sender.mount_status()["sent_bytes"] == MIB
@@ -145,7 +145,7 @@ def test_resets_during_the_handshake_leak_nothing(site, receiver):
 
 
 def test_silent_and_babbling_peers_are_dropped_and_keep_nobody_out(site):
-    receiver = site.receiver(connect_timeout=2)
+    receiver = site.receiver(handshake_timeout=2)
     peers = [site.cleanup.enter_context(socket.create_connection(endpoint(receiver.address), 60)) for _ in range(40)]
     for peer in peers[:10]:
         with contextlib.suppress(ConnectionError):

@@ -44,7 +44,7 @@ def digest_of(path):
 
 def is_temporary(name):
     """Whether this is the name of a file that a receiver has yet to publish."""
-    return os.path.basename(name).startswith(".penstock")
+    return os.path.basename(name).startswith(".penstock-tmp-")
 
 
 def names_in(root, temporaries=False):
