@@ -1,6 +1,7 @@
 """Peers that die, stall or misbehave, and networks of more than two daemons."""
 
 import contextlib
+import re
 import signal
 import socket
 import struct
@@ -8,7 +9,7 @@ import struct
 import pytest
 
 from harness import KIB, MIB, digest_of, environment, eventually, names_in, noise, run, write_noise
-from harness.environment import sync_fault
+from harness.environment import with_fault
 from harness.proxy import endpoint
 
 HEARTBEATS = {"heartbeat_interval": "250ms", "heartbeat_timeout": 6 if environment.IN_GUEST else 2}
@@ -99,7 +100,7 @@ def test_removed_device_ends_in_intact_delivery(transfer, device, interface):
 
 
 def test_slow_sync_is_not_taken_for_a_dead_peer(site):
-    receiver = site.receiver(start=False, **HEARTBEATS).start(env=sync_fault("slow"))
+    receiver = site.receiver(start=False, **HEARTBEATS).start(env=with_fault("slow"))
     sender = site.sender(receiver, **HEARTBEATS)
     (sender.mount / "file").write_bytes(noise(MIB))
     sender.wait()
@@ -206,7 +207,7 @@ def test_any_buffer_setting_works_or_is_refused_at_start(site, settings):
         assert digest_of(daemon.export / "file") == digest
     else:
         assert daemon.await_exit() == 1
-        assert any(key in daemon.log() for key in settings)
+        assert re.search(r"penstock.toml:\d+: .*buffer", daemon.log())
 
 
 def test_without_rdma_auto_uses_tcp_and_says_why(site):

@@ -6,7 +6,7 @@ import shutil
 import pytest
 
 from harness import KIB, MIB, names_in, noise
-from harness.environment import sync_fault
+from harness.environment import with_fault
 
 SIZES = [1, 100, 4 * KIB, 100 * KIB, MIB + 1, 10 * MIB]
 
@@ -68,7 +68,7 @@ def test_confirmed_files_survive_the_receivers_power_cut(site):
 @pytest.mark.parametrize("fault", ["skip-file", "skip-directory"])
 def test_power_cut_test_fails_when_a_sync_is_taken_out(site, fault):
     # A sync(1) elsewhere on the machine can save the files, so there are several attempts.
-    assert any(Archive(site, sync_fault(fault)).losses() for _ in range(3))
+    assert any(Archive(site, with_fault(fault)).losses() for _ in range(3))
 
 
 @pytest.mark.parametrize("change, survived", [
@@ -109,7 +109,7 @@ def test_senders_power_cut_keeps_what_was_synced_tears_nothing_and_is_reported(s
         sender.config["socket"].parent.mkdir()
 
     receiver.start()
-    sender.start()
+    sender.start(with_fault("rebooted") if reboot else None)
     status = sender.wait(expect=None).returncode
     listed = sender.ls()
     absent = [name for name in unsynced if name not in listed]
@@ -134,7 +134,7 @@ def test_synced_files_do_not_survive_when_the_senders_sync_is_taken_out(site):
     def losses():
         sender, disk = sender_on_disk(site, site.receiver(start=False))
         sender.stop()
-        sender.start(sync_fault("skip-file"))
+        sender.start(with_fault("skip-file"))
         files = files_named("synced")
         write_all(sender.mount, files, sync=True)
         cut_power(sender, disk)

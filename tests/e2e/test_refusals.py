@@ -5,7 +5,7 @@ import os
 import pytest
 
 from harness import MIB, Arrivals, eventually, names_in, noise, run
-from harness.environment import sync_fault
+from harness.environment import with_fault
 
 CONTENT = noise(3 * MIB + 17)
 
@@ -148,7 +148,7 @@ def test_symlink_at_the_destination_does_not_lead_out_of_the_export(site, sender
     (sender.mount / "directory/file").write_bytes(CONTENT)
 
     sender.wait(expect=1)
-    sender.await_problem("symbolic link|symlink|not a directory")
+    sender.await_problem("symbolic link")
     assert_kept_and_undelivered(sender, "directory/file")
     assert names_in(outside, temporaries=True) == []
 
@@ -178,7 +178,7 @@ def test_export_without_overwrite_keeps_what_others_put_there(site):
 
 
 def test_file_whose_sync_failed_is_sent_again(site):
-    receiver = site.receiver(start=False).start(env=sync_fault("fail-once"))
+    receiver = site.receiver(start=False).start(env=with_fault("fail-once"))
     sender = site.sender(receiver)
     with Arrivals(receiver.export) as arrivals:
         (sender.mount / "file").write_bytes(CONTENT)

@@ -203,9 +203,9 @@ def test_names_that_match_hold_are_published_only_once_renamed(site, receiver):
     sender = site.sender(receiver, mount={"hold": ["*.part"], "settle": 0, "settle_temporary": 0})
     with Arrivals(receiver.export) as arrivals:
         digest = write_noise(sender.mount / "run.part", 12 * MIB)
-        assert "run.part" in sender.wait().output
+        assert "run.part" in sender.wait(expect=1).output
         sender.restart()
-        sender.wait()
+        sender.wait(expect=1)
         assert names_in(receiver.export) == []
         (sender.mount / "run.part").rename(sender.mount / "run")
         sender.wait()

@@ -119,6 +119,12 @@ class Daemon:
         self.stop()
         self.start()
 
+    def reload(self):
+        count = self.log().count("reloaded ")
+        self.write_config()
+        self.signal(signal.SIGHUP)
+        eventually(lambda: self.log().count("reloaded ") > count, f"{self.name} to reload")
+
     def command(self, *arguments):
         return [BIN / "penstock", "--socket", self.config["socket"], *arguments]
 

@@ -41,6 +41,8 @@ class LoopDisk:
         """Call it once the processes that used the disk have ended."""
         # The kernel closes the files of a dead process's io_uring a little later.
         eventually(lambda: run("umount", self.path, expect=None).returncode == 0, "the disk to be free")
+        # While any mount namespace still has the old mount, a new one would share its dead state.
+        eventually(lambda: not run("losetup", "--associated", self.image).stdout, "the loop device to go")
         self.mount()
 
     def fill(self):

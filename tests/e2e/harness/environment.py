@@ -48,7 +48,7 @@ def sanitized():
     return b"__asan_init" in program or b"__tsan_init" in program
 
 
-def sync_fault(fault):
-    """The environment for a daemon whose syncs are to misbehave; sync_shim.cc lists the faults."""
-    return {"LD_PRELOAD": str(TEST_BIN / "sync_shim.so"), "PENSTOCK_SYNC_FAULT": fault,
+def with_fault(fault):
+    """The environment for a daemon whose system calls are to misbehave; fault_shim.cc lists the faults."""
+    return {"LD_PRELOAD": str(TEST_BIN / "fault_shim.so"), "PENSTOCK_FAULT": fault,
             "ASAN_OPTIONS": os.environ.get("ASAN_OPTIONS", "") + ":verify_asan_link_order=0"}
