@@ -27,9 +27,11 @@ Result<Fd> open_despite_mode(const Directory& directory, const std::string& name
     return fail(EACCES, "cannot open it: {}", errno_text(EACCES));
   }
   Result<Fd> fd = open_at(directory.fd(), name, flags);
-  if (::fchmodat(directory.fd(), name.c_str(), mode, AT_SYMLINK_NOFOLLOW) != 0) {
-    return fail_errno("cannot restore its mode");
-  }
+  const bool is_same = fd && id_of(TRY(examine(fd->get()))) == id_of(*status);
+  const int restored =
+      is_same ? ::fchmod(fd->get(), mode)
+              : ::fchmodat(directory.fd(), name.c_str(), mode & ACCESSPERMS, AT_SYMLINK_NOFOLLOW);
+  if (restored != 0) return fail_errno("cannot restore its mode");
   return fd;
 }
 

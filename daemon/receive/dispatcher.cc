@@ -12,8 +12,8 @@ namespace {
 using wire::Action;
 
 /// Small files that one thread takes through each step together. Larger groups mean fewer hand-offs and
-/// directory syncs, smaller ones more syncs at once; this gives every commit thread a group of a full outbox.
-constexpr size_t kGroupFiles = 16;
+/// directory syncs, smaller ones more syncs at once, which is what a file server needs.
+constexpr size_t kGroupFiles = 32;
 
 bool uses_temporary(Action action) {
   return action == Action::file || action == Action::link || action == Action::symlink;

@@ -36,7 +36,9 @@ Result<bool> adopt(const Visit& visit, const wire::Request& request, const Entry
   // New attributes must not reach another name of the file, or another user's file.
   const bool is_own = file->status.st_nlink == 1 && is_ours(file->status);
   const bool may_overwrite = visit.scope().may_overwrite_for(request);
-  if (!is_own && may_overwrite) return false;
+  // A commit sets the time before the name, so a file with another time is not worth reading.
+  const bool is_same_age = file->status.st_mtim.tv_sec == to_timespec(request.attributes.mtime_ns).tv_sec;
+  if (may_overwrite && (!is_own || !is_same_age)) return false;
   const auto content = disk::reread_from_disk(file->fd.get(), request.size_bytes, visit.scope().cancelled);
   if (content && content->digest() != request.digest && !may_overwrite) return would_overwrite();
   if (!content || content->digest() != request.digest || !is_own) return false;
@@ -128,8 +130,8 @@ Result<> Incoming::speed_up(const wire::Begin& begin) {
   if (::fstatfs(fd(), &system) != 0 || system.f_type == TMPFS_MAGIC) return {};
   set_direct(true);
   // Direct writes into reserved space run side by side.
-  if (direct_ && !begin.growing && !begin.resume &&
-      ::fallocate(fd(), 0, 0, static_cast<off_t>(length_)) != 0 && (errno == ENOSPC || errno == EDQUOT)) {
+  if (direct_ && !begin.growing && ::fallocate(fd(), 0, 0, static_cast<off_t>(length_)) != 0 &&
+      (errno == ENOSPC || errno == EDQUOT)) {
     return fail_errno("cannot reserve {}", format_bytes(length_));
   }
   return {};
