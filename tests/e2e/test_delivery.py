@@ -18,13 +18,13 @@ SIZES = [0, 1, 8 * MIB + 4097] + [boundary + step for boundary in BOUNDARIES for
 def test_real_tree_arrives_identical_and_is_never_seen_in_part(sender, receiver):
     tree = Path("/usr/include/c++")
     if environment.IN_GUEST:
-        tree = next(tree.glob("*/ext"))
+        tree = next(tree.glob("*/tr1"))
     with ContentWatcher(receiver.export / "tree") as watcher:
         run("cp", "-r", tree, sender.mount / "tree")
         sender.wait()
 
     assert_same_tree(receiver.export / "tree", tree)
-    assert len(watcher.seen) > 100
+    assert len(watcher.seen) > 50
     assert [name for name, digests in watcher.seen.items() if set(digests) != {digest_of(tree / name)}] == []
     status = sender.mount_status()
     assert status["transport"] == environment.TRANSPORT

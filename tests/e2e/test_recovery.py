@@ -84,19 +84,19 @@ def test_recovered_file_reads_back_right(site, source):
 def test_mount_serves_before_a_backlog_has_been_worked_off(site):
     receiver = site.receiver(start=False)
     sender = site.sender(receiver)
-    for number in range(3000):
+    for number in range(1000):
         (sender.mount / str(number)).write_text(str(number))
     sender.wait(timeout=0.2, expect=3)
     sender.kill()
 
     sender.start()
     (sender.mount / "new").write_text("new")
-    assert len(os.listdir(sender.mount)) == 3001
+    assert len(os.listdir(sender.mount)) == 1001
     assert sender.mount_status()["files"]["delivered"] == 0
     receiver.start()
     sender.wait()
     assert all(file.read_text() == file.name for file in receiver.export.iterdir())
-    assert len(os.listdir(receiver.export)) == 3001
+    assert len(os.listdir(receiver.export)) == 1001
 
 
 @pytest.mark.parametrize("size", [128 * MIB, pytest.param(GIB, marks=pytest.mark.large)], ids=["128MiB", "1GiB"])

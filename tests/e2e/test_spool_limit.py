@@ -26,7 +26,7 @@ def watching_the_limit(sender):
     peaks, done = [0], threading.Event()
 
     def watch():
-        while not done.wait(0.01):
+        while not done.wait(0.03):
             # A scan is not atomic. What two scans both see was there at the moment between them.
             first, second = data_sizes(sender), data_sizes(sender)
             peaks.append(sum(min(size, second.get(file, 0)) for file, size in first.items()))

@@ -4,6 +4,7 @@ import ctypes
 import os
 import struct
 import threading
+import time
 
 from .files import digest_of, is_temporary, names_in
 
@@ -69,8 +70,11 @@ class ContentWatcher:
         self._scan()
 
     def _watch(self):
-        while not self._done.wait(0.02):
+        pause = 0.01
+        while not self._done.wait(pause):
+            start = time.thread_time()
             self._scan()
+            pause = max(0.01, 5 * (time.thread_time() - start))  # Leaves the processor to the daemons.
 
     def _scan(self):
         for name in names_in(self._root):
