@@ -2,6 +2,7 @@
 
 #include <sys/eventfd.h>
 
+#include <algorithm>
 #include <array>
 #include <cstdio>
 
@@ -104,10 +105,13 @@ class ServedMount final : public Mount {
 
   Result<> barrier() override {
     std::unique_lock lock(session_.mutex);
-    if (session_.unmounted || !TRY(send_barrier())) return {};
+    if (session_.unmounted) return check_none_stranded();
+    if (!TRY(send_barrier())) return {};
     const uint64_t mine = ++barriers_sent_;
     const auto passed = [&] { return session_.unmounted || session_.barriers_passed >= mine; };
-    if (session_.signalled.wait_for(lock, kKernelPatience, passed)) return {};
+    if (session_.signalled.wait_for(lock, kKernelPatience, passed)) {
+      return session_.unmounted ? check_none_stranded() : Result<>();
+    }
     return fail(ETIMEDOUT, "the mount on {} is too busy to tell which files are closed. Try again.",
                 printable(options_.path));
   }
@@ -115,6 +119,16 @@ class ServedMount final : public Mount {
   dev_t device() const override { return device_; }
 
  private:
+  /// An unmount discards the releases that were not yet read.
+  Result<> check_none_stranded() const {
+    if (std::ranges::none_of(session_.handles, [](const auto& open) { return open.second.writable; }))
+      return {};
+    return fail(ENOTCONN,
+                "{} was unmounted before all its files were released, so those will be held. See `penstock "
+                "status` after the next start.",
+                printable(options_.path));
+  }
+
   /// Asks the kernel for no bytes of an open file's cache. Its answer travels in the queue of requests,
   /// behind every release so far, and unlike a file opened in the mount it leaves no thread of ours waiting
   /// there. Returns false if no release can be pending: the kernel keeps a file until its release is

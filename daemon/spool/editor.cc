@@ -26,6 +26,15 @@ Result<> copy_data(int from, int to, uint64_t size_bytes) {
   return {};
 }
 
+/// In a transaction. A version lets go of its blob once it is delivered.
+uint64_t shared_bytes_of(Core& core, Id node, const Draft& draft) {
+  uint64_t bytes = 0;
+  for (const Version& other : core.rows.versions_of(node)) {
+    if (other.id != draft.version && other.blob == draft.blob) bytes = std::max(bytes, other.size_bytes);
+  }
+  return bytes;
+}
+
 uint64_t length_of(int fd) {
   struct stat status{};
   return ::fstat(fd, &status) == 0 ? status.st_size : 0;
@@ -50,6 +59,7 @@ Result<> Editor::start_empty() {
   const Result<> recorded = core_.change([&] {
     if (draft_) core_.rows.set_blob_bytes(draft_->blob, draft_->blob_bytes);
     auto node = core_.rows.get<Node>(file_->node);
+    core_.planner.drafting(node);
     core_.rows.insert(Version{.id = blob, .node = node.id, .blob = blob});
     node.draft = blob;
     node.size_bytes = 0;
@@ -87,6 +97,7 @@ Result<> Editor::start_draft() {
       draft.must_be_durable = version.synced;
       core_.rows.update(version);
     } else {
+      core_.planner.drafting(node);
       node.draft = core_.ledger->next_id();
       core_.rows.insert(Version{.id = node.draft,
                                 .node = node.id,
@@ -97,12 +108,7 @@ Result<> Editor::start_draft() {
       core_.planner.refresh(node.id);
     }
     draft.version = node.draft;
-    // The refresh has taken the blob from versions that only the destination needs to have.
-    for (const Version& other : core_.rows.versions_of(node.id)) {
-      if (other.id != draft.version && other.blob == draft.blob) {
-        draft.shared_bytes = std::max(draft.shared_bytes, other.size_bytes);
-      }
-    }
+    draft.shared_bytes = shared_bytes_of(core_, file_->node, draft);
   }));
   draft_ = std::move(draft);
   if (!checksum) {
@@ -124,15 +130,31 @@ Result<> Editor::start_draft() {
 
 Result<> Editor::make_writable(Extent range) {
   TRY(start_draft());
-  if (range.offset < draft_->shared_bytes) TRY(copy_to_new_blob());
+  if (range.offset < draft_->shared_bytes) TRY(unshare());
   if (range.offset < file_->data_bytes) draft_->in_order = false;
   const Result<> intact = draft_->hasher.check_before_change(file_->data->get(), range);
   return intact ? intact : spoil({EIO, "its copy in the spool is damaged: " + intact.error().message});
 }
 
+/// Gives the draft a blob of its own: by a copy, or by the delivery of the versions that share it.
+Result<> Editor::unshare() {
+  const auto is_shared = [this] {
+    return (draft_->shared_bytes = shared_bytes_of(core_, file_->node, *draft_)) > 0;
+  };
+  TRY(core_.transact([&] { is_shared(); }));
+  Result<> reserved =
+      draft_->shared_bytes > 0 ? reserve_space(core_, call_, draft_->blob_bytes, is_shared) : Result<>();
+  if (draft_->shared_bytes == 0) {
+    // Their receipts must outlast a power cut before their bytes may change.
+    call_.step_aside();
+    return core_.ledger->sync();
+  }
+  return reserved ? copy_to_new_blob() : reserved;
+}
+
+/// The space for the copy is reserved already.
 Result<> Editor::copy_to_new_blob() {
   const Garbage old{draft_->blob, draft_->blob_bytes};
-  TRY(reserve_space(core_, call_, old.bytes));
   if (old.bytes > kMiB) call_.step_aside();
   const Id blob = core_.ledger->next_id();
   const auto copy = [&]() -> Result<Fd> {

@@ -38,6 +38,7 @@ class Editor {
  private:
   Result<> start_draft();
   Result<> make_writable(Extent range);
+  Result<> unshare();
   Result<> copy_to_new_blob();
   Result<> sync_draft();
   Result<> spoil(const Error& error);

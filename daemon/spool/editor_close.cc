@@ -38,7 +38,7 @@ Result<> Editor::sync() {
   if (shown.status == VersionStatus::lost) return fail(EIO, "{}", shown.cause);
   if (draft_) {
     TRY(sync_draft());
-  } else if (shown.delivered_ns == 0) {
+  } else if (shown.blob != 0) {
     call_.step_aside();
     TRY(core_.store.sync_blob(TRY(core_.store.open_blob(shown.blob, O_RDONLY)).get()));
   }

@@ -116,8 +116,14 @@ Result<Status> FileSystem::make(Call& call, Id parent, std::string_view text, ui
   });
 }
 
+/// Runs `action` with the node's content, if there is a node, durably in the spool: it may become the only
+/// copy.
 Result<> FileSystem::keeping_content_of(Call& call, Id node, const std::function<Result<>()>& action) {
-  return node == 0 ? action() : files_.with_content(call, node, action);
+  if (node == 0) return action();
+  return files_.with_content(call, node, [&]() -> Result<> {
+    TRY(files_.sync_content(call, node));
+    return action();
+  });
 }
 
 Result<Status> FileSystem::link(Call& call, Id id, Id parent, std::string_view text) {

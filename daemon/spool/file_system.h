@@ -17,6 +17,7 @@ namespace penstock::spool {
 
 struct Core;
 struct Handle;
+struct OpenFile;
 
 struct Status {
   Id node = 0;
@@ -101,7 +102,7 @@ class Files {
   enum class Access { read, write, seal };
 
   Result<std::unique_ptr<Handle>> attach(Call& call, Id node, Access access);
-  Result<> deliver(Call& call, Id node);
+  Result<> deliver(Call& call, const std::shared_ptr<OpenFile>& file);
 
   Core& core_;
 };

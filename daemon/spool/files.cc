@@ -28,7 +28,7 @@ Result<> note_result(Editor& editor, Handle& handle, Result<> result) {
   // A program may repeat an interrupted call, and is judged by whether it does.
   handle.interrupted_write = !result && result.error().code == EINTR;
   if (result) {
-    handle.changed = true;
+    handle.set_changed(true);
   } else if (!handle.interrupted_write) {
     handle.failure = result.error();
     editor.doubt("a write failed: " + result.error().message);
@@ -73,7 +73,7 @@ Result<Handle*> Files::open(Call& call, Id node, int flags) {
     Editor editor(core_, call, handle->file);
     if (truncates) {
       ready = editor.start_empty();
-      handle->changed = ready.has_value();
+      handle->set_changed(ready.has_value());
     } else if ((flags & O_ACCMODE) != O_WRONLY) {
       // Only open can return ESTALE for certain: a read may be the page cache's. A writer can wait until it
       // writes.
@@ -102,7 +102,7 @@ Result<std::pair<Handle*, Status>> Files::create(Call& call, Id parent, std::str
     core_.planner.added(name, node);
     core_.ledger->after_commit([&, id = node.id] {
       handle = new_handle(core_, id, true);
-      handle->changed = true;
+      handle->set_changed(true);
       handle->file->data = data;
       handle->file->draft.emplace(Draft{.version = blob, .blob = blob});
     });
@@ -193,17 +193,28 @@ Result<> Files::flush(Call& call, Handle& handle, const Closer& closer) {
       return !path || core_.tree.is_withheld(*path);
     }));
     if (withheld) return {};
-    if (draft && !draft->doubt.empty()) return fail(EIO, "it is held: {}", draft->doubt);
-    TRY(editor.close_draft(core_.ledger->next_id()));
-    handle.wrote = handle.changed = false;
+    handle.wrote = false;
+    handle.set_changed(false);
   }
-  return deliver(call, handle.file->node);
+  return deliver(call, handle.file);
 }
 
-Result<> Files::deliver(Call& call, Id node) {
-  const std::unique_ptr<Delivery> delivery = TRY(Delivery::of_node(core_, node));
-  const Result<> waited = core_.await(call, [&] { return delivery->is_over(); });
-  if (!waited) return fail(waited.error().code == EINTR ? EINTR : EIO, "{}", waited.error().message);
+Result<> Files::deliver(Call& call, const std::shared_ptr<OpenFile>& file) {
+  const auto await = [&](const std::function<Result<bool>()>& check) -> Result<> {
+    const Result<> waited = core_.await(call, check);
+    if (waited) return {};
+    return fail(waited.error().code == EINTR ? EINTR : EIO, "{}", waited.error().message);
+  };
+  // What another writer has begun is not this close's to seal.
+  for (bool sealed = false; !sealed;) {
+    TRY(await([&]() -> Result<bool> { return file->authors == 0; }));
+    Editor editor(core_, call, file);
+    if (file->draft && !file->draft->doubt.empty()) return fail(EIO, "it is held: {}", file->draft->doubt);
+    sealed = file->authors == 0;
+    if (sealed) TRY(editor.close_draft(core_.ledger->next_id()));
+  }
+  const std::unique_ptr<Delivery> delivery = TRY(Delivery::of_node(core_, file->node));
+  TRY(await([&] { return delivery->is_over(); }));
   return delivery->first_failure();
 }
 
@@ -227,6 +238,7 @@ void Files::release(Call& call, Handle* released) {
     lock.unlock();
     Editor editor(core_, call, handle->file);
     if (handle->interrupted_write) editor.doubt("a write was interrupted and not repeated");
+    handle->set_changed(false);
     const Result<> closed = since != 0 ? editor.close_draft(since) : Result<>();
     lock.lock();
     if (!closed) file.unrecorded = closed.error().message;

@@ -62,7 +62,7 @@ class ClientJobs final : public Jobs {
       core_.rows.insert(Version{.id = node.draft,
                                 .node = node.id,
                                 .status = VersionStatus::external,
-                                .blob_bytes = Store::measure(job.errand->content.data->get()),
+                                .blob_bytes = round_up(node.size_bytes, kPageBytes),
                                 .size_bytes = node.size_bytes,
                                 .mtime_ns = to_ns(status.st_mtim)});
       Step step = core_.planner.step_for(OperationKind::file, name, node);
@@ -142,8 +142,7 @@ class ClientJobs final : public Jobs {
     const auto refusal = [&](int code, std::string_view why) {
       return fail(code, "cannot put {}: {}", printable(path), why);
     };
-    const Node parent =
-        TRY(core_.tree.directory(TRY(reporter_.resolve(std::string(parent_of(path)), true)).node));
+    const Node parent = TRY(core_.tree.directory(TRY(reporter_.resolve(std::string(parent_of(path)))).node));
     TRY(core_.tree.check_name(parent.id, name_of(path)));
     if (core_.tree.is_withheld(path))
       return refusal(EPERM, "the path matches a `hold` pattern of the mount. Use another.");
@@ -191,14 +190,8 @@ class ClientJobs final : public Jobs {
         if (!step || step->out) continue;
         if (core_.traffic.refused_since(retry_)) {
           stuck[step->id] = {EACCES, core_.traffic.peer_cause};
-        } else if (const std::optional<Step> blocker = core_.queue.blocker_of(*step)) {
-          // It gets one more try before it counts.
-          if (blocker->refused_at > step->id) {
-            stuck[step->id] = {blocker->error.code, reporter_.report(*step, *blocker).cause};
-          } else if (blocker->due != kNotDue) {
-            core_.queue.hasten(*blocker);
-            core_.alarm.ring_within({});
-          }
+        } else if (const std::optional<Step> blocker = lasting_blocker(core_, *step)) {
+          stuck[step->id] = {blocker->error.code, reporter_.report(*step, *blocker).cause};
         }
         if (stuck.contains(step->id)) abandon_errand(core_, step->id);
       }

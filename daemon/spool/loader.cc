@@ -27,9 +27,16 @@ Result<> ask_destination(Core& core, Call& call, const Version& version,
     return {};
   }));
   const Result<> waited = core.await(call, [&]() -> Result<bool> {
-    if (!errand->outcome && core.traffic.refused_since(retry))
-      return fail(EIO, "{}", core.traffic.peer_cause);
-    return errand->outcome.has_value();
+    const std::optional<Step> step = core.rows.find<Step>(errand->step);
+    if (!step) return errand->outcome.has_value();
+    if (core.traffic.refused_since(retry)) return fail(EIO, "{}", core.traffic.peer_cause);
+    if (step->gate != 0 && core.traffic.paused) {
+      return fail(EIO, "a change to its path is waiting while sending is paused. Run `penstock resume`.");
+    }
+    if (const std::optional<Step> blocker = lasting_blocker(core, *step)) {
+      return fail(EIO, "a change to its path is blocked: {}", blocker->error.message);
+    }
+    return false;
   });
   if (!waited) {
     TRY(core.transact([&] { abandon_errand(core, errand->step); }));
@@ -47,16 +54,19 @@ Result<> ask_destination(Core& core, Call& call, const Version& version,
   return {};
 }
 
-Result<std::shared_ptr<const Fd>> fetch_into(Core& core, Call& call, Version version, Id blob) {
+Result<std::shared_ptr<const Fd>> fetch_into(Core& core, Call& call, Version version, Id blob,
+                                             uint64_t& taken_bytes) {
   const auto errand = std::make_shared<Errand>();
   const auto data = errand->content.data = std::make_shared<const Fd>(TRY(core.store.create_blob(blob)));
   if (::ftruncate(data->get(), static_cast<off_t>(version.size_bytes)) != 0) {
     return fail_errno("cannot make a file in the spool");
   }
   TRY(ask_destination(core, call, version, errand));
+  taken_bytes = Store::measure(data->get());
   TRY(core.transact([&] {
     version = core.rows.get<Version>(version.id);
     version.blob = blob;
+    version.blob_bytes = taken_bytes;
     core.rows.update(version);
     core.store.keep_copy(version);
   }));
@@ -64,13 +74,15 @@ Result<std::shared_ptr<const Fd>> fetch_into(Core& core, Call& call, Version ver
 }
 
 Result<std::shared_ptr<const Fd>> fetch(Core& core, Call& call, const Version& version) {
-  TRY(reserve_space(core, call, version.blob_bytes));
+  // The destination may have filled holes in.
+  const uint64_t reserved_bytes = TRY(core.transact(
+      [&]() -> Result<uint64_t> { return Store::most_bytes_for(core.rows.checksum_of(version)); }));
+  TRY(reserve_space(core, call, reserved_bytes));
   const Id blob = core.ledger->next_id();
-  Result<std::shared_ptr<const Fd>> data = fetch_into(core, call, version, blob);
-  if (!data) {
-    core.store.unlink_blob(blob);
-    settle_space(core, version.blob_bytes, 0);
-  }
+  uint64_t taken_bytes = 0;
+  Result<std::shared_ptr<const Fd>> data = fetch_into(core, call, version, blob, taken_bytes);
+  if (!data) core.store.unlink_blob(blob);
+  settle_space(core, reserved_bytes, data ? taken_bytes : 0);
   return data;
 }
 
@@ -78,7 +90,7 @@ Result<std::shared_ptr<const Fd>> open_local(Core& core, Call& call, const Versi
   Result<Fd> data = core.store.open_blob(version.blob, O_RDWR);
   Result<> intact = data ? Result<>() : fail(data.error());
   if (!data && data.error().code != ENOENT) return fail(data.error());
-  if (data && version.digest && version.delivered_ns == 0 && core.ledger->is_from_earlier_run(version.id)) {
+  if (data && version.digest && core.ledger->is_from_earlier_run(version.id)) {
     call.step_aside();
     const Result<Checksum> found = checksum_file(data->get(), version.size_bytes);
     if (!found || found->digest() != version.digest)

@@ -97,8 +97,13 @@ Result<> Mover::rename(const Name& moving, Id parent, std::string_view text,
     return fail(EPERM, "{} is at the destination already, so it cannot take a name that matches `hold`",
                 printable(from));
   }
-  // Its new content was refused under the old name, or it may not appear under the new one: it starts over.
-  const bool starts_over = !is_directory && (withheld || (was_blocked && name.needs_content));
+  // An empty placeholder must not take the place of a good file while the real content is in doubt.
+  const bool is_placeholder = victim && node.draft != 0 && node.sealed != 0 && node.links == 1 &&
+                              rows_.get<Version>(node.sealed).size_bytes == 0;
+  if (is_placeholder) node.sealed = 0;
+  // It also starts over if it may not appear under the new name, or its content was refused under the old.
+  const bool starts_over =
+      !is_directory && (is_placeholder || withheld || (was_blocked && name.needs_content));
   if (name.announced && !starts_over) {
     // Content goes first, so that the new name never shows what the file held earlier.
     if (name.needs_content && !open_rename(node.id)) planner_.announce(name.id);

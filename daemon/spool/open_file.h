@@ -1,5 +1,6 @@
 #pragma once
 
+#include <atomic>
 #include <memory>
 #include <mutex>
 #include <optional>
@@ -36,6 +37,9 @@ struct OpenFile {
   uint64_t data_bytes = 0;
   std::optional<Draft> draft;
 
+  /// The handles that have changed the file and have not been closed since.
+  std::atomic<size_t> authors = 0;
+
   // The rest is under the spool's lock.
   size_t handles = 0;
   size_t writers = 0;
@@ -54,6 +58,12 @@ struct Handle {
   bool wrote = false;              ///< Since it was opened, or last closed with delivery.
   bool interrupted_write = false;  ///< Its latest write ended with EINTR.
   std::optional<Error> failure;    ///< A handle that failed keeps failing.
+
+  void set_changed(bool now) {
+    if (now && !changed) ++file->authors;
+    if (!now && changed) --file->authors;
+    changed = now;
+  }
 };
 
 }  // namespace penstock::spool

@@ -63,6 +63,8 @@ struct Outcome {
   };
   Kind kind = Kind::interrupted;
   Error error;  ///< For `refused` and `damaged`.
+  /// For `refused`: the step that failed came after the change, which may therefore stand.
+  bool maybe_done = false;
   /// What was read for a `put`, or written for a `fetch`. The spool compares the latter with its receipt.
   std::optional<Checksum> checksum;
 };

@@ -27,6 +27,7 @@ void complete_put(Core& core, const Step& step, const Checksum& checksum) {
   auto version = core.rows.get<Version>(step.version);
   version.status = VersionStatus::sealed;
   version.digest = checksum.digest();
+  version.blob_bytes = Store::most_bytes_for(checksum);
   version.delivered_ns = wall_time_ns();
   core.rows.update(version);
   core.rows.set_blocks(version, checksum);
@@ -58,12 +59,15 @@ void end_errand(Core& core, const Step& step, const Outcome& outcome) {
 /// Whether the name that a refused step was to create has been renamed since, so that the refusal is moot.
 bool was_renamed_since(Core& core, const Step& step) {
   if (!step.first || step.kind == OperationKind::directory || step.kind == OperationKind::link) return false;
+  if (std::ranges::any_of(core.planner.changes_of(step.node), &Step::errand)) return false;
   const std::optional<Name> name = core.rows.find<Name>(step.name);
   return !name ? core.rows.steps_of(step.node).size() > 1 && !core.rows.find<Node>(step.node)
                : core.tree.path_of(*name) != step.path;
 }
 
-void refuse(Core& core, Step step, const Error& error) {
+void refuse(Core& core, Step step, const Outcome& outcome) {
+  const Error& error = outcome.error;
+  step.maybe_done |= outcome.maybe_done;
   if (error.message != step.error.message)
     log::warning("{} is blocked: {}", printable(step.path), error.message);
   core.queue.block(step, error);
@@ -85,7 +89,7 @@ void apply_outcome(Core& core, const Step& step, const Outcome& outcome) {
     core.rows.set_out(step, false);
     declare_lost(core, step.version, outcome.error.message);
   } else {
-    refuse(core, step, outcome.error);
+    refuse(core, step, outcome);
   }
   core.planner.refresh(step.node);
 }
@@ -100,6 +104,16 @@ void start_errand(Core& core, Step step, const std::shared_ptr<Errand>& errand) 
     core.traffic.errands[id] = errand;
     core.alarm.ring_within({});
   });
+}
+
+std::optional<Step> lasting_blocker(Core& core, const Step& errand) {
+  std::optional<Step> blocker = core.queue.blocker_of(errand);
+  if (!blocker || blocker->refused_at > errand.id) return blocker;
+  if (blocker->due != kNotDue) {
+    core.queue.hasten(*blocker);
+    core.alarm.ring_within({});
+  }
+  return std::nullopt;
 }
 
 void abandon_errand(Core& core, Id id) {

@@ -12,6 +12,10 @@ void apply_outcome(Core& core, const Step& step, const Outcome& outcome);
 /// Queues a step that `errand` waits for.
 void start_errand(Core& core, Step step, const std::shared_ptr<Errand>& errand);
 
+/// What keeps an errand from ever being sent: a step before it that the destination has refused once more
+/// since the errand began. An earlier refusal is first given that further try.
+std::optional<Step> lasting_blocker(Core& core, const Step& errand);
+
 /// Ends an errand that nobody waits for any more: at once, or when the sender gives it back.
 void abandon_errand(Core& core, Id step);
 

@@ -39,8 +39,10 @@ void Planner::sealed(const Node& node, Id since) {
   const std::vector<Step> steps = changes_of(node.id);
   if (!steps.empty() && node.links == 1 && steps.back().kind == OperationKind::file && !steps.back().out) {
     Step step = steps.back();
-    const std::optional<Name> name = rows_.find<Name>(step.name);
+    std::optional<Name> name = rows_.find<Name>(step.name);
     if (name && !name->needs_content && !step.errand) {
+      name->needs_attributes = false;
+      schedule(*name, node);
       step.version = node.sealed;
       step.attributes = node.attributes;
       step.lane = Queue::lane_for(node.size_bytes);
@@ -55,12 +57,26 @@ void Planner::sealed(const Node& node, Id since) {
   }
 }
 
+void Planner::drafting(Node& node) {
+  const std::optional<Version> sealed = rows_.find<Version>(node.sealed);
+  if (!sealed || sealed->size_bytes > 0 || sealed->synced || node.links != 1) return;
+  Name name = rows_.names_of(node.id).front();
+  if (!name.needs_content || !changes_of(node.id).empty()) return;
+  node.sealed = name.announced ? node.receipt : 0;
+  name.needs_content = !name.announced;
+  clear_wait(name);
+  rows_.update(name);
+}
+
 void Planner::attributes_changed(const Node& node) {
-  // Those of a draft travel with its content, and the export's own root keeps its attributes.
-  if (node.draft != 0) return;
+  // The mount's root has no name, so the export's own root keeps its attributes.
   for (Name name : rows_.names_of(node.id)) {
     name.needs_attributes = true;
-    schedule(name, node);
+    if (node.draft == 0) {
+      schedule(name, node);
+    } else if (name.announced) {
+      rows_.update(name);  // They travel with the draft, or by themselves if that is discarded.
+    }
   }
 }
 
@@ -129,16 +145,20 @@ void Planner::announce_directory(Id node) {
   rows_.update(*name);
 }
 
+/// Another name under which the destination has the node's present content.
+std::optional<Name> Planner::twin_of(Id name, Id node) {
+  for (Name& other : rows_.names_of(node)) {
+    if (other.id != name && other.announced && !other.needs_content) return std::move(other);
+  }
+  return std::nullopt;
+}
+
 void Planner::queue_content(Name& name, const Node& node) {
   Step step = step_for(OperationKind::file, name, node);
   if (node.is_directory()) {
     step.kind = OperationKind::directory;
   } else {
-    const std::vector<Name> names = node.links > 1 ? rows_.names_of(node.id) : std::vector<Name>();
-    const auto twin = std::ranges::find_if(names, [&](const Name& other) {
-      return other.id != name.id && other.announced && !other.needs_content;
-    });
-    if (twin != names.end()) {
+    if (const std::optional<Name> twin = node.links > 1 ? twin_of(name.id, node.id) : std::nullopt) {
       step.kind = OperationKind::link;
       step.source = tree_.path_of(*twin);
     } else if (node.is_regular()) {
@@ -205,10 +225,9 @@ bool Planner::can_withdraw(const Step& step, Id leaving) {
     case OperationKind::directory:
       return queue_.latest_near(step.path)->id == step.id;
     case OperationKind::link: {
-      // Its source may be the only copy left, with a removal queued behind the link.
+      // Once delivered, the file is safe only at the destination, where its source may be about to go.
       const std::optional<Version> version = rows_.find<Version>(step.version);
-      return step.name == leaving || !version || version->blob != 0 ||
-             queue_.latest_near(step.source)->id == step.id;
+      return step.name == leaving || !version || version->delivered_ns == 0 || twin_of(step.name, step.node);
     }
     default:
       return true;

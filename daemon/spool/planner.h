@@ -22,6 +22,10 @@ class Planner {
   /// The node has a new sealed version, closed when the id `since` was taken.
   void sealed(const Node& node, Id since);
 
+  /// The node is about to get a draft; the caller stores it. An empty version that is still settling was only
+  /// a placeholder, as from mktemp or touch, and is dropped so that it cannot go out in place of the draft.
+  void drafting(Node& node);
+
   void attributes_changed(const Node& node);
 
   /// Stores the name, to be announced after the delay that suits it.
@@ -65,6 +69,7 @@ class Planner {
  private:
   bool can_publish(const Node& node);
   Duration settling_time(const Name& name, const Node& node, const std::string& path) const;
+  std::optional<Name> twin_of(Id name, Id node);
   void queue_content(Name& name, const Node& node);
   bool can_withdraw(const Step& step, Id leaving);
   std::optional<FileState> derive_state(const Node& node, const std::vector<Name>& names,

@@ -25,7 +25,7 @@ bool Reporter::may(const Attributes& attributes, uint32_t access) const {
   return caller_.user.uid == 0 || ((attributes.mode >> shift) & access) == access;
 }
 
-Result<Name> Reporter::resolve(const std::string& path, bool any_owner) {
+Result<Name> Reporter::resolve(const std::string& path, bool if_writable) {
   Name name{.node = kRoot};
   auto node = core_.rows.get<Node>(kRoot);
   bool found = true;
@@ -36,7 +36,9 @@ Result<Name> Reporter::resolve(const std::string& path, bool any_owner) {
     found = child.has_value();
     if (found) node = core_.rows.get<Node>((name = *child).node);
   }
-  if (found && (any_owner || node.is_directory() || owns(node.attributes))) return name;
+  if (found &&
+      (node.is_directory() || (if_writable ? may_have_written(node.attributes) : owns(node.attributes))))
+    return name;
   return fail(ENOENT,
               "the mount has no {}{}. Check the name; a file that was removed or forgotten has no receipt.",
               printable(path), privileged_ ? "" : " of yours");
@@ -66,7 +68,12 @@ std::optional<FileReport> Reporter::report(const Name& name, std::string path) {
   const std::optional<Version> shown =
       core_.rows.find<Version>(node->draft != 0 ? node->draft : node->sealed);
   if (shown && shown->status == VersionStatus::sealed) report.digest = shown->digest;
-  explain(report, *node, shown);
+  // Until a new draft is sealed, the loss of what was closed before it stands.
+  const auto sealed =
+      report.state == FileState::writing ? core_.rows.find<Version>(node->sealed) : std::nullopt;
+  const bool hides_loss = sealed && sealed->status == VersionStatus::lost;
+  if (hides_loss) report.state = FileState::lost;
+  explain(report, *node, hides_loss ? sealed : shown);
   return report;
 }
 
@@ -79,7 +86,8 @@ void Reporter::explain(FileReport& report, const Node& node, const std::optional
       if (const OpenFile* const file = core_.find_open(node.id);
           file != nullptr && !file->unrecorded.empty()) {
         report.state = FileState::held;
-        report.cause = "its close could not be recorded: " + file->unrecorded;
+        report.cause =
+            "its close could not be recorded: " + file->unrecorded + " Then `penstock publish` it.";
       }
       break;
     case FileState::lost:

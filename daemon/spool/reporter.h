@@ -1,5 +1,7 @@
 #pragma once
 
+#include <unistd.h>
+
 #include "spool/admin.h"
 #include "spool/core.h"
 
@@ -19,12 +21,17 @@ class Reporter {
   std::optional<uint32_t> only_uid() const;
   bool owns(const Attributes& attributes) const { return privileged_ || attributes.uid == caller_.user.uid; }
   bool owns(const Step& step) const { return owns(step.attributes) || step.user.uid == caller_.user.uid; }
+  /// Another user's file counts too if its mode lets the caller write to it.
+  bool may_have_written(const Attributes& attributes) const {
+    return owns(attributes) || (S_ISREG(attributes.mode) && may(attributes, W_OK));
+  }
   /// `access` is made of R_OK, W_OK and X_OK.
   bool may(const Attributes& attributes, uint32_t access) const;
 
   /// The name at `path`, reached through directories that the caller may search; for the root, a name with
-  /// only its node set. Another user's file is ENOENT like a missing one, unless `any_owner`.
-  Result<Name> resolve(const std::string& path, bool any_owner = false);
+  /// only its node set. Another user's file is ENOENT like a missing one, unless `if_writable` and the caller
+  /// may write to it.
+  Result<Name> resolve(const std::string& path, bool if_writable = false);
 
   /// None for a directory that is not in trouble. A file that waits behind a blocked step is blocked too.
   std::optional<FileReport> report(const Name& name, std::string path);

@@ -1,5 +1,7 @@
 #include "spool/space.h"
 
+#include <algorithm>
+
 namespace penstock::spool {
 namespace {
 
@@ -26,7 +28,9 @@ bool hasten_settling(Core& core) {
 
 bool delivery_could_free_space(Core& core) {
   if (core.traffic.paused || core.traffic.peer == PeerState::refusing) return false;
-  bool could = hasten_settling(core);
+  bool could = hasten_settling(core) || std::ranges::any_of(core.open_files, [](const auto& open) {
+                 return open.second->closing_since != 0;
+               });
   core.rows.each_step([&](const Step& step) {
     could = could || (step.kind == OperationKind::file && !step.errand && !core.queue.blocker_of(step));
     return !could;
@@ -36,7 +40,7 @@ bool delivery_could_free_space(Core& core) {
 
 }  // namespace
 
-Result<> reserve_space(Core& core, Call& call, uint64_t bytes) {
+Result<> reserve_space(Core& core, Call& call, uint64_t bytes, const std::function<bool()>& still_needed) {
   {
     const std::lock_guard lock(core.mutex);
     if (core.store.try_reserve(bytes)) return {};
@@ -52,6 +56,7 @@ Result<> reserve_space(Core& core, Call& call, uint64_t bytes) {
   const Result<> waited = core.await(call, [&]() -> Result<bool> {
     reserved = reserved || core.store.try_reserve(bytes);
     if (reserved) return true;
+    if (still_needed && !still_needed()) return fail(ECANCELED, "the space is no longer needed");
     const std::vector<Id> evicted = core.store.expire_copies(kWithheld);
     for (const Id node : evicted) core.planner.refresh(node);
     if (!evicted.empty() || core.store.is_freeing()) {

@@ -35,6 +35,11 @@ class Store {
   /// The space that an open blob takes.
   static uint64_t measure(int fd);
 
+  /// The most that a blob takes whose blocks of zeros are holes.
+  static uint64_t most_bytes_for(const Checksum& content) {
+    return std::min(round_up(content.size_bytes, kPageBytes), content.blocks.size() * kBlockBytes);
+  }
+
   // Space. Every byte is reserved before it is written, which is what makes the limit hard.
   bool try_reserve(uint64_t bytes);
   /// Corrects a reservation by what was really taken.

@@ -77,8 +77,9 @@ Result<bool> publish_file(Core& core, Id name_id) {
   const Id node = TRY(core.transact([&]() -> Result<Id> {
     const std::optional<Name> name = core.rows.find<Name>(name_id);
     const auto draft = name ? core.rows.find<Version>(core.rows.get<Node>(name->node).draft) : std::nullopt;
-    if (!draft || draft->status != VersionStatus::draft || draft->cause.empty()) return 0;
-    return name->node;
+    if (!draft || draft->status != VersionStatus::draft) return 0;
+    const OpenFile* const file = core.find_open(name->node);
+    return !draft->cause.empty() || (file != nullptr && !file->unrecorded.empty()) ? name->node : 0;
   }));
   if (node == 0) return false;
   AdminCall call;

@@ -14,7 +14,7 @@ Result<std::unique_ptr<Delivery>> Delivery::of_paths(Core& core, const Caller& c
   TRY(core.transact([&]() -> Result<> {
     delivery->scopes_.clear();
     for (const std::string& path : paths.empty() ? std::vector<std::string>{""} : paths) {
-      delivery->add_scope(TRY(delivery->reporter_.resolve(path)), path, true);
+      delivery->add_scope(TRY(delivery->reporter_.resolve(path, true)), path, true);
     }
     delivery->begin();
     return {};
@@ -70,7 +70,7 @@ void Delivery::follow(Scope& scope) {
   std::optional<Name> name = core_.rows.find<Name>(scope.name);
   // What has been moved over it takes its place.
   if (!name) {
-    if (Result<Name> successor = reporter_.resolve(scope.path)) name = std::move(*successor);
+    if (Result<Name> successor = reporter_.resolve(scope.path, true)) name = std::move(*successor);
   }
   scope.removed = !name;
   if (!name) return;
@@ -85,7 +85,8 @@ void Delivery::follow(Scope& scope) {
 }
 
 bool Delivery::covers(const Scope& scope, const Name& name) {
-  if (!scope.every_owner && !reporter_.owns(core_.rows.get<Node>(name.node).attributes)) return false;
+  if (!scope.every_owner && !reporter_.may_have_written(core_.rows.get<Node>(name.node).attributes))
+    return false;
   if (scope.name == 0 || scope.name == name.id) return true;
   return scope.is_directory && is_within(core_.tree.path_of_directory(name.parent), scope.path);
 }
@@ -136,8 +137,11 @@ void Delivery::each_step(const Scope& scope, const Visitor<Step>& visit) {
       if (step.only_reads() || (above && step.kind == OperationKind::attributes)) return true;
       // A later rename of the scope itself counts: the steps before it are known only under the old path.
       const bool moves_scope = step.kind == OperationKind::rename && is_within(scope.path, step.path);
-      const bool counts =
-          moves_scope || (step.since <= scope.ticket && (above || scope.every_owner || reporter_.owns(step)));
+      // So may anybody's rename of a directory bring the caller's files in.
+      const bool moves_files = step.kind == OperationKind::rename && S_ISDIR(step.attributes.mode);
+      const bool concerns_caller = above || moves_files || scope.every_owner || reporter_.owns(step) ||
+                                   reporter_.may_have_written(step.attributes);
+      const bool counts = moves_scope || (step.since <= scope.ticket && concerns_caller);
       return going = !counts || visit(step);
     };
   };
@@ -167,12 +171,13 @@ Result<bool> Delivery::is_over() {
   bool over = true;
   for (Scope& scope : scopes_) {
     follow(scope);
+    if (awaits_files(scope)) over = false;
     each_step(scope, [&](const Step& step) {
       if (!is_stuck(step)) pending_step_ = step.id;
       return pending_step_ == 0;
     });
     if (pending_step_ != 0) return false;
-    if (awaits_files(scope) || hurry_names(scope)) over = false;
+    if (hurry_names(scope)) over = false;
   }
   if (over) collect_failures();
   return over;

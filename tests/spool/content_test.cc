@@ -39,6 +39,17 @@ TEST(Held, DisplacesNoGoodVersionHoweverItTakesItsPlace) {
                                                          must(rig.rename("new", "f"));
                                                        },
                                                        [](Rig& rig) {
+                                                         must(rig.store("from mktemp", ""));
+                                                         rig.store_killed("from mktemp", "ba");
+                                                         must(rig.rename("from mktemp", "f"));
+                                                       },
+                                                       [](Rig& rig) {
+                                                         must(rig.store("delivered empty", ""));
+                                                         ASSERT_TRUE(rig.delivers());
+                                                         rig.store_killed("delivered empty", "ba");
+                                                         must(rig.rename("delivered empty", "f"));
+                                                       },
+                                                       [](Rig& rig) {
                                                          ASSERT_TRUE(rig.delivers());
                                                          must(rig.remove("f"));
                                                          rig.store_killed("f", "ba");
@@ -67,6 +78,17 @@ TEST(Held, StaysHeldThroughAnAppendUntilItIsPublishedOrRewritten) {
   EXPECT_EQ(must(rig.admin().publish(rig.caller, "")), 1U);
   EXPECT_TRUE(rig.delivers());
   EXPECT_EQ(rig.arrived("f") + rig.arrived("g"), "half morewhole");
+}
+
+TEST(Held, AModeSetMeanwhileFollowsAfterADiscard) {
+  Rig rig;
+  must(rig.store("f", "good"));
+  ASSERT_TRUE(rig.delivers());
+  rig.store_killed("f", "ba");
+  must(rig.fs().set_attributes(must(rig.stat("f")).node, {.permissions = 0600}));
+  must(rig.admin().discard(rig.caller, "f"));
+  ASSERT_TRUE(rig.delivers());
+  EXPECT_EQ(rig.destination.history(), (Lines{"file f", "attributes f"}));
 }
 
 TEST(Held, AKilledChildThatOnlyInheritedTheFileDoesNotCount) {
@@ -127,6 +149,26 @@ TEST(Fetch, GivesTheRightBytesOrAnError) {
   EXPECT_EQ(rig.summary().spool_bytes, 0U);
 }
 
+TEST(Fetch, FailsAtOnceBehindABlockedRename) {
+  Rig rig([](spool::Options& options) { options.stall_timeout = std::chrono::hours(1); });
+  must(rig.store("a", "data"));
+  ASSERT_TRUE(rig.delivers());
+  rig.destination.set({.refused = {"b"}});
+  must(rig.rename("a", "b"));
+  EXPECT_EQ(code_of(rig.read("b")), EIO);
+}
+
+TEST(Space, PatchingAFileThatFillsTheSpoolWaitsForItsDeliveryInsteadOfCopyingIt) {
+  Rig rig([](spool::Options& options) { options.limit_bytes = 256 * kKiB; });
+  std::string content = noise(200 * kKiB);
+  must(rig.store("f", content));
+  spool::Handle* const handle = must(rig.open("f", O_WRONLY));
+  EXPECT_TRUE(rig.write(handle, 1, "header"));
+  EXPECT_TRUE(rig.close(handle));
+  ASSERT_TRUE(rig.delivers());
+  EXPECT_TRUE(rig.arrived("f") == content.replace(1, 6, "header"));
+}
+
 TEST(Space, ManyTimesTheLimitFlowsThrough) {
   Rig rig([](spool::Options& options) { options.limit_bytes = 256 * kKiB; });
   for (int i = 0; i < 15; ++i) {
@@ -175,6 +217,21 @@ TEST(CloseDeliver, ReturnsOnceDeliveredOrWithTheRefusal) {
   EXPECT_EQ(rig.arrived("f"), "data");
   EXPECT_EQ(code_of(rig.store("g", "data")), EACCES);
   EXPECT_EQ(rig.report("g").state, FileState::blocked);
+}
+
+TEST(CloseDeliver, DoesNotSealWhatAnotherWriterHasBegun) {
+  Rig rig([](spool::Options& options) {
+    options.deliver_on_close = true;
+    options.stall_timeout = std::chrono::milliseconds(100);
+  });
+  spool::Handle* const first = must(rig.open("f", O_WRONLY | O_CREAT));
+  spool::Handle* const second = must(rig.open("f", O_WRONLY));
+  must(rig.write(first, 0, "whole "));
+  must(rig.write(second, 6, "ha"));
+  EXPECT_EQ(code_of(rig.close(first, {.involved = true, .opener = true})), EIO);
+  must(rig.close(second, {.ended_badly = "was killed by signal 9", .involved = true}));
+  EXPECT_FALSE(rig.delivers());
+  EXPECT_EQ(rig.arrived("f"), "(absent)");
 }
 
 TEST(Previews, ALargeDraftIsOfferedUntilItIsHeld) {

@@ -60,6 +60,20 @@ TEST(Settling, ADirectorysAttributesGoLast) {
   EXPECT_EQ(rig.destination.history(), (Lines{"directory d", "file d/f", "attributes d"}));
 }
 
+TEST(Links, ALinkToADeliveredFileIsMadeBeforeItsSourceIsReplaced) {
+  Rig rig;
+  must(rig.store("f", "only copy"));
+  ASSERT_TRUE(rig.delivers());
+  must(rig.admin().set_paused(rig.caller, true));
+  must(rig.link("f", "g"));
+  must(rig.store("new", "other"));
+  must(rig.rename("new", "f"));
+  must(rig.rename("g", "h"));
+  must(rig.admin().set_paused(rig.caller, false));
+  EXPECT_TRUE(rig.delivers());
+  EXPECT_EQ(rig.arrived("h"), "only copy");
+}
+
 TEST(Hold, AWithheldNameFailsTheWaitUntilItIsRenamed) {
   Rig rig([](spool::Options& options) { options.hold = {"*.part"}; });
   must(rig.mkdir("run.part"));
@@ -199,6 +213,28 @@ TEST(Users, SeeAndControlOnlyTheirOwnFiles) {
   EXPECT_EQ(code_of(rig.admin().set_paused(rig.caller, true)), EPERM);
   rig.caller = {{4001, 4001}};
   EXPECT_FALSE(rig.delivers());
+}
+
+TEST(Users, WaitForWhatTheyWroteWhoeverOwnsOrMovesIt) {
+  Rig rig;
+  const auto finishes = [&](const std::string& path) {
+    return must(must(rig.admin().wait({{4001, 4001}}, {path}))->poll(std::chrono::milliseconds(50))).finished;
+  };
+  must(rig.mkdir("shared"));
+  must(rig.mkdir("archive"));
+  must(rig.mkdir("incoming"));
+  ASSERT_TRUE(rig.delivers());
+  must(rig.admin().set_paused(rig.caller, true));
+  must(rig.store("shared/f", "written by anybody"));
+  must(rig.fs().set_attributes(must(rig.stat("shared/f")).node, {.permissions = 0666}));
+  EXPECT_FALSE(finishes("shared"));
+
+  rig.call.as = {4001, 4001};
+  must(rig.store("incoming/mine", "data"));
+  rig.enqueue();
+  rig.call.as = {};
+  must(rig.rename("incoming", "archive/run"));
+  EXPECT_FALSE(finishes("archive"));
 }
 
 Result<spool::FileReport> put_file(Rig& rig, const std::string& path,
