@@ -16,3 +16,4 @@ function(penstock_fuzzer name)
 endfunction()
 
 penstock_fuzzer(peer USES penstock_wire)
+penstock_fuzzer(link USES penstock_link)

@@ -375,7 +375,6 @@ TEST_F(RdmaGuest, AutoReachesTheLoopbackAddressOneWayOrTheOther) {
   settings.timeouts.connect = link::Timeouts().connect;
   Node& to = receiver(settings);
   Node& from = linked_sender(to, settings);
-  std::cout << "TEMP " << from.dialer->fallback_reason() << " / " << to.listener->rdma_problem() << std::endl;
   EXPECT_EQ(from.dialer->fallback_reason().empty(), from.end().link->transport() == link::Transport::rdma);
   stream(from, from.end(), to.end(), 20);
 }

@@ -80,6 +80,7 @@ Error plain_cause(rdma_cm_event_type event, int status) {
     case RDMA_CM_EVENT_ADDR_ERROR:
       return {EHOSTUNREACH, "no RDMA device leads to this address. On InfiniBand, both nodes need IPoIB"};
     case RDMA_CM_EVENT_ROUTE_ERROR:
+      if (status == -ENODEV) return {EHOSTUNREACH, "the route to this address does not use an RDMA device"};
       return {EHOSTUNREACH, "the fabric has no route to the peer. Check the port and the subnet manager"};
     case RDMA_CM_EVENT_UNREACHABLE:
       return {EHOSTUNREACH, "the peer does not answer. Check that it has an RDMA device on this address"};
