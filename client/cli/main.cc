@@ -88,7 +88,10 @@ void describe(CLI::App& app, Arguments& arguments) {
   app.require_subcommand(0, 1);
   for (const Command& command : kCommands) {
     CLI::App* const added = app.add_subcommand(command.name, command.summary);
-    if (command.operands != nullptr) added->add_option(command.operands, arguments.paths)->type_name("");
+    if (command.operands == nullptr) continue;
+    constexpr std::array kArities = {"Default: every mount", "Required",
+                                     "The sources, then their place in a mount"};
+    added->add_option(command.operands, arguments.paths, kArities.at(command.fewest))->type_name("");
   }
   add_flags(app, arguments);
 }

@@ -1,5 +1,7 @@
 #include "library/call.h"
 
+#include <sys/socket.h>
+
 #include <algorithm>
 
 #include "base/digest.h"
@@ -60,6 +62,13 @@ std::optional<protocol::Reply> Call::next(Deadline deadline) {
   arrived_.pop_front();
   if (reply.error() != 0) throw_error({reply.error(), printable_message(reply.text())});
   return reply;
+}
+
+void Call::hang_up() {
+  ::shutdown(channel_.fd(), SHUT_WR);
+  const Instant deadline = protocol::after(2s);
+  while (!protocol::has_passed(deadline) && channel_.receive(deadline)) {
+  }
 }
 
 Deadline deadline_of(const Patience& patience) {

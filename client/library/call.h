@@ -31,6 +31,9 @@ class Call {
   /// The next reply, or nothing if none has begun to arrive by the deadline. Throws the daemon's errors.
   std::optional<protocol::Reply> next(Deadline deadline = {});
 
+  /// Ends the call, and gives the daemon a moment to cancel its work, so that it is in no later call's way.
+  void hang_up();
+
  private:
   [[noreturn]] void throw_broken(const penstock::Error& error) const;
   Result<> take_frame();

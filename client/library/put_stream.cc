@@ -63,6 +63,7 @@ void PutStream::flush() {
 void PutStream::finish() {
   flush();
   while (!result_.timed_out && !unanswered_.empty()) await_reply();
+  if (call_ && result_.timed_out) call_->hang_up();
   call_.reset();
   for (const Source& source : hard_links_) remove(source);
   hard_links_.clear();
@@ -97,7 +98,7 @@ void PutStream::settle(const protocol::File& answer, bool delivered) {
   expected_bytes_ = less(expected_bytes_, size_bytes);
   if (!delivered) {
     return report_failure(
-        fmt::format("cannot put {}: {}", printable(source.path), printable_message(answer.cause())));
+        fmt::format("{} is not delivered: {}", printable(source.path), printable_message(answer.cause())));
   }
   ++result_.files;
   result_.bytes += answer.size_bytes();

@@ -105,6 +105,8 @@ Result<int> Channel::await(short events, Deadline deadline) {
 
 bool Channel::readable(Duration longest) { return await(POLLIN, after(longest)).has_value(); }
 
+bool Channel::hung_up() { return await(POLLRDHUP, after(Duration())).has_value(); }
+
 Result<> Channel::send(std::string_view body, Deadline deadline, std::span<const Fd> descriptors,
                        const std::function<Result<>()>& on_readable) {
   CHECK(descriptors.size() <= kMaxFrameDescriptors);

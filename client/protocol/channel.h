@@ -64,6 +64,9 @@ class Channel {
   /// Whether a frame has begun to arrive, or the other end has gone, within `longest`.
   bool readable(Duration longest);
 
+  /// Whether the other end will send no more.
+  bool hung_up();
+
   int fd() const { return socket_.get(); }
 
  private:

@@ -59,6 +59,8 @@ std::string_view line_at(std::string_view text, size_t number) {
 std::string hint_for(std::string_view line, std::string_view cause) {
   const auto has = [&](std::string_view part) { return line.find(part) != std::string_view::npos; };
   if (has("\u201c") || has("\u201d") || has("\u2018") || has("\u2019")) return " Use straight quotes: \".";
+  if (has("\u00a0")) return " It has a no-break space, as text from a web page may. Type the line again.";
+  if (line.starts_with("```")) return " Remove this line, which belongs to the page that the text came from.";
   if (cause.find("redefine") != std::string_view::npos) {
     return line.starts_with('[') ? " For several mounts, exports or keys, write each as [[name]]."
                                  : " Give each key once.";
@@ -81,6 +83,9 @@ Result<Document> parse_document(std::string_view text, const std::string& file) 
   if (text.starts_with("\xff\xfe") || text.starts_with("\xfe\xff") ||
       text.find('\0') != std::string_view::npos) {
     return mistake(file, 0, "the file is UTF-16, or not text. Save it as UTF-8.");
+  }
+  if (text.find('\r') != std::string_view::npos && text.find('\n') == std::string_view::npos) {
+    return mistake(file, 0, "the lines end with CR alone. Save the file with LF or CRLF.");
   }
   toml::table root;
   try {

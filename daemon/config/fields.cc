@@ -48,8 +48,7 @@ Result<> check_single(const Setting& setting) {
   if (setting.is_list) return fail(EINVAL, "give one value, not a list");
   if (setting.values.front().find('\0') != std::string::npos)
     return fail(EINVAL, "the value holds a NUL byte");
-  if (protocol::trim(setting.values.front()).empty())
-    return fail(EINVAL, "the value is empty. Give one, or leave the key out.");
+  if (protocol::trim(setting.values.front()).empty()) return fail(EINVAL, "the value is empty");
   return {};
 }
 

@@ -20,6 +20,7 @@ constexpr size_t kMaxVerificationsOut = 64;
 /// A put cannot wait for the spool and for its client at once, so it looks at the client this often. The
 /// pause doubles while nothing happens.
 constexpr Duration kShortestPause = 2ms;
+constexpr Duration kLongestPause = 32ms;
 /// For a client that is walking a slow file system, or is suspended.
 constexpr Duration kIdlePutTimeout = 1h;
 
@@ -163,7 +164,8 @@ Result<> serve_put(Session& session, Incoming first) {
     const bool more_waiting = session.has_request();
     const bool has_room = stream.unfinished() < protocol::kMaxPutsOut && !session.host().draining();
     const size_t ended = TRY(stream.pump(more_waiting && has_room ? Duration() : pause));
-    pause = ended > 0 ? kShortestPause : std::min(2 * pause, Session::kReportInterval);
+    if (session.client_has_left()) return fail(protocol::kGone, "the put has ended");
+    pause = ended > 0 ? kShortestPause : std::min(2 * pause, kLongestPause);
     if (stream.unfinished() > 0 && !(more_waiting && has_room)) continue;
 
     Incoming batch = TRY(session.receive(kIdlePutTimeout));

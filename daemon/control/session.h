@@ -44,6 +44,7 @@ class Session {
 
   Result<Incoming> receive(Duration longest);
   bool has_request() { return channel_.readable(Duration()); }
+  bool client_has_left() { return channel_.hung_up(); }
 
   /// Finds the mount by comparing text: the daemon must never look a path up in a mount of its own.
   Result<Place> locate(const std::string& path) const;

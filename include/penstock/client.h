@@ -1,6 +1,7 @@
 #pragma once
 
-// The client library of Penstock: all that the `penstock` command does, for programs. It needs C++17.
+// The client library of Penstock: what the `penstock` command asks of the daemon, for programs. It needs
+// C++17.
 //
 //   penstock::client::Client daemon;
 //   if (daemon.wait({"/mnt/outbox/run42"}).delivered()) remove_the_source();

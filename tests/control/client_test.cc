@@ -212,7 +212,7 @@ TEST_F(Putting, ASourceGoesOnlyWithItsReceiptAndOnlyIfUnchanged) {
   EXPECT_FALSE(put({"a", "b", "missing", "grown", "replaced"}, ""));
   EXPECT_FALSE(kept("a"));
   EXPECT_TRUE(kept("b") && kept("grown") && kept("replaced"));
-  EXPECT_TRUE(mentions(failures, "b: the destination is full"));
+  EXPECT_TRUE(mentions(failures, "b is not delivered: the destination is full"));
   EXPECT_TRUE(mentions(failures, "missing: No such file"));
   EXPECT_TRUE(mentions(failures, "replaced has changed"));
 }
