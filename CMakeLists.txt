@@ -7,6 +7,7 @@ include(cmake/layers.cmake)
 add_subdirectory(daemon)
 add_subdirectory(fuse)
 add_subdirectory(client)
+add_subdirectory(packaging)
 
 option(PENSTOCK_TESTS "Build the tests" ON)
 if(PENSTOCK_TESTS)

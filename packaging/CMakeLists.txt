@@ -1,0 +1,45 @@
+# What `cmake --install` installs, and the Debian package that `cpack` makes of it.
+
+include(GNUInstallDirs)
+include(CMakePackageConfigHelpers)
+
+install(TARGETS penstock penstockd)
+
+set(package_directory ${CMAKE_INSTALL_LIBDIR}/cmake/Penstock)
+install(TARGETS penstock_client EXPORT Penstock)
+install(DIRECTORY ${PROJECT_SOURCE_DIR}/include/penstock TYPE INCLUDE)
+install(EXPORT Penstock NAMESPACE Penstock:: FILE PenstockConfig.cmake DESTINATION ${package_directory})
+write_basic_package_version_file(PenstockConfigVersion.cmake COMPATIBILITY SameMajorVersion)
+install(FILES ${CMAKE_CURRENT_BINARY_DIR}/PenstockConfigVersion.cmake DESTINATION ${package_directory})
+
+set(systemd ${PROJECT_SOURCE_DIR}/systemd)
+install(FILES ${systemd}/penstock.service DESTINATION lib/systemd/system)
+install(FILES ${systemd}/sysusers.conf DESTINATION lib/sysusers.d RENAME penstock.conf)
+install(FILES ${systemd}/penstock.toml ${systemd}/receive-only.conf DESTINATION ${CMAKE_INSTALL_DATADIR}/penstock)
+install(DIRECTORY examples/ DESTINATION ${CMAKE_INSTALL_DATADIR}/penstock USE_SOURCE_PERMISSIONS)
+
+install(FILES man/penstock.1 DESTINATION ${CMAKE_INSTALL_MANDIR}/man1)
+install(FILES man/penstock.toml.5 DESTINATION ${CMAKE_INSTALL_MANDIR}/man5)
+install(FILES man/penstockd.8 DESTINATION ${CMAKE_INSTALL_MANDIR}/man8)
+install(FILES completion.bash DESTINATION ${CMAKE_INSTALL_DATADIR}/bash-completion/completions RENAME penstock)
+install(DIRECTORY ${PROJECT_SOURCE_DIR}/docs/ TYPE DOC)
+
+set(CPACK_GENERATOR DEB)
+set(CPACK_PACKAGE_DIRECTORY ${PROJECT_BINARY_DIR})
+set(CPACK_PACKAGE_CONTACT "The Penstock project")
+set(CPACK_PACKAGE_DESCRIPTION_SUMMARY "storage staging daemon with RDMA transport")
+set(CPACK_PACKAGE_DESCRIPTION "Programs write into a mounted directory at local speed. The daemon pushes
+the files over RDMA or TCP, and the remote daemon publishes each one whole,
+after checking it.")
+set(CPACK_STRIP_FILES ON)
+set(CPACK_DEBIAN_FILE_NAME DEB-DEFAULT)
+set(CPACK_DEBIAN_PACKAGE_SECTION net)
+set(CPACK_DEBIAN_PACKAGE_SHLIBDEPS ON)
+# What no linker shows: fusermount3, the adapters' drivers, and the `kill` of the unit's reload.
+set(CPACK_DEBIAN_PACKAGE_DEPENDS "fuse3, ibverbs-providers, procps")
+set(CPACK_DEBIAN_PACKAGE_RECOMMENDS rdma-core)
+set(CPACK_DEBIAN_PACKAGE_CONTROL_STRICT_PERMISSION ON)
+foreach(file postinst prerm postrm triggers)
+  list(APPEND CPACK_DEBIAN_PACKAGE_CONTROL_EXTRA ${CMAKE_CURRENT_SOURCE_DIR}/debian/${file})
+endforeach()
+include(CPack)
