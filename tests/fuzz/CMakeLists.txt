@@ -17,3 +17,14 @@ endfunction()
 
 penstock_fuzzer(peer USES penstock_wire)
 penstock_fuzzer(link USES penstock_link)
+
+# The control layer needs only the headers of the layers below it. Compiling its sources here spares the fuzz
+# build all of theirs.
+penstock_fuzzer(control USES penstock_protocol penstock_library)
+target_include_directories(control_fuzz PRIVATE ../control
+                                                $<TARGET_PROPERTY:penstock_control,INCLUDE_DIRECTORIES>)
+if(PENSTOCK_FUZZ)
+  foreach(name commands jobs metrics session status wait)
+    target_sources(control_fuzz PRIVATE ${PROJECT_SOURCE_DIR}/daemon/control/${name}.cc)
+  endforeach()
+endif()

@@ -1,0 +1,16 @@
+"""The Debian package of the build under test."""
+
+from .environment import BIN, REPOSITORY, require_tools
+from .process import run
+
+BUILD = BIN.parent
+
+
+def debian_package():
+    """Makes it unless it is newer than the programs and all else that goes into it."""
+    require_tools("cpack", "dpkg-shlibdeps", "file")
+    inputs = [*BIN.iterdir(), *BUILD.glob("lib/*"), *REPOSITORY.glob("systemd/*"), *REPOSITORY.glob("packaging/**/*")]
+    newest = max(path.stat().st_mtime for path in inputs)
+    if not any(package.stat().st_mtime > newest for package in BUILD.glob("penstock_*.deb")):
+        run("cpack", "--config", BUILD / "CPackConfig.cmake", timeout=300)
+    return max(BUILD.glob("penstock_*.deb"), key=lambda package: package.stat().st_mtime)
