@@ -53,7 +53,7 @@ void Channel::reply(const wire::Command& command) {
   wake_();
 }
 
-void Channel::answer(const wire::Request& request, const Result<>& result) {
+void Channel::answer(const wire::Request& request, const Result<>& result, bool maybe_done) {
   if (result) return reply(wire::Answer{request.id, wire::Verdict::done});
   if (link_ == nullptr) return;
   const Error error = explain(scope_->options, request, result.error());
@@ -63,7 +63,7 @@ void Channel::answer(const wire::Request& request, const Result<>& result) {
     ++status.refusals;
     status.last_refusal = error.message;
   });
-  reply(wire::Answer{request.id, wire::Verdict::refused, error});
+  reply(wire::Answer{request.id, wire::Verdict::refused, error, maybe_done});
 }
 
 void Channel::answer(const Arrival& file, Instant ended) {
@@ -77,7 +77,7 @@ void Channel::answer(const Arrival& file, Instant ended) {
       if (listed_) ++(*listed_)->commits;
     });
   }
-  answer(file.request, file.result);
+  answer(file.request, file.result, file.maybe_done);
 }
 
 void Channel::count_received(size_t payload_bytes) {

@@ -54,7 +54,7 @@ class Channel {
   bool is_quiet() const { return disk_operations_ == 0; }
 
   void reply(const wire::Command& command);
-  void answer(const wire::Request& request, const Result<>& result);
+  void answer(const wire::Request& request, const Result<>& result, bool maybe_done = false);
   /// `ended` is when the file's last byte was known to be here.
   void answer(const Arrival& file, Instant ended);
   void count_received(size_t payload_bytes);

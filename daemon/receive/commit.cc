@@ -44,7 +44,11 @@ void publish(const Scope& scope, std::span<Arrival> files) {
   each(files, [](Arrival& file) { return file.temporary->sync(); });  // Never retried.
   crash_point("receive.synced");
   each_directory(files, [&](const Directory& directory) { return visit->secure(directory); });
-  each(files, [&](Arrival& file) { return file.temporary->publish(*visit, file.request); });
+  each(files, [&](Arrival& file) {
+    Result<> published = file.temporary->publish(*visit, file.request);
+    file.maybe_done = visit->take_effect();
+    return published;
+  });
   crash_point("receive.renamed");
   each_directory(files, [&](const Directory& directory) { return scope.syncs.join(directory); });
   crash_point("receive.committed");

@@ -15,7 +15,8 @@ struct Arrival {
   wire::Request request;  ///< With its digest.
   std::optional<Temporary> temporary;
   Result<> result;
-  bool mismatch = false;  ///< Why `result` is an error: the content does not have its digest.
+  bool maybe_done = false;  ///< In spite of an error.
+  bool mismatch = false;    ///< Why `result` is an error: the content does not have its digest.
 };
 
 /// Compares what was received with the size and the digest that the sender gave.

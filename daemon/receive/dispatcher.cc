@@ -111,10 +111,10 @@ void Dispatcher::start_operation(wire::Request request) {
   channel_.run(
       shared->action == Action::verify ? destination.reading() : destination.committing(),
       [&scope = channel_.scope(), shared] { return perform(scope, *shared); },
-      [this, shared](const Result<>& result) {
+      [this, shared](const Performed& performed) {
         --operations_;
         if (uses_temporary(shared->action)) versions_in_use_.erase(shared->version);
-        channel_.answer(*shared, result);
+        channel_.answer(*shared, performed.result, performed.maybe_done);
       });
 }
 

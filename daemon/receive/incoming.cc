@@ -22,7 +22,7 @@ constexpr uint64_t kDirectFromBytes = 8 * kMiB;
 Result<> check_target(const Visit& visit, const wire::Begin& begin, const struct stat& there) {
   const wire::Request& request = begin.request;
   if (begin.growing && visit.scope().options.allow_delete) return {};  // It may yet stand in for a removal.
-  if (S_ISDIR(there.st_mode) && !visit.scope().may_remove_for(request)) return other_type_in_the_way(true);
+  if (S_ISDIR(there.st_mode) && !visit.scope().may_remove_for(request)) return other_type_in_the_way(there);
   const bool may_be_identical =
       !begin.growing && S_ISREG(there.st_mode) && static_cast<uint64_t>(there.st_size) == request.size_bytes;
   if (!may_be_identical && !visit.scope().may_overwrite_for(request)) return would_overwrite();
@@ -153,6 +153,11 @@ Result<std::vector<Block>> Incoming::inventory() {
   return blocks;
 }
 
+void Incoming::note_written(uint64_t offset, Bytes data) {
+  hasher_.write(offset, data);
+  length_ = std::max(length_, offset + data.size());
+}
+
 bool Incoming::suits_direct(uint64_t offset, Bytes data) {
   constexpr uint64_t kAlignment = 4 * kKiB;  // Enough for any sector size.
   return (offset | data.size() | reinterpret_cast<uintptr_t>(data.data())) % kAlignment == 0;
@@ -163,6 +168,7 @@ void Incoming::set_direct(bool direct) {
 }
 
 Result<> Incoming::set_length(uint64_t length) {
+  CHECK(length >= hasher_.size_bytes());  // Or the digests would vouch for bytes that are gone.
   if (::ftruncate(fd(), static_cast<off_t>(length)) != 0) {
     return fail_errno("cannot make a file of {}", format_bytes(length));
   }

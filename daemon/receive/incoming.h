@@ -26,7 +26,7 @@ class Incoming {
 
   int fd() const { return temporary_.fd(); }
   /// Call with each piece that is written to fd(), in order.
-  void note_written(uint64_t offset, Bytes data) { hasher_.write(offset, data); }
+  void note_written(uint64_t offset, Bytes data);
 
   /// While this holds, only pieces that suit O_DIRECT may be written.
   bool is_direct() const { return direct_; }

@@ -50,6 +50,18 @@ Result<> sync_file(const Entry& entry) {
   return sync_fd(TRY(entry.directory.open_regular(entry.name, O_RDONLY)).fd.get());
 }
 
+/// Whether the source of a `rename` or `link` is what the sender delivered, and not someone's replacement.
+Result<bool> is_as_delivered(const Visit& visit, const Found& source, const Request& request) {
+  if (!source.has_type_of(request)) return false;
+  if (!S_ISREG(source.status->st_mode) || !request.digest) return true;
+  if (static_cast<uint64_t>(source.status->st_size) != request.size_bytes) return false;
+  const timespec there = source.status->st_mtim;
+  const timespec given = to_timespec(request.attributes.mtime_ns);
+  // Lustre keeps whole seconds.
+  if (there.tv_sec == given.tv_sec && (there.tv_nsec == given.tv_nsec || there.tv_nsec == 0)) return true;
+  return has_content(visit, source.entry(), request);
+}
+
 /// Ends a `rename` or `link` whose source is missing. It may have been done before, or else it cannot be.
 Result<> confirm_done(const Visit& visit, const Request& request) {
   const Found target = TRY(find(visit, request.path));
@@ -65,7 +77,7 @@ Result<> make_directory(const Visit& visit, const Request& request, bool change_
   const Found found = TRY(prepare(visit, request.path));
   bool is_new = !found.status || !S_ISDIR(found.status->st_mode);
   if (found.status && is_new) {
-    if (!visit.scope().may_remove_for(request)) return other_type_in_the_way(false);
+    if (!visit.scope().may_remove_for(request)) return other_type_in_the_way(*found.status);
     TRY(found.entry().unlink());
   }
   if (is_new && ::mkdirat(found.parent->fd(), found.name.c_str(),
@@ -73,6 +85,7 @@ Result<> make_directory(const Visit& visit, const Request& request, bool change_
     if (errno != EEXIST) return fail_errno("cannot create it");
     is_new = false;
   }
+  visit.note_effect();
   const Directory directory = TRY(found.parent->open_child(found.name));
   if (is_new || change_existing) {
     // A directory that belongs to someone else is shared, and keeps what its owner gave it.
@@ -117,13 +130,14 @@ Result<> make_symlink(const Visit& visit, const Request& request) {
       return ::symlinkat(request.source.c_str(), target.parent->fd(), name.c_str());
     }));
   }
+  visit.note_effect();
   TRY(set_link_times(target.entry(), request.attributes));
   return visit.sync(*target.parent);
 }
 
 Result<> make_link(const Visit& visit, const Request& request) {
   const Found source = TRY(find(visit, request.source));
-  if (!source.has_type_of(request)) return confirm_done(visit, request);
+  if (!TRY(is_as_delivered(visit, source, request))) return confirm_done(visit, request);
   if ((source.status->st_mode & (S_ISUID | S_ISGID)) != 0) {
     return fail(EPERM, "{} is setuid or setgid there. Write a copy instead.", printable(request.source));
   }
@@ -133,13 +147,14 @@ Result<> make_link(const Visit& visit, const Request& request) {
       return ::linkat(source.parent->fd(), source.name.c_str(), target.parent->fd(), name.c_str(), 0);
     }));
   }
+  visit.note_effect();
   if (S_ISREG(source.status->st_mode)) TRY(sync_file(target.entry()));  // For its count of links.
   return visit.sync(*target.parent);
 }
 
 Result<> rename(const Visit& visit, const Request& request) {
   const Found source = TRY(find(visit, request.source));
-  if (!source.has_type_of(request) || request.source == request.path) {
+  if (request.source == request.path || !TRY(is_as_delivered(visit, source, request))) {
     TRY(confirm_done(visit, request));
     return source.parent ? visit.scope().syncs.join(*source.parent) : Result<>();
   }
@@ -157,6 +172,7 @@ Result<> rename(const Visit& visit, const Request& request) {
     visit.scope().syncs.forget();
     visit.scope().litter.moved(request.source, request.path);
   }
+  visit.note_effect();
   crash_point("receive.moved");
   TRY(visit.scope().syncs.join(*target.parent));
   if (source.parent->id() == target.parent->id()) return {};
@@ -173,6 +189,7 @@ Result<> remove(const Visit& visit, const Request& request) {
   } else if (found.has_type_of(request)) {
     TRY(found.entry().unlink());
   }
+  visit.note_effect();
   crash_point("receive.removed");
   return visit.scope().syncs.join(*found.parent);
 }
@@ -181,6 +198,7 @@ Result<> change_attributes(const Visit& visit, const Request& request) {
   if (S_ISDIR(request.attributes.mode)) return make_directory(visit, request, true);
   const Found found = TRY(find(visit, request.path));
   if (!found.has_type_of(request)) return gone(request.path);
+  visit.note_effect();
   if (S_ISLNK(found.status->st_mode)) {
     TRY(set_link_times(found.entry(), request.attributes));
     return visit.scope().syncs.join(*found.parent);
@@ -235,12 +253,16 @@ Result<> dispatch(const Visit& visit, const Request& request) {
 
 }  // namespace
 
-Result<> perform(const Scope& scope, const Request& request) {
-  {
-    const Visit visit = TRY(Visit::begin(scope, request.user));
-    TRY(dispatch(visit, request));
+Performed perform(const Scope& scope, const Request& request) {
+  Performed performed;
+  if (const Result<Visit> visit = Visit::begin(scope, request.user)) {
+    performed.result = dispatch(*visit, request);
+    performed.maybe_done = visit->take_effect();
+  } else {
+    performed.result = fail(visit.error());
   }
-  return log_commits(scope, std::array{&request});
+  if (performed.result) performed = {log_commits(scope, std::array{&request}), true};
+  return performed;
 }
 
 Result<RegularFile> open_delivered(const Scope& scope, const Request& request) {

@@ -18,6 +18,8 @@ enum class Owners {
 struct ExportOptions {
   std::string name;
   std::string path;  ///< Never created: a missing directory may be a missing mount.
+  /// Refuse everything unless a file system is mounted at `path`, whose bare directory would take files too.
+  bool mount_point = false;
   bool allow_delete = false;
   bool overwrite = true;
   bool allow_fetch = true;

@@ -72,7 +72,7 @@ Result<> clear_the_way(const Visit& visit, const wire::Request& request, const E
   const std::optional<struct stat> target = TRY(to.look_up());
   if (!source || !target || (!S_ISDIR(source->st_mode) && !S_ISDIR(target->st_mode))) return {};
   if (S_ISDIR(source->st_mode) != S_ISDIR(target->st_mode) && !visit.scope().may_remove_for(request)) {
-    return other_type_in_the_way(S_ISDIR(target->st_mode));
+    return other_type_in_the_way(*target);
   }
   if (!S_ISDIR(target->st_mode)) return to.unlink();
   if (TRY(remove_directory(visit, to))) return {};
@@ -89,9 +89,12 @@ Failure would_overwrite() {
       "remove it on the receiver.");
 }
 
-Failure other_type_in_the_way(bool is_directory) {
-  return fail(is_directory ? EISDIR : ENOTDIR, "a {} has that name there. Move it away, or use another name.",
-              is_directory ? "directory" : "file");
+Failure other_type_in_the_way(const struct stat& there) {
+  const char* const type = S_ISDIR(there.st_mode)   ? "directory"
+                           : S_ISLNK(there.st_mode) ? "symbolic link"
+                                                    : "file";
+  return fail(S_ISDIR(there.st_mode) ? EISDIR : ENOTDIR,
+              "a {} has that name there. Move it away, or use another name.", type);
 }
 
 Result<bool> has_content(const Visit& visit, const Entry& entry, const wire::Request& request) {
@@ -140,6 +143,8 @@ Result<> move_into_place(const Visit& visit, const wire::Request& request, const
     if (!TRY(is_identical(visit, request, from, to))) return would_overwrite();
     code = rename_entry(from, to);
   }
+  // A file server may do a rename and then lose its reply.
+  if (code == 0 || code == ENOENT || code == EIO || code == ETIMEDOUT) visit.note_effect();
   if (code != 0) return fail(code, "cannot give it its name: {}", errno_text(code));
   return {};
 }

@@ -21,6 +21,6 @@ Result<> move_into_place(const Visit& visit, const wire::Request& request, const
 
 /// The refusals of move_into_place(), for those who can foresee them.
 Failure would_overwrite();
-Failure other_type_in_the_way(bool is_directory);
+Failure other_type_in_the_way(const struct stat& there);
 
 }  // namespace penstock::receive

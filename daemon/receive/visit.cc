@@ -12,6 +12,17 @@ namespace {
 /// For parents that no operation describes.
 constexpr mode_t kParentMode = 0755;
 
+bool is_mount_point(const Directory& directory) {
+  struct statx status{};
+  if (::statx(directory.fd(), "", AT_EMPTY_PATH, 0, &status) == 0 &&
+      (status.stx_attributes_mask & STATX_ATTR_MOUNT_ROOT) != 0) {
+    return (status.stx_attributes & STATX_ATTR_MOUNT_ROOT) != 0;
+  }
+  // Before Linux 5.8, which leaves a bind mount within one file system unrecognised.
+  const auto above = directory.look_up("..");
+  return above && *above && (*above)->st_dev != directory.id().device;
+}
+
 }  // namespace
 
 std::string Scope::temporary_name(uint64_t version) const {
@@ -25,7 +36,13 @@ Result<Directory> open_root(const ExportOptions& options) {
                 "the export \"{}\" is unusable: {}. Create or mount it on the receiver, or correct its path.",
                 printable(options.name), fd.error().message);
   }
-  return Directory::adopt(std::move(*fd), "");
+  Directory root = TRY(Directory::adopt(std::move(*fd), ""));
+  if (options.mount_point && !is_mount_point(root)) {
+    return fail(ENODEV,
+                "the export \"{}\" sets mount_point, but nothing is mounted at {}. Mount it on the receiver.",
+                printable(options.name), printable(options.path));
+  }
+  return root;
 }
 
 Result<Visit> Visit::begin(const Scope& scope, User user) {

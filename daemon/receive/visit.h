@@ -58,6 +58,11 @@ class Visit {
   /// Gives an open file or directory the attributes, as far as the export allows.
   Result<> apply(int fd, const Attributes& attributes, bool is_directory = false) const;
 
+  /// Call when a request has had its effect, or may have: if it fails after that, its sender must be told.
+  void note_effect() const { had_effect_ = true; }
+  /// Whether note_effect() was called since the last call to this.
+  bool take_effect() const { return std::exchange(had_effect_, false); }
+
  private:
   Visit(const Scope& scope, Directory root, Identity identity)
       : scope_(scope), root_(std::move(root)), identity_(std::move(identity)) {}
@@ -66,6 +71,7 @@ class Visit {
   const Scope& scope_;
   Directory root_;
   Identity identity_;
+  mutable bool had_effect_ = false;
 };
 
 }  // namespace penstock::receive

@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "base/crash_point.h"
+#include "base/path.h"
 #include "send/download.h"
 #include "send/single.h"
 #include "send/upload.h"
@@ -12,6 +13,12 @@ namespace {
 
 /// Beyond this, temporaries are left to the receiver's sweep.
 constexpr size_t kMaxUrgent = spool::kMaxOperationsOut;
+
+/// Renaming a directory can make a path below it too long for any message, where it would block its lane.
+Result<> check_lengths(std::string_view path, std::string_view source = {}) {
+  if (std::max(path.size(), source.size()) <= kMaxPathBytes) return {};
+  return fail(ENAMETOOLONG, "the path is longer than {} bytes. Give it a shorter name.", kMaxPathBytes);
+}
 
 }  // namespace
 
@@ -61,7 +68,13 @@ void Courier::interrupt() {
 
 void Courier::refresh() {
   if (has_link_ && !yielding_) {
-    for (spool::Operation& operation : outbox_.take()) hand_over(job_for(std::move(operation)));
+    for (spool::Operation& operation : outbox_.take()) {
+      if (Result<> fits = check_lengths(operation.path, operation.source); !fits) {
+        outbox_.finish(operation.id, {spool::Outcome::Kind::refused, std::move(fits.error())});
+      } else {
+        hand_over(job_for(std::move(operation)));
+      }
+    }
   }
   refresh_previews();
   std::vector<std::shared_ptr<OperationJob>> cancelled;
@@ -105,7 +118,7 @@ void Courier::refresh_previews() {
       const auto has_version = [&](const auto& entry) {
         return entry.second->operation().version == preview.version;
       };
-      if (std::ranges::any_of(operations_, has_version)) job->retire();
+      if (!check_lengths(preview.path) || std::ranges::any_of(operations_, has_version)) job->retire();
     }
     job->poke();
   }

@@ -53,7 +53,7 @@ class Download final : public OperationJob {
     if (answer.verdict != wire::Verdict::done) return conclude({Kind::refused, answer.error});
     hasher_.resize(operation_.size_bytes);
     // The pieces ascend, so the hasher reads nothing back and cannot fail.
-    conclude({Kind::done, {}, *hasher_.finish(-1)});
+    conclude({.kind = Kind::done, .checksum = *hasher_.finish(-1)});
   }
 
   bool awaits_reply() const override { return request_id_ != 0; }
@@ -82,8 +82,7 @@ class Download final : public OperationJob {
   }
 
   void settle() {
-    if (outcome_ && writes_ == 0)
-      finish(outcome_->kind, std::move(outcome_->error), std::move(outcome_->checksum));
+    if (outcome_ && writes_ == 0) finish(std::move(*outcome_));
   }
 
   std::shared_ptr<const Fd> file_;

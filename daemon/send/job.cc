@@ -72,14 +72,17 @@ void OperationJob::report_progress(uint64_t done_bytes) const {
   if (operation_.progress) operation_.progress->done_bytes = done_bytes;
 }
 
-void OperationJob::finish(Kind kind, Error error, std::optional<Checksum> checksum) {
-  if (!over_.exchange(true)) desk_.finish(*this, {kind, std::move(error), std::move(checksum)});
+void OperationJob::finish(spool::Outcome outcome) {
+  if (!over_.exchange(true)) desk_.finish(*this, std::move(outcome));
 }
 
 void OperationJob::finish(const wire::Answer& answer, std::optional<Checksum> checksum) {
-  if (answer.verdict != wire::Verdict::done) return finish(Kind::refused, answer.error);
+  if (answer.verdict != wire::Verdict::done) {
+    return finish(
+        spool::Outcome{.kind = Kind::refused, .error = answer.error, .maybe_done = answer.maybe_done});
+  }
   report_progress(operation_.size_bytes);
-  finish(Kind::done, {}, std::move(checksum));
+  finish(spool::Outcome{.kind = Kind::done, .checksum = std::move(checksum)});
 }
 
 Error unreadable(const Error& cause) {

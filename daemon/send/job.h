@@ -106,7 +106,8 @@ class OperationJob : public Job {
   /// Finishes the operation if this fails.
   std::optional<spool::Content> open_content();
   void report_progress(uint64_t done_bytes) const;
-  void finish(spool::Outcome::Kind kind, Error error = {}, std::optional<Checksum> checksum = {});
+  void finish(spool::Outcome outcome);
+  void finish(spool::Outcome::Kind kind, Error error = {}) { finish(spool::Outcome{kind, std::move(error)}); }
   /// As `done` or `refused`.
   void finish(const wire::Answer& answer, std::optional<Checksum> checksum = {});
 

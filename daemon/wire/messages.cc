@@ -82,6 +82,7 @@ struct Encoder {
     to.set_verdict(static_cast<uint32_t>(from.verdict));
     if (from.verdict == Verdict::done) return;
     to.set_code(from.error.code);
+    to.set_maybe_done(from.maybe_done);
     // The cause and the remedy follow the names, which may be long: it is the middle that goes.
     const std::string& cause = from.error.message;
     const size_t half = kMaxCauseBytes / 2 - 2;
@@ -171,7 +172,8 @@ Result<Command> get(const pb::Answer& from) {
   // The code may reach a program through FUSE, which takes nothing but an errno value.
   const int code = from.code() > 0 && from.code() <= EHWPOISON ? from.code() : EIO;
   const std::string_view cause = std::string_view(from.cause()).substr(0, kMaxCauseBytes);
-  return Answer{from.id(), static_cast<Verdict>(from.verdict()), {code, printable_message(cause)}};
+  return Answer{
+      from.id(), static_cast<Verdict>(from.verdict()), {code, printable_message(cause)}, from.maybe_done()};
 }
 
 Result<Command> get(const pb::Inventory& from) {

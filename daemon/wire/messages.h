@@ -126,6 +126,7 @@ struct Answer {
   uint64_t id = 0;
   Verdict verdict = Verdict::refused;
   Error error;
+  bool maybe_done = false;  ///< For a refusal: the step that failed came after the change, which may stand.
 };
 
 /// What a resumed temporary holds, ascending. A block of zeros that are really stored has kStoredZeros.

@@ -72,6 +72,23 @@ TEST_P(Commit, AFailedDirectorySyncIsNoDelivery) {
   EXPECT_EQ(receiver().status().commits, 0);
 }
 
+TEST_P(Commit, ARefusalSaysWhetherTheChangeMayStand) {
+  const Work work = file("f", content);
+  receiver();
+  const Tap tap({.on_sync = [](const std::string& path) { return is_temporary(path) ? 0 : EIO; }});
+  for (const Work& late :
+       {work, about(work, OperationKind::rename, "g", "f"), about(work, OperationKind::link, "h", "g")}) {
+    const spool::Outcome outcome = run(late);
+    EXPECT_EQ(outcome.kind, Kind::refused);
+    EXPECT_TRUE(outcome.maybe_done);
+  }
+  for (const Work& early : {file("d/f", content), about(work, OperationKind::rename, "d", "g")}) {
+    const spool::Outcome outcome = run(early);
+    EXPECT_EQ(outcome.kind, Kind::refused);
+    EXPECT_FALSE(outcome.maybe_done);
+  }
+}
+
 TEST_P(Commit, AFullDestinationIsNamedWithItsRemedy) {
   receiver();
   const Tap tap({.on_sync = [](const std::string&) { return ENOSPC; }});

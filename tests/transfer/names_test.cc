@@ -72,6 +72,31 @@ TEST_F(Names, ARenameWithoutItsSourceIsDoneOnlyIfTheTargetIsThatFile) {
   EXPECT_TRUE(done(rename));
 }
 
+TEST_F(Names, SomeoneElsesReplacementIsNeitherMovedNorLinked) {
+  const Work work = file("f", "content");
+  ASSERT_TRUE(done(work));
+  for (const char* replacement : {"longer content", "CONTENT"}) {
+    write_file(there("f"), replacement);
+    EXPECT_TRUE(refused(about(work, OperationKind::rename, "g", "f"), ENOENT));
+    EXPECT_TRUE(refused(about(work, OperationKind::link, "g", "f"), ENOENT));
+  }
+  write_file(there("f"), "content");
+  EXPECT_TRUE(done(about(work, OperationKind::rename, "g", "f")));
+}
+
+TEST_F(Names, APathTooLongForAnyMessageHoldsUpNothing) {
+  std::string path = "f";
+  while (path.size() <= link::kMaxCommandBytes) path += "/name";
+  const Work large = file(path, noise(300 * kKiB));
+  outbox().listed = {{large.operation.version + 100, path, large.operation.attributes, large.content.data}};
+  for (const Work& work :
+       {file(path, "x"), large, fetch_of(large), about(large, OperationKind::rename, "g", path)}) {
+    EXPECT_TRUE(refused(work, ENAMETOOLONG));
+  }
+  outbox().listed.clear();
+  EXPECT_TRUE(done(file("f", "content")));
+}
+
 TEST_F(Names, RemovalNeedsAllowDelete) {
   const Work work = file("f", "content");
   ASSERT_TRUE(done(work));

@@ -1,5 +1,6 @@
 // Greetings and links, and peers that break the protocol.
 
+#include "base/file_hasher.h"
 #include "rig.h"
 
 namespace penstock::testing {
@@ -22,6 +23,8 @@ TEST_F(Greeting, ASenderConnectsOnceWithoutWorkAndClosesAnIdleLink) {
 TEST_F(Greeting, EachRefusalHasItsCause) {
   receiving.exports.push_back({.name = "private", .path = there(), .keys = {"another"}});
   receiving.exports.push_back({.name = "unmounted", .path = scratch / "nowhere"});
+  receiving.exports.push_back({.name = "bare", .path = there(), .mount_point = true});
+  receiving.exports.push_back({.name = "mounted", .path = "/proc", .mount_point = true});
   const auto refusal = [&](const std::string& export_name, const link::Key& key) {
     sending.export_name = export_name;
     sending.keys = {key};
@@ -35,7 +38,9 @@ TEST_F(Greeting, EachRefusalHasItsCause) {
   EXPECT_TRUE(mentions(refusal("dada", test_key()), "no export \"dada\""));
   EXPECT_TRUE(mentions(refusal("private", test_key()), "does not take the key \"default\""));
   EXPECT_TRUE(mentions(refusal("unmounted", test_key()), scratch / "nowhere"));
+  EXPECT_TRUE(mentions(refusal("bare", test_key()), "nothing is mounted"));
   EXPECT_TRUE(mentions(refusal("data", test_key("wrong")), "key"));
+  run_until([&] { return receiver().status().exports[4].free_bytes.has_value(); });
   run_until([&] { return !receiver().status().exports[2].problem.empty(); });
   run_until([&] { return receiver().status().exports[0].free_bytes > 0; });
 }
@@ -185,6 +190,25 @@ TEST_F(ScriptedPeer, AMissingEndOfFilePublishesNothing) {
   run_until([&] { return !temporary().empty(); });
   greet();  // This is answered only when the old link's work is over.
   EXPECT_EQ(listing(), Paths{"TEMPORARY"});
+}
+
+TEST_F(ScriptedPeer, FillingAHoleInAGrowingFileCutsNothingOff) {
+  greet();
+  wire::Begin growing = begin(0);
+  growing.growing = growing.resume = true;
+  const std::string page = noise(4 * kKiB);
+  // The first piece is unaligned, so the file grows by its writes alone; the second is written directly.
+  say({growing, wire::Data{9, kGiB, 4, 0}, growing, wire::Data{9, 0, page.size(), 0}}, page);
+  FileHasher whole;
+  whole.write(0, bytes_of(page));
+  whole.write(kGiB, bytes_of(page).first(4));
+  wire::Begin sealed = begin(kGiB + 4);
+  sealed.resume = true;
+  say({sealed, wire::End{9, must(whole.finish(-1)).digest()}});
+  for (int count = 0; count < 3; ++count) hear<wire::Inventory>();
+  ASSERT_EQ(hear<wire::Answer>().verdict, wire::Verdict::done);
+  const Fd published = must(open_path(there("f"), O_RDONLY));
+  EXPECT_EQ(must(checksum_file(published.get(), kGiB + 4)).digest(), must(whole.finish(-1)).digest());
 }
 
 TEST_F(ScriptedPeer, PiecesThatOverlapOrOverrunCostTheirStream) {
