@@ -2,12 +2,15 @@
 #
 # Makes the current folder the static library penstock_NAME, whose headers are included as "NAME/file.h".
 # Its include path holds nothing but a link to this folder, so a layer can include only the layers it names.
+# Sources are compiled in a few large units, because parsing headers takes most of the time of a small one; so
+# names in anonymous namespaces must differ within a layer.
 function(penstock_layer name)
   cmake_parse_arguments(PARSE_ARGV 1 arg "" "" "SOURCES;USES;PRIVATE")
   set(include_root ${PROJECT_BINARY_DIR}/layers/${name})
   file(MAKE_DIRECTORY ${include_root})
   file(CREATE_LINK ${CMAKE_CURRENT_SOURCE_DIR} ${include_root}/${name} SYMBOLIC)
   add_library(penstock_${name} STATIC ${arg_SOURCES})
+  set_target_properties(penstock_${name} PROPERTIES UNITY_BUILD ON UNITY_BUILD_BATCH_SIZE 15)
   target_include_directories(penstock_${name} PUBLIC ${include_root})
   target_link_libraries(penstock_${name} PUBLIC ${arg_USES} PRIVATE ${arg_PRIVATE})
 endfunction()

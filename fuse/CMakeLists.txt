@@ -6,4 +6,3 @@ penstock_layer(fuse
   PRIVATE PkgConfig::FUSE3)
 # Nothing newer than libfuse 3.10, which RHEL 9 ships.
 target_compile_definitions(penstock_fuse PRIVATE FUSE_USE_VERSION=35)
-set_target_properties(penstock_fuse PROPERTIES UNITY_BUILD ON)

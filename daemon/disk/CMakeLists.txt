@@ -1,4 +1,3 @@
 pkg_check_modules(URING REQUIRED IMPORTED_TARGET liburing)
 
 penstock_layer(disk SOURCES engine.cc reread.cc uring_engine.cc USES penstock_base PRIVATE PkgConfig::URING)
-set_target_properties(penstock_disk PROPERTIES UNITY_BUILD ON)

@@ -7,4 +7,3 @@ penstock_layer(link
           rdma/ports.cc rdma/queue_pair.cc tcp/carrier.cc tcp/channel.cc
   USES penstock_base
   PRIVATE OpenSSL::SSL PkgConfig::RDMA)
-set_target_properties(penstock_link PROPERTIES UNITY_BUILD ON UNITY_BUILD_BATCH_SIZE 7)

@@ -4,5 +4,3 @@ penstock_layer(receive
           temporary.cc visit.cc
   USES penstock_link penstock_disk
   PRIVATE penstock_wire)
-# Parsing the shared headers takes most of the time of these short files.
-set_target_properties(penstock_receive PROPERTIES UNITY_BUILD ON UNITY_BUILD_BATCH_SIZE 7)

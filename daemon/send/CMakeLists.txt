@@ -3,5 +3,3 @@ penstock_layer(send
           sender.cc single.cc upload.cc
   USES penstock_spool penstock_link penstock_disk
   PRIVATE penstock_wire)
-# Parsing the shared headers takes most of the time of these short files.
-set_target_properties(penstock_send PROPERTIES UNITY_BUILD ON UNITY_BUILD_BATCH_SIZE 7)

@@ -6,5 +6,3 @@ penstock_layer(spool
           recovery.cc reporter.cc space.cc spool.cc store.cc summary.cc tree.cc verdicts.cc wait.cc witness.cc
   USES penstock_base
   PRIVATE SQLite::SQLite3)
-# The files share most of their headers, which take longer to compile than they do.
-set_target_properties(penstock_spool PROPERTIES UNITY_BUILD ON UNITY_BUILD_BATCH_SIZE 7)
