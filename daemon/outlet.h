@@ -36,6 +36,7 @@ class Outlet final : public control::ServedMount {
 
   const std::string& path() const override { return settings_.path; }
   dev_t device() const override { return device_; }
+  const std::vector<std::string>& hold_patterns() const override { return settings_.spool.hold; }
   spool::Admin& admin() override { return spool_->admin(); }
   Result<> barrier() override;
   std::vector<std::string> obstacles() override;

@@ -50,6 +50,7 @@ Progress from_message(const protocol::Progress& message);
 struct Mount {
   std::string path;
   dev_t device = 0;
+  std::vector<std::string> hold;
 };
 std::vector<Mount> fetch_mounts(const std::string& socket);
 

@@ -88,7 +88,7 @@ void add_to(WaitResult& result, const Reply& reply) {
   if (!reply.last()) return;
   result.timed_out |= reply.verdict() == Reply::TIMED_OUT;
   result.failure_count += reply.count();
-  result.missing_since_ns = std::max(result.missing_since_ns, reply.missing_since_ns());
+  result.missing_since_ns = protocol::earlier_of(result.missing_since_ns, reply.missing_since_ns());
   if (result.delivered() && reply.verdict() != Reply::DELIVERED) {
     throw Error(EPROTO, "the daemon did not confirm delivery, for a reason that this client does not know");
   }
@@ -124,7 +124,9 @@ std::string digest_of(const std::string& path) {
 std::vector<Mount> fetch_mounts(const std::string& socket) {
   std::vector<Mount> mounts;
   ask(socket, Request::MOUNTS, [&](const Reply& reply) {
-    for (const protocol::Mount& mount : reply.mounts()) mounts.push_back({mount.path(), mount.device()});
+    for (const protocol::Mount& mount : reply.mounts()) {
+      mounts.push_back({mount.path(), mount.device(), {mount.hold().begin(), mount.hold().end()}});
+    }
   });
   return mounts;
 }

@@ -121,6 +121,7 @@ class Put {
     const std::string name = printable(entry.path);
     if (target.size() > kMaxPathBytes)
       return fail(ENAMETOOLONG, "cannot put {}: its new path is too long", name);
+    TRY(check_not_withheld(target, mounts_));
     if (S_ISREG(status.st_mode)) return put_file(entry, target);
     if (S_ISDIR(status.st_mode)) {
       if (!options_.recursive) return fail(EISDIR, "cannot put {}: it is a directory. Add -r.", name);

@@ -1,5 +1,6 @@
 #include "library/put_plan.h"
 
+#include <fnmatch.h>
 #include <sys/stat.h>
 
 #include <algorithm>
@@ -35,6 +36,23 @@ Result<> require_directory(const std::string& path) {
 bool is_directory(const std::string& path) { return require_directory(path).has_value(); }
 
 }  // namespace
+
+Result<> check_not_withheld(const std::string& target, const std::vector<Mount>& mounts) {
+  for (const Mount& mount : mounts) {
+    if (mount.hold.empty() || !is_within(target, mount.path)) continue;
+    for (std::string_view rest = std::string_view(target).substr(mount.path.size()); !rest.empty();) {
+      const std::string name(pop_component(rest));
+      const auto matches = [&](const std::string& pattern) {
+        return ::fnmatch(pattern.c_str(), name.c_str(), 0) == 0;
+      };
+      if (name.empty() || std::ranges::none_of(mount.hold, matches)) continue;
+      return fail(EPERM,
+                  "{} matches a `hold` pattern of the mount, so it would not be published. Use another name.",
+                  printable(target));
+    }
+  }
+  return {};
+}
 
 Result<std::vector<PutItem>> plan_put(const std::vector<std::string>& sources, const std::string& destination,
                                       bool make_parents, const std::vector<Mount>& mounts) {

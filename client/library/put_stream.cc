@@ -1,8 +1,12 @@
 #include "library/put_stream.h"
 
+#include <linux/magic.h>
+#include <sys/vfs.h>
 #include <unistd.h>
 
 #include <algorithm>
+#include <array>
+#include <csignal>
 
 #include "base/text.h"
 
@@ -16,6 +20,19 @@ constexpr uint64_t kBatchPayloadBytes = 4 * kMiB;
 constexpr Duration kBatchDelay = 100ms;
 
 uint64_t less(uint64_t total, uint64_t part) { return total - std::min(total, part); }
+
+/// Whether a process has the file open for writing, as far as a lease can tell: for the file's owner and for
+/// root, on a local file system. NFS refuses leases for reasons of its own.
+bool has_writer(const std::string& path) {
+  constexpr std::array<int64_t, 5> kLocal = {EXT4_SUPER_MAGIC, XFS_SUPER_MAGIC, BTRFS_SUPER_MAGIC,
+                                             TMPFS_MAGIC, OVERLAYFS_SUPER_MAGIC};
+  const Result<Fd> file = open_path(path, O_RDONLY | O_NONBLOCK | O_NOFOLLOW);
+  // Breaking a lease sends a signal. SIGIO would end this process; SIGURG is ignored.
+  if (!file || ::fcntl(file->get(), F_SETSIG, SIGURG) != 0) return false;
+  if (::fcntl(file->get(), F_SETLEASE, F_RDLCK) == 0 || errno != EAGAIN) return false;
+  struct statfs system{};
+  return ::fstatfs(file->get(), &system) == 0 && std::ranges::find(kLocal, system.f_type) != kLocal.end();
+}
 
 }  // namespace
 
@@ -116,6 +133,10 @@ Result<> PutStream::remove_if_unchanged(const Source& source) {
   const struct stat& then = source.status;
   const std::pair inode(then.st_dev, then.st_ino);
   const std::string name = printable(source.path);
+  if (S_ISREG(then.st_mode) && has_writer(source.path)) {
+    return fail(ETXTBSY, "{} is still open for writing, so it is kept. Put it again when it is closed.",
+                name);
+  }
   struct stat now{};
   if (::lstat(source.path.c_str(), &now) != 0)
     return fail_errno("{} is delivered, but cannot be removed", name);

@@ -21,6 +21,11 @@ inline std::string count_of(uint64_t count, std::string_view noun) {
   return fmt::format("{} {}{}", count, noun, count == 1 ? "" : "s");
 }
 
+/// For times of which 0 means none.
+inline int64_t earlier_of(int64_t one_ns, int64_t other_ns) {
+  return one_ns == 0 || (other_ns != 0 && other_ns < one_ns) ? other_ns : one_ns;
+}
+
 inline std::string power_cut_notice(int64_t missing_since_ns) {
   return fmt::format(
       "after a power cut, files closed since {} may be missing. Write them again, then have an administrator "

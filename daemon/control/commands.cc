@@ -24,6 +24,7 @@ Result<> serve_mounts(Session& session) {
     protocol::Mount& entry = *session.reply().add_mounts();
     entry.set_path(mount->path());
     entry.set_device(mount->device());
+    for (const std::string& pattern : mount->hold_patterns()) entry.add_hold(pattern);
   }
   return session.finish();
 }

@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "control/session.h"
+#include "protocol/words.h"
 
 namespace penstock::control {
 namespace {
@@ -61,10 +62,7 @@ Result<> conclude(Session& session, const std::vector<Part>& parts, bool finishe
     for (const spool::FileReport& file : report.failures) TRY(session.add_failure(*mount, file));
     for (const spool::FileReport& file : report.open) TRY(session.add_file(*mount, file));
     failure_count += std::max<uint64_t>(report.failure_count, report.failures.size());
-    if (report.missing_since_ns != 0 &&
-        (missing_since_ns == 0 || report.missing_since_ns < missing_since_ns)) {
-      missing_since_ns = report.missing_since_ns;
-    }
+    missing_since_ns = protocol::earlier_of(missing_since_ns, report.missing_since_ns);
   }
   add_progress(session, parts);
   for (const Part& part : parts) {

@@ -217,6 +217,15 @@ TEST_F(Putting, ASourceGoesOnlyWithItsReceiptAndOnlyIfUnchanged) {
   EXPECT_TRUE(mentions(failures, "replaced has changed"));
 }
 
+TEST_F(Putting, WhatWouldNeverBePublishedIsRefused) {
+  mount.hold = {"*.part", "emp*"};
+  options.recursive = true;
+  EXPECT_FALSE(put({"d/empty"}, "x.part"));
+  EXPECT_FALSE(put({"d"}, ""));
+  EXPECT_TRUE(mentions(failures, "d/empty matches a `hold` pattern"));
+  EXPECT_EQ(sent(), Calls{"d/a"});
+}
+
 TEST_F(Putting, LinksAreRemovedOnlyOnceTheTreeIsDelivered) {
   options.remove_source = options.recursive = true;
   ASSERT_EQ(::link((source + "/d/a").c_str(), (source + "/d/hard").c_str()), 0);

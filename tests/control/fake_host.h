@@ -20,6 +20,7 @@ class FakeMount final : public control::ServedMount, public spool::Admin {
 
   // Set these before the call that reads them.
   dev_t device_number = 0;
+  std::vector<std::string> hold;
   std::vector<std::string> obstacle_list;
   std::vector<spool::FileReport> files;
   std::function<spool::WaitReport()> on_poll = [] { return spool::WaitReport{.finished = true}; };
@@ -41,6 +42,7 @@ class FakeMount final : public control::ServedMount, public spool::Admin {
 
   const std::string& path() const override { return path_; }
   dev_t device() const override { return device_number; }
+  const std::vector<std::string>& hold_patterns() const override { return hold; }
   spool::Admin& admin() override { return *this; }
   std::vector<std::string> obstacles() override { return obstacle_list; }
   Result<> barrier() override {

@@ -112,6 +112,15 @@ def test_source_that_changes_is_neither_published_nor_removed(site, slow_sender,
     assert names_in(receiver.export) == []
 
 
+def test_source_with_an_idle_writer_is_not_removed(sender, source):
+    with open(source / "log", "wb", buffering=0) as log:
+        log.write(b"first burst")
+        result = sender.cli("put", "--remove-source", source / "log", sender.mount, expect=1)
+    assert "open for writing" in result.stderr
+    sender.cli("put", "--remove-source", source / "log", sender.mount)
+    assert names_in(source) == []
+
+
 def test_put_ends_with_its_client(site, slow_sender, receiver, source):
     start_slow_put(site, slow_sender, receiver, source / "file").kill()
     eventually(lambda: slow_sender.mount_status()["operations"] == 0, "the put to be cancelled")
