@@ -95,6 +95,7 @@ Fields receive_fields(receive::Options& options) {
 Fields export_fields(receive::ExportOptions& options, const std::string& directory) {
   return {{"name", word(options.name), "data"},
           {"path", path(options.path, directory), "/data"},
+          {"mount_point", flag(options.mount_point)},
           {"allow_delete", flag(options.allow_delete)},
           {"overwrite", flag(options.overwrite)},
           {"allow_fetch", flag(options.allow_fetch)},
