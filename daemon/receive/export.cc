@@ -32,7 +32,7 @@ Export::Crews::Crews(EventLoop& loop, size_t commit_threads)
 Result<std::unique_ptr<Export>> Export::create(EventLoop& loop, const Options& all, size_t index,
                                                Tally& tally) {
   const ExportOptions& options = all.exports[index];
-  if (options.owners == Owners::preserve) TRY(Identity::assume({kNobody, kNobody}));
+  if (options.owners == Owners::preserve) TRY(Identity::probe());
   return std::unique_ptr<Export>(
       new Export(loop, all, index, tally, TRY(Litter::open(all.state_directory, options))));
 }

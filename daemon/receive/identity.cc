@@ -7,6 +7,7 @@
 #include <unistd.h>
 
 #include <algorithm>
+#include <future>
 
 #include "base/clock.h"
 
@@ -72,6 +73,14 @@ Result<Identity> Identity::assume(User user) {
   Identity identity;
   identity.own_ = std::move(own);
   return identity;
+}
+
+Result<> Identity::probe() {
+  const auto attempt = []() -> Result<> {
+    TRY(assume({kNobody, kNobody}));
+    return {};
+  };
+  return std::async(std::launch::async, attempt).get();
 }
 
 Identity::~Identity() {

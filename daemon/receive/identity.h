@@ -14,7 +14,8 @@ namespace penstock::receive {
 constexpr uint32_t kNobody = 65534;
 
 /// While it lives, the calling thread, and no other, meets the file system as one user, with the groups that
-/// this node gives that user. It must be destroyed on the same thread.
+/// this node gives that user. It must be destroyed on the same thread. That thread, and any that it starts,
+/// can never again use an RDMA device that was open before: the kernel compares credentials by address.
 class Identity {
  public:
   /// Changes nothing.
@@ -24,6 +25,8 @@ class Identity {
 
   /// Root is squashed. Needs CAP_SETUID and CAP_SETGID.
   static Result<Identity> assume(User user);
+  /// Whether assume() works. Leaves the calling thread untouched.
+  static Result<> probe();
 
  private:
   struct Own {

@@ -131,6 +131,7 @@ time.sleep(600)"""
     eventually(lambda: greedy.cli("status", expect=None).returncode == 0, "the connections to end")
 
 
+@pytest.mark.verbs
 def test_preserved_owners_arrive_and_root_is_squashed(site):
     require_root()
     receiver = site.receiver(export={"owners": "preserve"})

@@ -19,25 +19,33 @@ namespace {
 
 using Behaviour = FakeFabric::Behaviour;
 
-/// Gives this thread an ordinary user's limit, even if it is root's.
+/// Makes the locked-memory limit bind even root. This comes before every test, because the kernel refuses an
+/// open device to a thread whose credentials have changed since.
+class WithoutLockingPrivilege : public ::testing::Environment {
+  void SetUp() override {
+    const rlimit unlimited{RLIM_INFINITY, RLIM_INFINITY};
+    ::setrlimit(RLIMIT_MEMLOCK, &unlimited);  // An ordinary user keeps the limit that was given.
+    __user_cap_header_struct header{.version = _LINUX_CAPABILITY_VERSION_3};
+    std::array<__user_cap_data_struct, _LINUX_CAPABILITY_U32S_3> sets{};
+    CHECK(::syscall(SYS_capget, &header, sets.data()) == 0);
+    sets[0].effective &= ~(1U << CAP_IPC_LOCK);
+    CHECK(::syscall(SYS_capset, &header, sets.data()) == 0);
+  }
+};
+[[maybe_unused]] const auto* const kEnvironment =
+    ::testing::AddGlobalTestEnvironment(new WithoutLockingPrivilege);
+
 class LockedMemoryLimit {
  public:
   explicit LockedMemoryLimit(rlim_t bytes) {
-    CHECK(::getrlimit(RLIMIT_MEMLOCK, &limit_) == 0 && ::syscall(SYS_capget, &header_, sets_.data()) == 0);
+    CHECK(::getrlimit(RLIMIT_MEMLOCK, &limit_) == 0);
     const rlimit lower{bytes, limit_.rlim_max};
-    auto fewer = sets_;
-    fewer[0].effective &= ~(1U << CAP_IPC_LOCK);
-    CHECK(::setrlimit(RLIMIT_MEMLOCK, &lower) == 0 && ::syscall(SYS_capset, &header_, fewer.data()) == 0);
+    CHECK(::setrlimit(RLIMIT_MEMLOCK, &lower) == 0);
   }
-  ~LockedMemoryLimit() {
-    ::setrlimit(RLIMIT_MEMLOCK, &limit_);
-    ::syscall(SYS_capset, &header_, sets_.data());
-  }
+  ~LockedMemoryLimit() { ::setrlimit(RLIMIT_MEMLOCK, &limit_); }
 
  private:
   rlimit limit_{};
-  __user_cap_header_struct header_{.version = _LINUX_CAPABILITY_VERSION_3};
-  std::array<__user_cap_data_struct, _LINUX_CAPABILITY_U32S_3> sets_{};
 };
 
 link::Settings choosing(link::TransportChoice transport) {
