@@ -23,6 +23,13 @@ void clear_wait(Name& name) {
   name.changed_ns = 0;
 }
 
+/// A little later than `delay`, so that names which settle at about the same time share their syncs.
+Due due_in_company(Duration delay) {
+  const Due grain =
+      std::clamp<Due>(std::chrono::duration_cast<std::chrono::milliseconds>(delay).count() / 10, 1, 100);
+  return static_cast<Due>(round_up(due_in(delay), grain));
+}
+
 Duration waited(const Name& name) {
   return std::max(Duration(wall_time_ns() - name.changed_ns), Duration(0));
 }
@@ -99,7 +106,7 @@ void Planner::schedule(Name name, const Node& node) {
   if ((name.needs_content || name.needs_attributes) && can_publish(node)) {
     if (name.since == 0) inherit_wait(name, ledger_.next_id(), wall_time_ns());
     const std::string path = tree_.path_of(name);
-    name.due = tree_.is_withheld(path) ? kWithheld : due_in(settling_time(name, node, path));
+    name.due = tree_.is_withheld(path) ? kWithheld : due_in_company(settling_time(name, node, path));
   } else {
     clear_wait(name);
   }

@@ -98,6 +98,7 @@ Result<> Ledger::transact(const std::function<Result<>()>& body) {
     try {
       return attempt(body);
     } catch (const sqlite::Exception& exception) {
+      rows_.drop_cache();
       if (database_->in_transaction())
         sqlite3_exec(database_->handle(), "ROLLBACK", nullptr, nullptr, nullptr);
       if (exception.code() == ENOSPC && !retried && give_up_reserve()) continue;
@@ -116,6 +117,7 @@ Result<> Ledger::attempt(const std::function<Result<>()>& body) {
   const bool wrote = database_->rows_changed() != rows_before;
   if (result && wrote && sync_errno_ != 0) result = fail(EIO, "{}", problem());
   database_->run(result ? "COMMIT" : "ROLLBACK");
+  if (!result && wrote) rows_.drop_cache();
   if (!result) return result;
   if (wrote) {
     ++commits_;

@@ -27,15 +27,28 @@ struct Sql {
   std::string select = fmt::format("SELECT {}, id FROM {} ", Table::kColumns, Table::kName);
   std::string insert =
       fmt::format("INSERT INTO {}({}, id) VALUES({}, ?)", Table::kName, Table::kColumns, marks());
-  std::string update =
-      fmt::format("UPDATE {} SET ({}) = ({}) WHERE id = ?", Table::kName, Table::kColumns, marks());
   std::string erase = fmt::format("DELETE FROM {} WHERE id = ?", Table::kName);
 };
 
+/// Calls `visit` with the index of each column, and its value in two records.
 template <class Record>
-void write(sqlite::Database& db, const std::string& sql, const Record& record) {
-  std::apply([&](const auto&... fields) { db.run(sql.c_str(), fields..., record.id); },
-             schema::Table<Record>::fields(record));
+void each_column(const Record& one, const Record& other, const auto& visit) {
+  const auto left = schema::Table<Record>::fields(one);
+  const auto right = schema::Table<Record>::fields(other);
+  [&]<size_t... Index>(std::index_sequence<Index...>) {
+    (visit(Index, std::get<Index>(left), std::get<Index>(right)), ...);
+  }(std::make_index_sequence<std::tuple_size_v<decltype(left)>>());
+}
+
+/// Sets the columns whose bits are in `columns`.
+std::string update_sql(const char* table, std::string_view names, uint64_t columns) {
+  std::string settings;
+  for (; columns != 0; columns >>= 1U) {
+    const std::string_view name = names.substr(0, names.find(','));
+    names.remove_prefix(std::min(name.size() + 1, names.size()));
+    if ((columns & 1U) != 0) settings += fmt::format("{}{} = ?", settings.empty() ? "" : ",", name);
+  }
+  return fmt::format("UPDATE {} SET {} WHERE id = ?", table, settings);
 }
 
 /// The paths below a directory sort between these two.
@@ -53,6 +66,7 @@ void Rows::each(const Visitor<Record>& visit, const char* clause, const Values&.
   while (statement.step()) {
     std::apply([&](auto&... fields) { statement.read(fields..., record.id); },
                schema::Table<Record>::fields(record));
+    cache_.keep(record);
     if (!visit(record)) return;
   }
 }
@@ -71,6 +85,7 @@ std::vector<Record> Rows::select(const char* clause, const Values&... values) {
 template <class Record>
 std::optional<Record> Rows::find(Id id) {
   if (id == 0) return std::nullopt;
+  if (const Record* const known = cache_.find<Record>(id)) return *known;
   std::vector<Record> found = select<Record>("WHERE id = ?", id);
   return found.empty() ? std::nullopt : std::optional(std::move(found[0]));
 }
@@ -85,17 +100,44 @@ Record Rows::get(Id id) {
 
 template <class Record>
 void Rows::insert(const Record& record) {
-  write(db_, Sql<Record>::get().insert, record);
+  std::apply([&](const auto&... fields) { db_.run(Sql<Record>::get().insert.c_str(), fields..., record.id); },
+             schema::Table<Record>::fields(record));
+  cache_.keep(record);
 }
 
+/// SQLite rewrites the indexes of every column that is set, changed or not, so only changed ones are.
 template <class Record>
 void Rows::update(const Record& record) {
-  write(db_, Sql<Record>::get().update, record);
+  using Table = schema::Table<Record>;
+  const std::optional<Record> stored = find<Record>(record.id);
+  if (!stored) return;
+  uint64_t changed = 0;
+  each_column(*stored, record, [&](size_t index, const auto& before, const auto& after) {
+    if (before != after) changed |= uint64_t{1} << index;
+  });
+  if (changed == 0) return;
+  std::string& sql = updates_[{Table::kName, changed}];
+  if (sql.empty()) sql = update_sql(Table::kName, Table::kColumns, changed);
+  sqlite::Statement statement = db_.prepare(sql.c_str());
+  each_column(*stored, record, [&](size_t /*index*/, const auto& before, const auto& after) {
+    if (before != after) statement.bind(after);
+  });
+  statement.bind(record.id).step();
+  cache_.keep(record);
 }
 
 template <class Record>
 void Rows::erase(const Record& record) {
   db_.run(Sql<Record>::get().erase.c_str(), record.id);
+  cache_.forget<Record>(record.id);
+}
+
+template <class Record, class Value>
+void Rows::set(const Record& record, Value Record::* field, Value value) {
+  std::optional<Record> stored = find<Record>(record.id);
+  if (!stored) return;
+  (*stored).*field = value;
+  update(*stored);
 }
 
 #define PENSTOCK_INSTANTIATE(Record)                     \
@@ -111,7 +153,10 @@ PENSTOCK_INSTANTIATE(Version);
 PENSTOCK_INSTANTIATE(Step);
 
 void Rows::count_change(int64_t now_ns) {
-  db_.run("UPDATE meta SET changes = changes + 1, changed_ns = ?", now_ns);
+  auto meta = get<Meta>(Meta().id);
+  ++meta.changes;
+  meta.changed_ns = now_ns;
+  update(meta);
 }
 
 std::vector<Node> Rows::removed_nodes() { return select<Node>("WHERE links = 0"); }
@@ -163,9 +208,7 @@ void Rows::each_due_name(Due after, Due until, const Visitor<Name>& visit) {
   each(visit, "WHERE due > ? AND due <= ? AND due > 0 ORDER BY due, id", after, until);
 }
 
-void Rows::set_due(const Name& name, Due due) {
-  db_.run("UPDATE names SET due = ? WHERE id = ?", due, name.id);
-}
+void Rows::set_due(const Name& name, Due due) { set(name, &Name::due, due); }
 
 bool Rows::has_reached_destination() {
   return db_.number(R"sql(
@@ -196,6 +239,7 @@ void Rows::set_blocks(const Version& version, const Checksum& checksum) {
 void Rows::set_blob_bytes(Id blob, uint64_t bytes) {
   db_.run("UPDATE versions SET blob_bytes = ?2 WHERE blob = ?1 AND blob > 0 AND blob_bytes <> ?2", blob,
           bytes);
+  cache_.clear();
 }
 
 bool Rows::has_blob(Id blob) {
@@ -258,15 +302,14 @@ Id Rows::latest_step_of(Id node, Id before) {
   return db_.number("SELECT max(id) FROM steps WHERE node = ? AND id < ?", node, before);
 }
 
-void Rows::set_gate(const Step& step, Id gate) {
-  db_.run("UPDATE steps SET gate = ? WHERE id = ?", gate, step.id);
-}
+void Rows::set_gate(const Step& step, Id gate) { set(step, &Step::gate, gate); }
 
-void Rows::set_out(const Step& step, bool out) {
-  db_.run("UPDATE steps SET out = ? WHERE id = ?", out, step.id);
-}
+void Rows::set_out(const Step& step, bool out) { set(step, &Step::out, out); }
 
-void Rows::release_steps(Due until) { db_.run("UPDATE steps SET due = 0 WHERE due > 0 AND due <= ?", until); }
+void Rows::release_steps(Due until) {
+  db_.run("UPDATE steps SET due = 0 WHERE due > 0 AND due <= ?", until);
+  cache_.clear();
+}
 
 Due Rows::next_step_due() { return db_.number("SELECT min(due) FROM steps WHERE due > 0"); }
 

@@ -1,9 +1,10 @@
 #pragma once
 
 #include <functional>
+#include <map>
 #include <vector>
 
-#include "spool/records.h"
+#include "spool/ledger/row_cache.h"
 
 namespace penstock::spool {
 
@@ -40,6 +41,8 @@ class Rows {
   void erase(const Record& record);
 
   void count_change(int64_t now_ns);
+  /// Call it after a rollback that undid a change.
+  void drop_cache() { cache_.clear(); }
 
   // Nodes. Where there is a `uid`, none means all users.
   std::vector<Node> removed_nodes();
@@ -95,7 +98,13 @@ class Rows {
   template <class Record, class... Values>
   std::vector<Record> select(const char* clause, const Values&... values);
 
+  template <class Record, class Value>
+  void set(const Record& record, Value Record::* field, Value value);
+
   sqlite::Database& db_;
+  RowCache cache_;
+  /// By table and set of columns. The code can ask for only so many sets.
+  std::map<std::pair<const char*, uint64_t>, std::string> updates_;
 };
 
 }  // namespace penstock::spool

@@ -46,12 +46,16 @@ std::string_view Statement::blob(int column) const {
 }
 
 Database::Database(const std::string& path) {
+  // Its statistics take a lock at every allocation.
+  [[maybe_unused]] static const int configured = sqlite3_config(SQLITE_CONFIG_MEMSTATUS, 0);
   // "unix-excl" locks the file once for the whole process, which saves four system calls a transaction.
   const int flags = SQLITE_OPEN_READWRITE | SQLITE_OPEN_CREATE | SQLITE_OPEN_NOMUTEX;
   if (sqlite3_open_v2(path.c_str(), &handle_, flags, "unix-excl") != SQLITE_OK) {
     const std::unique_ptr<sqlite3, int (*)(sqlite3*)> failed(handle_, sqlite3_close);
     throw exception_of(handle_);
   }
+  // Otherwise a query on a partial index is planned again for every new value of a parameter.
+  sqlite3_db_config(handle_, SQLITE_DBCONFIG_ENABLE_QPSG, 1, nullptr);
 }
 
 Database::~Database() {
