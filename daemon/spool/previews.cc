@@ -1,11 +1,19 @@
 #include "spool/previews.h"
 
+#include <fcntl.h>
+
 #include <algorithm>
 
 #include "base/path.h"
 
 namespace penstock::spool {
 namespace {
+
+/// The sender's reads trail its questions by up to this much.
+constexpr uint64_t kStillInFlightBytes = 16 * kMiB;
+constexpr uint64_t kShedStepBytes = 8 * kMiB;
+/// Pages that were still being written at one step are freed at a later one.
+constexpr uint64_t kShedAgainBytes = 256 * kMiB;
 
 /// Whether a step has yet to make or move `directory` or one above it.
 bool directory_is_unsettled(Rows& rows, std::string_view directory) {
@@ -77,14 +85,29 @@ std::vector<Preview> Previews::listed() const {
   return previews;
 }
 
-std::vector<Block> Previews::blocks(Id version, uint64_t first_index, size_t most) const {
+std::vector<Block> Previews::blocks(Id version, uint64_t first_index, size_t most) {
   const std::lock_guard lock(mutex_);
   const auto entry = entries_.find(version);
   if (entry == entries_.end()) return {};
+  shed_cache(entry->second, first_index * kBlockBytes);
   const std::vector<Block>& all = entry->second.blocks;
   const std::span rest(std::ranges::lower_bound(all, first_index, {}, &Block::index), all.end());
   const std::span wanted = rest.first(std::min(most, rest.size()));
   return {wanted.begin(), wanted.end()};
+}
+
+/// Starts writing what was sent to disk, and frees the pages that are there already. A long stream then
+/// reuses a little memory, instead of pushing the writer's own files out of the cache. Nothing waits for
+/// this.
+void Previews::shed_cache(Entry& entry, uint64_t sent_bytes) {
+  if (sent_bytes < entry.shed_bytes + kStillInFlightBytes + kShedStepBytes || shedding_.exchange(true))
+    return;
+  const uint64_t from = entry.shed_bytes - std::min(entry.shed_bytes, kShedAgainBytes);
+  entry.shed_bytes = sent_bytes - kStillInFlightBytes;
+  shedder_.submit([this, data = entry.preview.data, from, length = entry.shed_bytes - from] {
+    ::posix_fadvise(data->get(), static_cast<off_t>(from), static_cast<off_t>(length), POSIX_FADV_DONTNEED);
+    shedding_ = false;
+  });
 }
 
 }  // namespace penstock::spool

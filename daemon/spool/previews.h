@@ -1,8 +1,10 @@
 #pragma once
 
+#include <atomic>
 #include <map>
 #include <mutex>
 
+#include "base/thread_pool.h"
 #include "spool/outbox.h"
 #include "spool/planner.h"
 
@@ -24,17 +26,23 @@ class Previews {
 
   bool empty() const;
   std::vector<Preview> listed() const;
-  std::vector<Block> blocks(Id version, uint64_t first_index, size_t most) const;
+  /// The sender is done with the blocks before `first_index`.
+  std::vector<Block> blocks(Id version, uint64_t first_index, size_t most);
 
  private:
   struct Entry {
     Preview preview;
     bool listed = false;
     std::vector<Block> blocks;
+    uint64_t shed_bytes = 0;
   };
+
+  void shed_cache(Entry& entry, uint64_t sent_bytes);
 
   mutable std::mutex mutex_;
   std::map<Id, Entry> entries_;
+  std::atomic<bool> shedding_ = false;
+  ThreadPool shedder_{"spool-shed", 1};
 };
 
 }  // namespace penstock::spool
