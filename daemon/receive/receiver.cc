@@ -13,7 +13,7 @@ namespace {
 using namespace std::chrono_literals;
 
 /// How often links are considered for yielding while senders wait, and otherwise.
-constexpr Duration kContendedInterval = 50ms;
+constexpr Duration kContendedInterval = 10ms;
 constexpr Duration kCalmInterval = 3s;
 
 /// Admits links to exports, and shares the windows among their senders.
@@ -121,6 +121,7 @@ class Server final : public Receiver, private link::Listener::Handler {
       return session.is_yielding() && session.state() == Session::State::serving;
     });
     for (Session& session : sessions_) {
+      session.mention_line();
       if (leaving >= waiting || !session.should_yield(slice)) continue;
       session.ask_to_yield();
       ++leaving;

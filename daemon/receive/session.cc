@@ -128,6 +128,11 @@ bool Session::should_yield(Duration time_slice) const {
   return now - turn_began_at_ >= time_slice || (channel_->is_quiet() && now - active_at_ >= kIdle);
 }
 
+void Session::mention_line() {
+  if (state_ != State::serving || !welcomed_ || std::exchange(knows_of_line_, true)) return;
+  channel_->reply(wire::Yield{.when_idle = true});
+}
+
 void Session::ask_to_yield() {
   yielding_ = true;
   turn_began_at_ = services_.loop.now();

@@ -34,6 +34,8 @@ class Session final : private link::Link::Handler {
   /// Whether it has had its turn, or has nothing to use it for.
   bool should_yield(Duration time_slice) const;
   void ask_to_yield();
+  /// Tells the sender, once, that others wait.
+  void mention_line();
   bool is_yielding() const { return yielding_; }
 
   /// A buffer has returned to the send pool.
@@ -63,6 +65,7 @@ class Session final : private link::Link::Handler {
   size_t export_index_ = 0;
   bool welcomed_ = false;
   bool yielding_ = false;
+  bool knows_of_line_ = false;
   Instant turn_began_at_;  ///< Once it is yielding: when it was asked, or last had reason to stay.
   Instant active_at_;
   size_t held_messages_ = 0;

@@ -25,6 +25,7 @@ Connection::Connection(EventLoop& loop, link::Endpoint& endpoint, Options option
       peer_(link::to_string(options_.peer)),
       retries_(outbox.retries()),
       timeout_(loop, [this] { on_timeout(); }),
+      fallback_timer_(loop, [this] { leave_fallback(); }),
       dialer_(endpoint.dial(options_.peer, *this)),
       courier_(loop, endpoint.send_pool(), make_engine(), outbox, [this] { on_moved(); }) {
   status_.rate_limit_bytes_per_second = options_.rate_limit_bytes_per_second;
@@ -151,6 +152,24 @@ void Connection::on_welcome(const Result<wire::Welcome>& welcome) {
   }
   report(PeerState::connected, "");
   courier_.use(*link_);
+  if (dialer_->fallback_reason().empty()) {
+    fallbacks_ = 0;
+    fallback_timer_.cancel();
+  } else {
+    fallback_timer_.start(fallback_lifetime());
+  }
+}
+
+Duration Connection::fallback_lifetime() const {
+  return std::min(options_.idle_timeout, Options().idle_timeout) * (2 << std::min(fallbacks_, 4));
+}
+
+/// A busy link would otherwise stay on TCP for good after a passing outage of RDMA.
+void Connection::leave_fallback() {
+  if (state_ != State::connected) return;
+  ++fallbacks_;
+  courier_.offer_to_yield();
+  fallback_timer_.start(fallback_lifetime());
 }
 
 void Connection::on_closed(Error cause) {
@@ -171,7 +190,7 @@ void Connection::lose_link(const Error& cause, bool refused) {
 }
 
 void Connection::on_moved() {
-  if (courier_.is_ready_to_yield()) return hang_up();
+  if (courier_.is_ready_to_yield() || (courier_.is_in_the_way() && !has_work())) return hang_up();
   if (courier_.has_operations()) return timeout_.cancel();
   if (!timeout_.running()) timeout_.start(options_.idle_timeout);
 }

@@ -35,6 +35,8 @@ class Connection final : public Sender, private link::Dialer::Handler, private l
   void on_moved();
   void on_welcome(const Result<wire::Welcome>& welcome);
   void on_timeout();
+  Duration fallback_lifetime() const;
+  void leave_fallback();
   void hang_up();
   void lose_link(const Error& cause, bool refused);
   void report(spool::PeerState state, const std::string& problem);
@@ -54,7 +56,9 @@ class Connection final : public Sender, private link::Dialer::Handler, private l
   bool hello_sent_ = false;
   bool has_broken_ = false;
   uint64_t retries_ = 0;
-  Timer timeout_;  ///< While greeting, for patience; while connected, for idleness.
+  Timer timeout_;      ///< While greeting, for patience; while connected, for idleness.
+  int fallbacks_ = 0;  ///< Times that RDMA was tried again in vain.
+  Timer fallback_timer_;
   std::unique_ptr<link::Dialer> dialer_;
   std::unique_ptr<link::Link> link_;
   Courier courier_;

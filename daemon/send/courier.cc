@@ -49,7 +49,7 @@ void Courier::use(link::Link& link) {
 }
 
 void Courier::release_link() {
-  has_link_ = yielding_ = rounding_off_ = false;
+  has_link_ = others_wait_ = yielding_ = rounding_off_ = false;
   outgoing_.use(nullptr);
   expected_.clear();
   for (const auto& [version, preview] : previews_) preview->suspend();
@@ -166,13 +166,25 @@ Result<> Courier::handle(const std::vector<wire::Command>& commands, link::Messa
       if (const std::shared_ptr<Job> job = expecting(inventory->id)) TRY(job->on_inventory(*inventory));
     } else if (const auto* data = std::get_if<wire::Data>(&command)) {
       if (const std::shared_ptr<Job> job = expecting(data->stream)) TRY(job->on_data(*data, payload));
-    } else if (std::holds_alternative<wire::Yield>(command)) {
-      yielding_ = rounding_off_ = true;
+    } else if (const auto* yield = std::get_if<wire::Yield>(&command)) {
+      others_wait_ = true;
+      if (!yield->when_idle) yielding_ = rounding_off_ = true;
     } else {
       return fail(EPROTO, "the receiver sent a command out of place");
     }
   }
   return {};
+}
+
+void Courier::offer_to_yield() {
+  // Only the receiver can cut a long read short, and until it ended nothing else would be sent.
+  const auto reads = [](const auto& entry) {
+    const spool::OperationKind kind = entry.second->operation().kind;
+    return kind == spool::OperationKind::fetch || kind == spool::OperationKind::verify;
+  };
+  if (!has_link_ || std::ranges::any_of(operations_, reads)) return;
+  yielding_ = rounding_off_ = true;
+  wake();
 }
 
 bool Courier::is_ready_to_yield() const {

@@ -42,7 +42,11 @@ class Courier final : private Desk {
   /// An error is a breach of the protocol, and should end the link.
   Result<> handle(const std::vector<wire::Command>& commands, link::Message message);
 
-  /// Whether the receiver has asked for its window back, and nothing more is due.
+  /// Starts to yield unasked, unless that would hold work up.
+  void offer_to_yield();
+  /// Whether others wait for a window, and this link has nothing on its way.
+  bool is_in_the_way() const { return others_wait_ && urgent_.empty() && outgoing_.is_empty(); }
+  /// Whether the link is being yielded, and nothing more is due.
   bool is_ready_to_yield() const;
   bool has_operations() const { return !operations_.empty(); }
   void set_rate_limit(uint64_t bytes_per_second);
@@ -77,6 +81,7 @@ class Courier final : private Desk {
   Outgoing outgoing_;
   Lanes lanes_;
   bool has_link_ = false;
+  bool others_wait_ = false;
   bool yielding_ = false;
   bool rounding_off_ = false;
 

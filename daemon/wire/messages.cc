@@ -96,7 +96,7 @@ struct Encoder {
     to.set_blocks(encode_blocks(from.blocks));
     to.set_last(from.last);
   }
-  void operator()(const Yield& /*from*/) const { command.mutable_yield(); }
+  void operator()(const Yield& from) const { command.mutable_yield()->set_when_idle(from.when_idle); }
 };
 
 Failure malformed(std::string_view what) { return fail(EPROTO, "the peer sent {}", what); }
@@ -214,7 +214,7 @@ Result<Command> get(pb::Command& from, size_t payload_bytes) {
     case pb::Command::kInventory:
       return get(from.inventory());
     case pb::Command::kYield:
-      return Yield{};
+      return Yield{from.yield().when_idle()};
     case pb::Command::KIND_NOT_SET:
       break;
   }

@@ -138,7 +138,9 @@ struct Inventory {
 constexpr Digest kStoredZeros{};
 
 /// Others wait for a window: start nothing new, collect the answers, close, and get back in line.
-struct Yield {};
+struct Yield {
+  bool when_idle = false;  ///< Only close as soon as there is no work.
+};
 
 using Command =
     std::variant<Hello, Request, Begin, Data, Clear, End, Drop, Cancel, Welcome, Answer, Inventory, Yield>;

@@ -204,6 +204,26 @@ TEST_F(Yielding, AFetchGoesOnWhereItStopped) {
   EXPECT_EQ(source().sender->status().fetched_bytes, 8 * kMiB);
 }
 
+TEST_F(Yielding, ABusyLinkThatFellBackIsDialledAgainAndSendsNothingTwice) {
+  receiving.link.transport = link::TransportChoice::tcp;
+  receiving.listen.port = 0;
+  receiving.keys = sending.keys;
+  const auto receiver = must(receive::Receiver::start(receiving));
+  sending.peer.port = receiver->port();
+  sending.idle_timeout = 10ms;
+  sending.rate_limit_bytes_per_second = 8 * kMiB;
+  FakeOutbox outbox('a');
+  const auto endpoint = must(link::create_endpoint(*loop, sending.link, link::Role::sending, sending.keys));
+  const std::string content = noise(6 * kMiB);
+  const Work work = file("f", content);
+  outbox.add(work.operation, work.content);
+  const auto sender = must(send::Sender::attach(*loop, *endpoint, sending, outbox));
+  run_until([&] { return !outbox.outcomes.empty(); });
+  EXPECT_TRUE(holds("f", content));
+  EXPECT_GT(sender->status().link.links, 1U);
+  EXPECT_EQ(sender->status().sent_bytes, content.size());
+}
+
 TEST_F(Yielding, AnIdleLinkGivesWayBeforeItsSliceIsOver) {
   receiving.time_slice = 1h;
   sending.idle_timeout = 1h;
