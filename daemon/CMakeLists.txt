@@ -9,7 +9,7 @@ add_subdirectory(control)
 add_subdirectory(config)
 
 pkg_check_modules(SYSTEMD REQUIRED IMPORTED_TARGET libsystemd)
-penstock_layer(daemon SOURCES daemon.cc doctor.cc outlet.cc supervisor.cc
+penstock_layer(daemon SOURCES daemon.cc doctor.cc outlet.cc spool_register.cc supervisor.cc
   USES penstock_config penstock_control penstock_fuse
   PRIVATE PkgConfig::SYSTEMD)
 

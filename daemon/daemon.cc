@@ -1,12 +1,10 @@
 #include "daemon/daemon.h"
 
-#include <dirent.h>
-
 #include <algorithm>
 
 #include "base/path.h"
 #include "base/text.h"
-#include "protocol/paths.h"
+#include "fuse/mount_point.h"
 
 namespace penstock {
 namespace {
@@ -28,12 +26,11 @@ Result<std::unique_ptr<Daemon>> Daemon::start(config::Config config,
   // Mounts come before any RDMA resource, since mounting may fork. The receiver comes before the senders,
   // since they may be dialling it.
   for (const config::Mount& mount : settings.mounts) {
-    daemon->outlets_.push_back(
-        TRY(Outlet::mount(mount, [on_unmounted, path = mount.path] { on_unmounted(path); })));
+    TRY(daemon->add_outlet(mount, [on_unmounted, path = mount.path] { on_unmounted(path); }));
   }
   if (settings.receive) TRY(daemon->start_receiver(keys));
   for (const std::unique_ptr<Outlet>& outlet : daemon->outlets_) TRY(outlet->start_sending(keys));
-  daemon->look_for_orphaned_spools();
+  for (const control::StraySpool& stray : daemon->stray_spools()) log::warning("{}", stray.notice);
   daemon->sample();
   TRY(daemon->server_->start(*daemon));
   return daemon;
@@ -47,7 +44,7 @@ Result<> Daemon::lock_state() {
                 printable(config_.state_dir));
   }
   state_lock_ = TRY(std::move(lock));
-  return {};
+  return spools_.open(config_.state_dir);
 }
 
 Result<> Daemon::start_receiver(const std::vector<link::Key>& keys) {
@@ -59,22 +56,17 @@ Result<> Daemon::start_receiver(const std::vector<link::Key>& keys) {
   return {};
 }
 
-// A default spool is named after its mount, so changing the mount's path would leave its backlog unseen.
-void Daemon::look_for_orphaned_spools() {
-  const std::string parent = config::default_spools(config_);
-  const std::unique_ptr<DIR, int (*)(DIR*)> listing(::opendir(parent.c_str()), ::closedir);
-  if (!listing) return;
-  while (const dirent* const entry =
-             ::readdir(listing.get())) {  // NOLINT(concurrency-mt-unsafe): a private stream.
-    const std::string_view name = entry->d_name;
-    const std::string spool = protocol::resolve_fully(join_path(parent, name)).value_or("");
-    const auto uses_it = [&](const config::Mount& mount) { return is_within(mount.spool.directory, spool); };
-    if (name == "." || name == ".." || std::ranges::any_of(config_.mounts, uses_it)) continue;
-    set_problem(spool,
-                fmt::format("no mount uses the spool {}, which may hold undelivered files. Give it to a "
-                            "mount as `spool`, or remove it; then restart.",
-                            printable(spool)));
+Result<> Daemon::add_outlet(const config::Mount& mount, std::function<void()> on_unmounted) {
+  const Result<> bare = fuse::check_mount_point_is_empty(mount.path);
+  const Outlet& outlet = *outlets_.emplace_back(TRY(Outlet::mount(mount, std::move(on_unmounted))));
+  if (!bare) set_problem(mount.path, bare.error().message);
+  // A full disk must not keep the daemon from draining.
+  if (const Result<> entered = spools_.enter(outlet.spool_id(), mount.path, mount.spool.directory);
+      !entered) {
+    log::warning("cannot record the spool of {} in {}: {}", printable(mount.path),
+                 printable(config_.state_dir), entered.error().message);
   }
+  return {};
 }
 
 void Daemon::set_problem(const std::string& topic, const std::string& message) {
@@ -135,7 +127,9 @@ bool Daemon::drained() {
 }
 
 void Daemon::report_leftovers() {
-  for (const std::unique_ptr<Outlet>& outlet : outlets_) outlet->report_leftovers();
+  for (const std::unique_ptr<Outlet>& outlet : outlets_) {
+    if (!outlet->report_leftovers()) spools_.strike(outlet->spool_id());
+  }
 }
 
 std::vector<control::ServedMount*> Daemon::mounts() {
@@ -166,6 +160,7 @@ control::Snapshot Daemon::snapshot(const spool::Caller& caller) {
                              .config_file = config_.file};
   for (const std::unique_ptr<Outlet>& outlet : outlets_) snapshot.mounts.push_back(outlet->snapshot(caller));
   if (receiver_) snapshot.receiver = receiver_snapshot(caller);
+  for (control::StraySpool& stray : stray_spools()) snapshot.problems.push_back(std::move(stray.notice));
   const std::lock_guard lock(mutex_);
   for (const auto& [topic, message] : problems_) {
     if (!message.empty()) snapshot.problems.push_back(message);

@@ -8,6 +8,7 @@
 #include "config/config.h"
 #include "control/server.h"
 #include "daemon/outlet.h"
+#include "daemon/spool_register.h"
 #include "receive/receiver.h"
 
 namespace penstock {
@@ -41,12 +42,14 @@ class Daemon final : public control::Host {
   std::vector<control::ServedMount*> mounts() override;
   control::Snapshot snapshot(const spool::Caller& caller) override;
   bool draining() const override { return draining_; }
+  std::vector<control::StraySpool> stray_spools() const override { return spools_.strays(); }
+  void give_up_stray_spools(const std::string& mount) override { spools_.give_up_strays(mount); }
 
  private:
   explicit Daemon(config::Config config) : config_(std::move(config)) {}
   Result<> lock_state();
   Result<> start_receiver(const std::vector<link::Key>& keys);
-  void look_for_orphaned_spools();
+  Result<> add_outlet(const config::Mount& mount, std::function<void()> on_unmounted);
   Result<> apply(const config::Config& fresh);
   control::ReceiverSnapshot receiver_snapshot(const spool::Caller& caller);
 
@@ -62,6 +65,7 @@ class Daemon final : public control::Host {
 
   // These stop in the reverse order, so that nothing is used after it has gone.
   Fd state_lock_;
+  SpoolRegister spools_;
   std::unique_ptr<receive::Receiver> receiver_;
   std::vector<std::unique_ptr<Outlet>> outlets_;
   std::unique_ptr<control::Server> server_;

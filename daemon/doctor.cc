@@ -12,6 +12,7 @@
 #include "base/path.h"
 #include "base/text.h"
 #include "config/config.h"
+#include "fuse/mount_point.h"
 #include "link/probe.h"
 #include "protocol/channel.h"
 
@@ -116,6 +117,9 @@ class Doctor {
     check_rdma();
     for (const config::Mount& mount : config_.mounts) {
       judge("mount", running_ ? Result<>() : check_mount_point(mount.path), printable(mount.path));
+      if (const Result<> bare = fuse::check_mount_point_is_empty(mount.path); !bare) {
+        say(Grade::warning, "mount", bare.error().message);
+      }
       check_spool(mount);
       if (keys) check_peer(mount, *keys);
     }

@@ -108,11 +108,12 @@ bool Outlet::drained() {
   return now - last_advance_ > (sender.problem.empty() ? kPatienceWithSlowPeer : kPatienceWithAbsentPeer);
 }
 
-void Outlet::report_leftovers() {
+bool Outlet::report_leftovers() {
   const control::MountSnapshot left = snapshot(own_caller());
   const std::string name = printable(path());
   const spool::Tally backlog = control::backlog_of(left.spool);
-  if (backlog.files == 0 && left.spool.operations == 0) {
+  const bool is_drained = backlog.files == 0 && left.spool.operations == 0;
+  if (is_drained) {
     log::info("{}: nothing is left to send", name);
   } else {
     log::warning("{}: {} ({}) left undelivered, of {} in all. Delivery continues at the next start.", name,
@@ -124,6 +125,8 @@ void Outlet::report_leftovers() {
     log::warning("{}/{} is {}: {}", name, printable(file.path),
                  protocol::kStateNames.at(static_cast<size_t>(file.state)), file.cause);
   }
+  return !is_drained || !left.spool.troubled.empty() || left.spool.missing_since_ns != 0 ||
+         !left.spool.problems.empty();
 }
 
 }  // namespace penstock

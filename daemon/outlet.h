@@ -31,8 +31,9 @@ class Outlet final : public control::ServedMount {
   void begin_drain();
   /// Whether there is no point in waiting longer: all is delivered, or nothing more is being delivered.
   bool drained();
-  /// Logs what stays in the spool for the next start.
-  void report_leftovers();
+  /// Logs what stays in the spool for the next start, and returns whether anything does.
+  bool report_leftovers();
+  std::string spool_id() const { return spool_->outbox().spool_id(); }
 
   const std::string& path() const override { return settings_.path; }
   dev_t device() const override { return device_; }

@@ -65,6 +65,20 @@ dev_t penstock_device_at(const std::string& path) {
   return ours && std::sscanf(line.c_str(), "%*u %*u %u:%u", &major, &minor) == 2 ? makedev(major, minor) : 0;
 }
 
+Result<> check_mount_point_is_empty(const std::string& path) {
+  const Result<Fd> directory =
+      penstock_device_at(path) == 0 ? open_path(path, O_PATH | O_DIRECTORY) : fail(Error());
+  bool empty = true;
+  if (directory)
+    std::ignore = list_directory(directory->get(), [&](const std::string&) { return empty = false; });
+  if (empty) return {};
+  return fail(
+      ENOTEMPTY,
+      "{0} has files from a time when nothing was mounted there. The mount hides them, and they are never "
+      "sent. Stop the daemon, run `chattr -i {0}`, and move them away.",
+      printable(path));
+}
+
 Result<MountPoint> MountPoint::prepare(const std::string& path) {
   for (int cleared = 0; is_stale(path); ++cleared) {
     if (cleared == kMostStaleMounts || !detach(path)) {

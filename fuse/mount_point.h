@@ -25,6 +25,9 @@ class MountPoint {
   Fd directory_;
 };
 
+/// Fails if the bare directory has files, which the mount would hide. It cannot see beneath a mount.
+Result<> check_mount_point_is_empty(const std::string& path);
+
 /// The device of the Penstock mount that is on top at `path`, read from the mount table; 0 if there is none.
 dev_t penstock_device_at(const std::string& path);
 

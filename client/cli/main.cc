@@ -8,6 +8,7 @@
 #include "cli/terminal.h"
 #include "protocol/channel.h"
 #include "protocol/quantities.h"
+#include "protocol/suggestion.h"
 
 namespace penstock::cli {
 namespace {
@@ -36,7 +37,7 @@ constexpr std::array<Command, 16> kCommands = {{
     {"retry", "Try blocked files and absent peers again now", run_retry, "PATH", 0, kAny},
     {"pause", "Stop sending; the mount still takes files", run_pause, "MOUNT", 0, kAny},
     {"resume", "Start sending again", run_resume, "MOUNT", 0, kAny},
-    {"acknowledge", "Clear the notice of a power cut", run_acknowledge, "MOUNT", 0, kAny},
+    {"acknowledge", "Clear the notice of a power cut or a missing spool", run_acknowledge, "MOUNT", 0, kAny},
     {"metrics", "Print Prometheus metrics", run_metrics},
     {"doctor", "Check this node and its peers; needs no daemon", run_doctor},
     {"keygen", "Write a new key", run_keygen, "FILE", 1, 1},
@@ -121,6 +122,16 @@ const Command& chosen_command(const CLI::App& app, const Arguments& arguments) {
   return *command;
 }
 
+std::string explain(const CLI::App& app, const CLI::ParseError& error) {
+  const std::vector<std::string> extra = app.remaining();
+  if (!app.get_subcommands().empty() || extra.empty() || extra[0].starts_with('-'))
+    return printable_message(error.what());
+  std::vector<std::string_view> names(kCommands.size());
+  std::ranges::transform(kCommands, names.begin(), &Command::name);
+  return fmt::format("there is no command `{}`.{}", printable(extra[0]),
+                     protocol::suggestion(extra[0], names));
+}
+
 Exit run(std::vector<std::string> words) {
   Arguments arguments;
   CLI::App app("Follows and controls the delivery of files by penstockd.", "penstock");
@@ -133,7 +144,7 @@ Exit run(std::vector<std::string> words) {
   } catch (const CLI::CallForHelp&) {
     print(app.help());
   } catch (const CLI::ParseError& error) {
-    complain(printable_message(error.what()) + "\nRun `penstock --help` or `penstock COMMAND --help`.");
+    complain(explain(app, error) + "\nRun `penstock --help` or `penstock COMMAND --help`.");
     return Exit::usage;
   }
   return Exit::ok;

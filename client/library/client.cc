@@ -55,11 +55,24 @@ std::string ask_for_text(const std::string& socket, Request::Command command) {
   return text;
 }
 
+bool is_in_mount(const std::string& socket, const std::string& path) {
+  return std::ranges::any_of(fetch_mounts(socket), [&](const Mount& at) { return is_within(path, at.path); });
+}
+
 std::string resolve_for(const std::string& socket, const std::string& path) {
-  return or_throw(protocol::resolve(path, [&](const std::string& link) {
-    return std::ranges::any_of(fetch_mounts(socket),
-                               [&](const Mount& at) { return is_within(link, at.path); });
-  }));
+  return or_throw(
+      protocol::resolve(path, [&](const std::string& link) { return is_in_mount(socket, link); }));
+}
+
+/// The paths, resolved. A proof about a symbolic link covers what it leads to as well, if that is in a mount.
+std::vector<std::string> with_targets(const std::string& socket, const std::vector<std::string>& paths) {
+  std::vector<std::string> resolved;
+  for (const std::string& path : paths) {
+    resolved.push_back(resolve_for(socket, path));
+    const Result<std::string> target = protocol::resolve_fully(path);
+    if (target && *target != resolved.back() && is_in_mount(socket, *target)) resolved.push_back(*target);
+  }
+  return resolved;
 }
 
 Request scoped(const std::string& socket, Request::Command command, const Client::Scope& path) {
@@ -167,9 +180,7 @@ std::vector<std::string> Client::mounts() const {
 
 WaitResult Client::wait(const std::vector<std::string>& paths, const Patience& patience) const {
   const Deadline deadline = deadline_of(patience);
-  std::vector<std::string> resolved;
-  resolved.reserve(paths.size());
-  for (const std::string& path : paths) resolved.push_back(resolve_for(socket_, path));
+  const std::vector<std::string> resolved = with_targets(socket_, paths);
   return wait_for(socket_, resolved, deadline, patience.on_progress);
 }
 
@@ -192,9 +203,7 @@ void Client::acknowledge_power_cut(const Scope& path) const { act(socket_, Reque
 
 BatchResult Client::verify(const std::vector<std::string>& paths, const BatchOptions& options) const {
   const Deadline deadline = deadline_of(options);
-  std::vector<std::string> resolved;
-  resolved.reserve(paths.size());
-  for (const std::string& path : paths) resolved.push_back(resolve_for(socket_, path));
+  const std::vector<std::string> resolved = with_targets(socket_, paths);
 
   BatchResult result;
   const auto take = [&](const Reply& reply) {
@@ -217,6 +226,9 @@ BatchResult Client::verify(const std::vector<std::string>& paths, const BatchOpt
     Request request = request_for(Request::VERIFY);
     take_paths(request, rest);
     result.timed_out = !converse(socket_, request, deadline, take);
+  }
+  if (result.files == 0 && result.failure_count == 0 && !result.timed_out) {
+    throw Error(ENOENT, "nothing was verified: there is no file of yours there. See `penstock ls`.");
   }
   return result;
 }

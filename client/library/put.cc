@@ -1,7 +1,6 @@
 // The walk of a put. Directories and symbolic links are made through the mount, as any program would make
 // them; regular files go to the daemon as descriptors.
 
-#include <dirent.h>
 #include <unistd.h>
 
 #include <algorithm>
@@ -26,19 +25,10 @@ struct Entry {
 };
 
 Result<std::vector<std::string>> names_in(const Fd& directory, const std::string& path) {
-  Fd copy(::fcntl(directory.get(), F_DUPFD_CLOEXEC, 0));
-  const std::unique_ptr<DIR, int (*)(DIR*)> stream(::fdopendir(copy.get()), ::closedir);
-  if (!stream) return fail_errno("cannot list {}", printable(path));
-  copy.release();
   std::vector<std::string> names;
-  while (true) {
-    errno = 0;
-    const dirent* const found = ::readdir(stream.get());  // NOLINT(concurrency-mt-unsafe): a private stream.
-    if (found == nullptr) break;
-    const std::string_view name = found->d_name;
-    if (name != "." && name != "..") names.emplace_back(name);
-  }
-  if (errno != 0) return fail_errno("cannot list {}", printable(path));
+  const Result<> listed =
+      list_directory(directory.get(), [&](const std::string& name) { return names.push_back(name), true; });
+  if (!listed) return fail(listed.error().code, "{}: {}", printable(path), listed.error().message);
   std::ranges::sort(names);
   return names;
 }

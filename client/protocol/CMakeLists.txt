@@ -8,7 +8,8 @@ add_custom_command(
   VERBATIM)
 set_source_files_properties(${generated}/protocol/control.pb.cc PROPERTIES COMPILE_OPTIONS -w)
 
-penstock_layer(protocol SOURCES channel.cc paths.cc quantities.cc ${generated}/protocol/control.pb.cc
+penstock_layer(protocol
+  SOURCES channel.cc paths.cc quantities.cc suggestion.cc ${generated}/protocol/control.pb.cc
   USES penstock_base protobuf::libprotobuf-lite)
 target_include_directories(penstock_protocol SYSTEM PUBLIC ${generated})
 target_compile_definitions(penstock_protocol PUBLIC PENSTOCK_VERSION="${PROJECT_VERSION}")

@@ -1,10 +1,12 @@
 #include "base/fd.h"
 
+#include <dirent.h>
 #include <sys/stat.h>
 #include <unistd.h>
 
 #include <algorithm>
 #include <array>
+#include <memory>
 
 #include "base/path.h"
 #include "base/text.h"
@@ -85,6 +87,22 @@ Result<> make_directories(const std::string& path, mode_t mode) {
   }
   const char* const top = path.starts_with('/') ? "/" : ".";
   return sync_fd(TRY(open_path(parent.empty() ? top : parent, O_RDONLY | O_DIRECTORY)).get());
+}
+
+Result<> list_directory(int directory, const std::function<bool(const std::string& name)>& visit) {
+  Fd readable(::openat(directory, ".", O_RDONLY | O_DIRECTORY | O_CLOEXEC));
+  const std::unique_ptr<DIR, int (*)(DIR*)> stream(readable ? ::fdopendir(readable.get()) : nullptr,
+                                                   ::closedir);
+  if (!stream) return fail_errno("cannot list the directory");
+  readable.release();
+  while (true) {
+    errno = 0;
+    const dirent* const entry = ::readdir(stream.get());  // NOLINT(concurrency-mt-unsafe): our own stream
+    if (entry == nullptr && errno != 0) return fail_errno("cannot list the directory");
+    if (entry == nullptr) return {};
+    const std::string name = entry->d_name;
+    if (name != "." && name != ".." && !visit(name)) return {};
+  }
 }
 
 std::optional<Extent> next_data(int fd, uint64_t from, uint64_t to) {

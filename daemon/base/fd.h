@@ -5,6 +5,7 @@
 
 #include <cstddef>
 #include <cstdint>
+#include <functional>
 #include <optional>
 #include <span>
 #include <string>
@@ -60,6 +61,9 @@ Result<> sync_fd(int fd);
 
 /// Creates `path` and its missing parents, and syncs the directory above each one that it creates.
 Result<> make_directories(const std::string& path, mode_t mode);
+
+/// Calls `visit` with each name in the directory but "." and "..", until it returns false.
+Result<> list_directory(int directory, const std::function<bool(const std::string& name)>& visit);
 
 struct Extent {
   uint64_t offset = 0;

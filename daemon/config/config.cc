@@ -26,6 +26,8 @@ class Parser {
 
   Result<Config> run(const Document& document) {
     TRY(read(document.top, top_fields(config_, inherited_, directory_)));
+    link::Settings inherited = inherited_.link;
+    TRY(finish_link(document.top, inherited));
     for (const Table& table : document.tables) {
       if (table.name == "key") TRY(read(table, key_fields(config_.keys.emplace_back(), directory_)));
     }
@@ -106,6 +108,11 @@ class Parser {
     TRY(read(table, mount_fields(mount, directory_)));
     TRY(finish_link(table, mount.send.link));
     TRY(check_key_name(table, "key", mount.key_name));
+    if (const uint64_t limit = mount.spool.limit_bytes; limit != 0 && limit < spool::kPageBytes) {
+      return mistake(
+          line_of(table, "spool_limit"),
+          fmt::format("spool_limit: no file fits in {0} bytes. Give a unit, as in \"{0}GiB\".", limit));
+    }
     if (mount.allow_other && !gives(table, "root_mode")) mount.spool.root_mode = 01777;
     config_.mounts.push_back(std::move(mount));
     return {};

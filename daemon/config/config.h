@@ -57,9 +57,6 @@ Result<Config> read(const std::string& file);
 /// the daemon's own files within reach of a peer. Call it before mounting, since it looks paths up.
 Result<> resolve_places(Config& config);
 
-/// The directory of the spools that the configuration gives no place.
-std::string default_spools(const Config& config);
-
 /// What the daemon would do, in a few lines, so that a person can see that the file was read as meant.
 std::string describe(const Config& config);
 

@@ -4,7 +4,6 @@
 
 #include <algorithm>
 #include <charconv>
-#include <numeric>
 #include <optional>
 
 #include "base/path.h"
@@ -28,20 +27,6 @@ std::optional<uint64_t> parse_integer(std::string_view text, int base) {
   uint64_t value = 0;
   const auto parsed = std::from_chars(text.begin(), text.end(), value, base);
   return parsed.ec == std::errc() && parsed.ptr == text.end() ? std::optional(value) : std::nullopt;
-}
-
-/// Levenshtein's.
-size_t distance(std::string_view from, std::string_view to) {
-  std::vector<size_t> row(to.size() + 1);
-  std::iota(row.begin(), row.end(), 0);
-  for (const char letter : from) {
-    size_t diagonal = row[0]++;
-    for (size_t i = 1; i < row.size(); ++i) {
-      const size_t best = std::min({row[i] + 1, row[i - 1] + 1, diagonal + (letter == to[i - 1] ? 0 : 1)});
-      diagonal = std::exchange(row[i], best);
-    }
-  }
-  return row.back();
 }
 
 Result<> check_single(const Setting& setting) {
@@ -82,7 +67,10 @@ Reader word(std::string& out) {
 
 Reader words(std::vector<std::string>& out) {
   return [&out](const Setting& setting) -> Result<> {
-    if (!setting.is_list && setting.values.front().find_first_of(", ") != std::string::npos) {
+    const auto is_several = [&](const std::string& value) {
+      return value.find_first_of(setting.is_list ? "," : ", ") != std::string::npos;
+    };
+    if (std::ranges::any_of(setting.values, is_several)) {
       return fail(EINVAL, R"(write several as a list, like ["one", "two"])");
     }
     for (const std::string& value : setting.values) TRY(word(out.emplace_back())({.values = {value}}));
@@ -141,20 +129,6 @@ Result<size_t> parse_choice(std::string_view text, const std::vector<std::string
   if (found != names.end()) return static_cast<size_t>(found - names.begin());
   return fail(EINVAL, "\"{}\" is not one of {}.{}", printable(text), fmt::join(names, ", "),
               suggestion(text, names));
-}
-
-std::string suggestion(std::string_view typed, const std::vector<std::string_view>& names) {
-  const std::string lower = lower_case(typed.substr(0, 64));
-  const auto remoteness = [&](std::string_view name) {
-    const bool overlaps =
-        lower.size() >= 4 && (name.starts_with(lower) || name.ends_with(lower) || lower.starts_with(name));
-    return std::min(distance(lower, name), overlaps ? size_t{2} : SIZE_MAX);
-  };
-  const auto nearest = std::ranges::min_element(names, {}, remoteness);
-  if (nearest == names.end() ||
-      remoteness(*nearest) > std::max<size_t>(lower.size() > 3 ? 2 : 1, lower.size() / 3))
-    return "";
-  return fmt::format(" Did you mean `{}`?", printable(*nearest));
 }
 
 }  // namespace penstock::config

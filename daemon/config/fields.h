@@ -9,6 +9,7 @@
 
 #include "base/clock.h"
 #include "config/document.h"
+#include "protocol/suggestion.h"
 
 namespace penstock::config {
 
@@ -56,7 +57,6 @@ Reader choice(Value& out, std::vector<std::string_view> names) {
   });
 }
 
-/// " Did you mean `NAME`?" if one of `names` is near `typed`; otherwise empty.
-std::string suggestion(std::string_view typed, const std::vector<std::string_view>& names);
+using protocol::suggestion;
 
 }  // namespace penstock::config

@@ -15,7 +15,9 @@ using namespace std::chrono_literals;
 Result<link::Address> parse_listen(std::string_view text) {
   const std::string_view port =
       text.starts_with(':') || text.starts_with("*:") ? text.substr(text.find(':') + 1) : text;
-  if (parse_count(port, 0, UINT16_MAX)) return link::parse_address(fmt::format("0.0.0.0:{}", port));
+  if (!port.empty() && port.find_first_not_of("0123456789") == std::string_view::npos) {
+    return link::parse_address(fmt::format("0.0.0.0:{}", TRY(parse_count(port, 0, UINT16_MAX))));
+  }
   return link::parse_address(text.substr(0, text.find_last_not_of('/') + 1));
 }
 

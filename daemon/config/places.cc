@@ -20,13 +20,14 @@ struct Place {
 };
 
 /// Why `inner` may not lie within `outer`, or nothing if it may.
-std::string_view objection(Kind inner, Kind outer) {
+std::string_view objection(Kind inner, Kind outer, bool same) {
+  if (same && inner == Kind::output && outer == Kind::secret) return "it would be overwritten";
   if (outer == Kind::mount) return "the daemon would wait for itself";
   if (outer == Kind::spool && inner == Kind::spool) return "each mount needs a spool of its own";
   if (outer == Kind::spool && (inner == Kind::mount || inner == Kind::exported))
     return "a spool is the daemon's alone";
   if (outer == Kind::exported && inner == Kind::mount) return "what arrives there would be sent again";
-  if (outer == Kind::exported && (inner == Kind::spool || inner == Kind::secret)) {
+  if (outer == Kind::exported && inner != Kind::exported) {
     return "senders could read and replace it";
   }
   return "";
@@ -55,7 +56,7 @@ class Survey {
     for (const Place& inner : places_) {
       for (const Place& outer : places_) {
         if (&inner == &outer || !is_within(inner.path, outer.path)) continue;
-        const std::string_view why = objection(inner.kind, outer.kind);
+        const std::string_view why = objection(inner.kind, outer.kind, inner.path == outer.path);
         if (why.empty()) continue;
         return mistake(file_, std::max(inner.line, outer.line),
                        fmt::format("{} {} {} {} {}: {}. Move one of them.", inner.what, printable(inner.path),
@@ -73,8 +74,6 @@ class Survey {
 
 }  // namespace
 
-std::string default_spools(const Config& config) { return join_path(config.state_dir, "spools"); }
-
 Result<> resolve_places(Config& config) {
   Survey survey(config.file);
   config.state_dir = TRY(survey.add(Kind::secret, "the state_dir", config.state_dir));
@@ -86,7 +85,7 @@ Result<> resolve_places(Config& config) {
   for (Mount& mount : config.mounts) {
     mount.path = TRY(survey.add(Kind::mount, "the mount", mount.path, mount.line));
     std::string& spool = mount.spool.directory;
-    if (spool.empty()) spool = join_path(default_spools(config), spool_name(mount.path));
+    if (spool.empty()) spool = join_path(config.state_dir, "spools/" + spool_name(mount.path));
     spool = TRY(survey.add(Kind::spool, "the spool", spool, mount.line));
     mount.spool.runtime_directory = parent_of(socket).empty() ? "/" : parent_of(socket);
   }

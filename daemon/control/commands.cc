@@ -3,6 +3,7 @@
 #include "base/log.h"
 #include "base/path.h"
 #include "base/text.h"
+#include "control/server.h"
 #include "control/session.h"
 
 namespace penstock::control {
@@ -51,6 +52,11 @@ Result<> serve_list(Session& session, const Request& request) {
 
 Result<uint64_t> act(Request::Command command, const spool::Caller& caller, const Place& place) {
   spool::Admin& admin = place.mount->admin();
+  if (!place.path.empty() &&
+      (command == Request::PAUSE || command == Request::RESUME || command == Request::ACKNOWLEDGE)) {
+    return fail(EINVAL, "this command applies to a whole mount. Name {} itself.",
+                printable(place.mount->path()));
+  }
   switch (command) {
     case Request::PUBLISH:
       return admin.publish(caller, place.path);
@@ -85,6 +91,15 @@ Result<> serve_action(Session& session, const Request& request, std::string_view
   return session.finish();
 }
 
+Result<> serve_acknowledge(Session& session, const Request& request) {
+  if (is_administrator(session.caller().user.uid)) {
+    if (request.paths().empty()) session.host().give_up_stray_spools("");
+    for (const std::string& path : request.paths()) session.host().give_up_stray_spools(path);
+    if (request.paths().empty() && session.mounts().empty()) return session.finish();
+  }
+  return serve_action(session, request, "acknowledge", false);
+}
+
 Result<> dispatch(Session& session, Incoming incoming) {
   const Request& request = incoming.request;
   if (request.command() == Request::PUT) return serve_put(session, std::move(incoming));
@@ -115,7 +130,7 @@ Result<> dispatch(Session& session, Incoming incoming) {
     case Request::RESUME:
       return serve_action(session, request, "resume", false);
     case Request::ACKNOWLEDGE:
-      return serve_action(session, request, "acknowledge", false);
+      return serve_acknowledge(session, request);
     default:
       return fail(ENOSYS, "the daemon does not know this command. Restart it after an upgrade.");
   }

@@ -25,6 +25,12 @@ class ServedMount {
   virtual std::vector<std::string> obstacles() = 0;
 };
 
+/// A spool that may have undelivered files, and that no mount uses any more.
+struct StraySpool {
+  std::string mount;   ///< The path of the mount that it served.
+  std::string notice;  ///< With the remedy.
+};
+
 /// The daemon as the control socket sees it. Thread-safe.
 class Host {
  public:
@@ -35,6 +41,9 @@ class Host {
   virtual Snapshot snapshot(const spool::Caller& caller) = 0;
   /// Whether the daemon has begun to stop, and takes no new files.
   virtual bool draining() const = 0;
+  virtual std::vector<StraySpool> stray_spools() const = 0;
+  /// Those of one mount, or with an empty path, all.
+  virtual void give_up_stray_spools(const std::string& mount) = 0;
 };
 
 }  // namespace penstock::control

@@ -35,7 +35,7 @@ std::vector<std::string> problems_of(const MountSnapshot& mount) {
   };
   count(FileState::blocked, "blocked: refused by the destination. Fix the cause, then run `penstock retry`.");
   count(FileState::held,
-        "held: possibly incomplete. Write again, or run `penstock publish` or `penstock discard`.");
+        "held: possibly incomplete. `penstock ls --state held` gives each cause and remedy.");
   count(FileState::lost, "lost: damaged in the spool. Write again, or run `penstock discard`.");
   return problems;
 }

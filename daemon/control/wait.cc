@@ -78,6 +78,18 @@ Result<> conclude(Session& session, const std::vector<Part>& parts, bool finishe
   return session.finish();
 }
 
+/// What was written to a mount may lie in a spool that it had before.
+Result<> check_no_stray_spool(Session& session, const protocol::Request& request,
+                              const std::vector<Part>& parts) {
+  for (const StraySpool& stray : session.host().stray_spools()) {
+    const auto served = [&](const Part& part) {
+      return stray.mount.empty() || part.mount->path() == stray.mount;
+    };
+    if (request.paths().empty() || std::ranges::any_of(parts, served)) return fail(EIO, "{}", stray.notice);
+  }
+  return {};
+}
+
 protocol::Deadline deadline_of(const protocol::Request& request) {
   constexpr uint64_t kLongestMs = uint64_t{1} << 42;  // 139 years; Instant overflows at 292.
   if (!request.has_timeout_ms()) return std::nullopt;
@@ -94,6 +106,7 @@ Result<> serve_wait(Session& session, const protocol::Request& request) {
     const Result<> running = session.check_running();
     const Duration left = deadline ? *deadline - steady_clock().now() : Session::kReportInterval;
     const bool finished = TRY(advance(parts, std::min(left, Session::kReportInterval)));
+    if (finished) TRY(check_no_stray_spool(session, request, parts));
     if (finished || protocol::has_passed(deadline)) return conclude(session, parts, finished);
     TRY(running);
     add_progress(session, parts);

@@ -1,6 +1,5 @@
 #include "receive/directory.h"
 
-#include <dirent.h>
 #include <unistd.h>
 
 #include <array>
@@ -103,18 +102,7 @@ Result<Fd> Directory::reopen() const {
 }
 
 Result<> Directory::list(const std::function<bool(const std::string& name)>& visit) const {
-  Fd readable = TRY(reopen());
-  const std::unique_ptr<DIR, int (*)(DIR*)> stream(::fdopendir(readable.get()), ::closedir);
-  if (!stream) return fail_errno("cannot list the directory");
-  readable.release();
-  while (true) {
-    errno = 0;
-    const dirent* const entry = ::readdir(stream.get());  // NOLINT(concurrency-mt-unsafe): our own stream
-    if (entry == nullptr && errno != 0) return fail_errno("cannot list the directory");
-    if (entry == nullptr) return {};
-    const std::string name = entry->d_name;
-    if (name != "." && name != ".." && !visit(name)) return {};
-  }
+  return list_directory(fd(), visit);
 }
 
 Result<> Entry::unlink(int flags) const {

@@ -75,7 +75,9 @@ Result<uint64_t> Desk::judge(Reporter& reporter, const std::string& path, std::s
   TRY(walk(reporter, path, [&](const Name& name, const std::string& at, bool is_directory) -> Result<bool> {
     const bool applied = TRY(verdict(name));
     if (!applied && at == path && !is_directory) {
-      return fail(EINVAL, "{} is not {}. `penstock ls` shows its state.", printable(path), applies_to);
+      return fail(EINVAL, "{} is not {}. {}", printable(path), applies_to,
+                  name.due == kWithheld ? "It matches a `hold` pattern: rename it to have it sent."
+                                        : "`penstock ls` shows its state.");
     }
     if (applied && (!is_directory || count == 0)) ++count;
     return true;

@@ -32,8 +32,11 @@ Content content_of(Fd source, const struct stat& before) {
     const struct stat now = TRY(examine_source(data->get()));
     // Removing another link to the file changes its ctime too.
     const bool touched = now.st_nlink == before.st_nlink && to_ns(now.st_ctim) != to_ns(before.st_ctim);
-    if (now.st_size == before.st_size && to_ns(now.st_mtim) == to_ns(before.st_mtim) && !touched) return {};
-    return fail(ESTALE, "the source changed while it was being sent. Put it again when it is complete.");
+    if (now.st_size != before.st_size || to_ns(now.st_mtim) != to_ns(before.st_mtim) || touched) {
+      return fail(ESTALE, "the source changed while it was being sent. Put it again when it is complete.");
+    }
+    if (char beyond = 0; ::pread(data->get(), &beyond, 1, before.st_size) <= 0) return {};
+    return fail(ESTALE, "the source has more bytes than its size says, as files in /proc do. Use cp.");
   };
   return {.data = data, .confirm_unchanged = confirm};
 }

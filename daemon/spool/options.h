@@ -8,6 +8,9 @@
 
 namespace penstock::spool {
 
+/// Space is counted in these units.
+constexpr uint64_t kPageBytes = 4 * kKiB;
+
 struct Options {
   std::string directory;
   /// Where the files go, as "EXPORT[/SUBDIR]". Receipts hold only there, so a spool that has any is refused

@@ -23,11 +23,12 @@ void clear_wait(Name& name) {
   name.changed_ns = 0;
 }
 
-/// A little later than `delay`, so that names which settle at about the same time share their syncs.
-Due due_in_company(Duration delay) {
-  const Due grain =
-      std::clamp<Due>(std::chrono::duration_cast<std::chrono::milliseconds>(delay).count() / 10, 1, 100);
-  return static_cast<Due>(round_up(due_in(delay), grain));
+/// Files are due up to a tenth early, so that those which settle at about the same time share their syncs.
+/// A directory is not, so its attributes still follow the files that were closed before they were set.
+Due due_for(const Node& node, Duration delay) {
+  const Due tenth = std::chrono::duration_cast<std::chrono::milliseconds>(delay).count() / 10;
+  const Due grain = node.is_directory() ? 1 : std::clamp<Due>(tenth, 1, 100);
+  return due_in(delay) / grain * grain;
 }
 
 Duration waited(const Name& name) {
@@ -106,7 +107,7 @@ void Planner::schedule(Name name, const Node& node) {
   if ((name.needs_content || name.needs_attributes) && can_publish(node)) {
     if (name.since == 0) inherit_wait(name, ledger_.next_id(), wall_time_ns());
     const std::string path = tree_.path_of(name);
-    name.due = tree_.is_withheld(path) ? kWithheld : due_in_company(settling_time(name, node, path));
+    name.due = tree_.is_withheld(path) ? kWithheld : due_for(node, settling_time(name, node, path));
   } else {
     clear_wait(name);
   }

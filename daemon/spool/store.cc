@@ -1,6 +1,5 @@
 #include "spool/store.h"
 
-#include <dirent.h>
 #include <unistd.h>
 
 #include <algorithm>
@@ -44,16 +43,12 @@ Result<> Store::sync_blob(int fd) const {
 }
 
 void Store::each_blob_on_disk(const std::function<bool(Id)>& visit) const {
-  Result<Fd> fd = open_at(directory_.get(), ".", O_RDONLY | O_DIRECTORY);
-  const std::unique_ptr<DIR, int (*)(DIR*)> listing(fd ? ::fdopendir(fd->release()) : nullptr, ::closedir);
-  if (!listing) return;
-  // NOLINTNEXTLINE(concurrency-mt-unsafe): the stream is this thread's own.
-  while (const dirent* const entry = ::readdir(listing.get())) {
-    const std::string_view name = entry->d_name;
+  // What cannot be listed now is swept at a later start.
+  std::ignore = list_directory(directory_.get(), [&](std::string_view name) {
     Id blob = 0;
     std::from_chars(name.begin(), name.end(), blob, 16);
-    if (name == file_name(blob) && !visit(blob)) return;
-  }
+    return name != file_name(blob) || visit(blob);
+  });
 }
 
 uint64_t Store::measure(int fd) {

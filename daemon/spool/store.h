@@ -8,9 +8,6 @@
 
 namespace penstock::spool {
 
-/// Space is counted in these units.
-constexpr uint64_t kPageBytes = 4 * kKiB;
-
 /// A blob that no version refers to any more.
 struct Garbage {
   Id blob = 0;

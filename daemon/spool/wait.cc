@@ -41,8 +41,8 @@ void Delivery::add_scope(const Name& name, const std::string& path, bool await_c
                      .path = path,
                      .first_path = path,
                      .is_directory = node.is_directory(),
-                     // Whoever owns a directory depends on all that is in it.
-                     .every_owner = reporter_.owns(node.attributes),
+                     // Whoever names a directory depends on all that is in it. The root is everybody's.
+                     .every_owner = reporter_.owns(node.attributes) || (name.id != 0 && node.is_directory()),
                      .awaits_close = await_close && file != nullptr && file->writers > 0,
                      .ticket = core_.ledger->next_id()});
 }
@@ -183,13 +183,14 @@ Result<bool> Delivery::is_over() {
   return over;
 }
 
-void Delivery::add_failure(FileReport file, Id key, int code) {
+void Delivery::add_failure(const Scope& scope, FileReport file, Id key, int code) {
   if (!failed_.insert(key).second) return;
   if (first_errno_ == 0) first_errno_ = code;
   ++report_.failure_count;
   if (report_.failures.size() >= kMostReported) return;
   if (!reporter_.owns(file.attributes)) {
-    file = {.state = file.state,
+    file = {.path = scope.path,
+            .state = file.state,
             .cause = "a file of another user is not delivered. Ask its owner or an administrator."};
   }
   report_.failures.push_back(std::move(file));
@@ -204,12 +205,13 @@ void Delivery::collect_failures() {
       std::optional<FileReport> file =
           covers(scope, name) ? reporter_.report(name, core_.tree.path_of(name)) : std::nullopt;
       if (file && (file->state == FileState::held || file->state == FileState::lost))
-        add_failure(*file, node, EIO);
+        add_failure(scope, *file, node, EIO);
     }
   };
   for (const Scope& scope : scopes_) {
     if (scope.removed) {
-      add_failure({.path = scope.path,
+      add_failure(scope,
+                  {.path = scope.path,
                    .state = FileState::lost,
                    .attributes = {.uid = reporter_.caller().user.uid},
                    .cause = "it was removed during the wait, so it may not have been delivered."},
@@ -223,7 +225,8 @@ void Delivery::collect_failures() {
     each_step(scope, [&](const Step& step) {
       Step blocker = core_.queue.blocker_of(step).value_or(step);
       if (!blocker.blocked()) blocker.error = {EIO, core_.traffic.peer_cause};
-      add_failure(reporter_.report(step, blocker), step.node != 0 ? step.node : step.id, blocker.error.code);
+      add_failure(scope, reporter_.report(step, blocker), step.node != 0 ? step.node : step.id,
+                  blocker.error.code);
       return true;
     });
   }

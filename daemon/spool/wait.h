@@ -48,7 +48,7 @@ class Delivery final : public Wait {
   bool is_stuck(const Step& step);
   void collect_failures();
   void collect_open_files();
-  void add_failure(FileReport file, Id key, int code);
+  void add_failure(const Scope& scope, FileReport file, Id key, int code);
   Tally remaining();
 
   Core& core_;

@@ -177,6 +177,10 @@ TEST(Configuration, AMistakeNamesFileLineKeyAndRemedy) {
       {kMount + "spool = '/s '", "ends with a space"},
       {kMount + "spool = ['/s']", "not a list"},
       {kMount + "hold = '*.a, *.b'", "write several as a list"},
+      {kMount + "hold = ['*.{a,b}']", "write several as a list"},
+      {kMount + "spool_limit = 100", ":4: spool_limit: no file fits in 100 bytes"},
+      {"buffer_size = 1\n" + kMount, "p.toml:1: "},
+      {"[receive]\nlisten = 99999", ":2: listen: \"99999\" is not a whole number"},
       {kMount + "buffer_count = 0", "from 1 to 256"},
       {kMount + "buffer_size = 1", "p.toml:4: "},
       {kMount + "root_mode = 493", "is not a mode"},
@@ -213,6 +217,8 @@ TEST(Configuration, LoopsAreRefused) {
       {kReceive + second + "path = '/no'", "lies in the mount"},
       {kReceive + kMount + "spool = '/no/data/s'", "senders could read"},
       {"key_file = '/no/data/k'\n" + kReceive, "senders could read"},
+      {kReceive + "commit_log = '/no/data/log'", "senders could read"},
+      {"key_file = '/no/k'\nmetrics_file = '/no/k'\n" + kMount, "it would be overwritten"},
   };
   for (const auto& [text, expected] : cases) EXPECT_TRUE(mentions(mistake_in(text), expected));
   EXPECT_EQ(mistake_in(kMount + "spool = '/no/mnt-spool'"), "(it was accepted)");

@@ -168,6 +168,8 @@ class FakeHost final : public control::Host {
   }
   control::Snapshot snapshot(const spool::Caller&) override { return picture; }
   bool draining() const override { return is_draining; }
+  std::vector<control::StraySpool> stray_spools() const override { return {}; }
+  void give_up_stray_spools(const std::string&) override {}
 };
 
 }  // namespace penstock::testing

@@ -23,7 +23,7 @@ TEST(Status, EveryProblemComesWithItsRemedy) {
   EXPECT_TRUE(mentions(problems[0], "the peer is away"));
   EXPECT_TRUE(mentions(problems[1], "penstock acknowledge"));
   EXPECT_TRUE(mentions(problems[2], "2 files are held"));
-  EXPECT_TRUE(mentions(problems[2], "penstock publish"));
+  EXPECT_TRUE(mentions(problems[2], "penstock ls --state held"));
   EXPECT_EQ(problems[3], "export data: it is not mounted");
   EXPECT_TRUE(mentions(control::status_line(troubled_snapshot()), "4 problems"));
 }

@@ -173,3 +173,23 @@ def test_metrics_pass_promtool_and_reach_their_file(site, source):
     for read in (lambda: daemon.cli("metrics").stdout, (source / "penstock.prom").read_text):
         eventually(lambda: set(expected) <= set(read().splitlines()), "the metrics to show the file")
         run("promtool", "check", "metrics", input=read())
+
+
+def test_wait_and_verify_on_a_symbolic_link_cover_what_it_leads_to(sender):
+    (sender.mount / "run").mkdir()
+    (sender.mount / "latest").symlink_to("run")
+    sender.wait()
+    assert "nothing was verified" in sender.cli("verify", sender.mount / "latest", expect=1).stderr
+    sender.cli("pause")
+    (sender.mount / "latest/file").write_text("data")
+    sender.wait("latest", timeout=0.2, expect=3)
+    sender.cli("resume")
+    sender.wait("latest")
+    assert "verified 1 file" in sender.cli("verify", sender.mount / "latest").output
+
+
+def test_mistaken_commands_name_their_remedy(sender):
+    (sender.mount / "run").mkdir()
+    assert "Did you mean `wait`?" in sender.cli("wiat", expect=2).stderr
+    assert "whole mount" in sender.cli("pause", sender.mount / "run", expect=1).stderr
+    assert not sender.mount_status()["paused"]

@@ -53,14 +53,47 @@ def test_failed_start_leaves_nothing_mounted(site, receiver):
     assert not daemon.mount.is_mount() and not daemon.config["socket"].exists()
 
 
-def test_default_spool_that_lost_its_mount_is_reported(site, receiver):
-    sender = site.sender(receiver, mount={"spool": None})
-    deliver(sender, receiver, "file")
+@pytest.mark.parametrize("change", ["path", "spool", "disk"])
+def test_spool_that_is_left_behind_with_files_fails_wait_until_it_is_acknowledged(site, receiver, change):
+    sender = site.sender(receiver, mount={"spool": None} if change == "path" else {})
+    sender.cli("pause")
+    (sender.mount / "stranded").write_text("precious")
+    sender.stop()
+    if change == "disk":
+        sender.spool.rename(site.root / "unmounted")
+    else:
+        sender.config["mount"][0][change] = site.directory("elsewhere")
+    for _ in range(2):
+        sender.start()
+        sender.await_problem("may hold undelivered files")
+        assert "may hold undelivered files" in sender.wait(expect=1).output
+        sender.stop()
+    sender.start()
+    sender.cli("acknowledge")
+    sender.wait()
     sender.restart()
-    assert sender.status()["problems"] == [] and sender.state_of("file") == "delivered"
-    sender.config["mount"][0]["path"] = site.directory("elsewhere")
+    assert sender.status()["problems"] == []
+
+
+def test_spool_may_be_moved_with_its_files_or_left_once_it_is_drained(site, receiver, sender):
+    sender.cli("pause")
+    (sender.mount / "file").write_text("data")
+    sender.stop()
+    sender.config["mount"][0]["spool"] = sender.spool.rename(site.root / "moved")
+    sender.start()
+    sender.cli("resume")
+    sender.wait()
+    assert (receiver.export / "file").read_text() == "data"
+    sender.config["mount"][0]["spool"] = site.root / "new"
     sender.restart()
-    sender.await_problem("no mount uses the spool")
+    sender.wait()
+
+
+def test_files_beneath_a_mount_are_reported(site, receiver):
+    sender = site.sender(receiver, start=False)
+    (sender.mount / "early").write_text("data")
+    assert "The mount hides them" in sender.cli("doctor", "--config", sender.write_config(), expect=None).stdout
+    sender.start().await_problem("The mount hides them")
 
 
 def test_reload_applies_rate_limit_and_log_level(site, receiver):

@@ -160,3 +160,8 @@ def test_moving_a_file_onto_itself_keeps_it(sender, receiver):
     (receiver.export / "file").write_bytes(b"the only copy")
     sender.cli("put", "--remove-source", receiver.export / "file", sender.mount, expect=1)
     assert (receiver.export / "file").read_bytes() == b"the only copy"
+
+
+def test_source_with_more_bytes_than_its_size_is_not_delivered_short(sender, receiver):
+    assert "Use cp" in sender.cli("put", "/proc/version", sender.mount, expect=1).stderr
+    assert not (receiver.export / "version").exists()

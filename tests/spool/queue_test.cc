@@ -60,6 +60,18 @@ TEST(Settling, ADirectorysAttributesGoLast) {
   EXPECT_EQ(rig.destination.history(), (Lines{"directory d", "file d/f", "attributes d"}));
 }
 
+TEST(Settling, ADirectorysAttributesGoLastWhenNobodyWaits) {
+  Rig rig([](spool::Options& options) { options.settle = std::chrono::seconds(1); });
+  must(rig.mkdir("d"));
+  must(rig.store("d/f", "data"));
+  std::this_thread::sleep_for(std::chrono::milliseconds(2));
+  must(rig.fs().set_attributes(must(rig.stat("d")).node, {.mtime_ns = 1}));
+  for (int i = 0; i < 6000 && rig.destination.history().size() < 3; ++i) {
+    std::this_thread::sleep_for(std::chrono::milliseconds(10));
+  }
+  EXPECT_EQ(rig.destination.history(), (Lines{"directory d", "file d/f", "attributes d"}));
+}
+
 TEST(Links, ALinkToADeliveredFileIsMadeBeforeItsSourceIsReplaced) {
   Rig rig;
   must(rig.store("f", "only copy"));
@@ -213,6 +225,18 @@ TEST(Users, SeeAndControlOnlyTheirOwnFiles) {
   EXPECT_EQ(code_of(rig.admin().set_paused(rig.caller, true)), EPERM);
   rig.caller = {{4001, 4001}};
   EXPECT_FALSE(rig.delivers());
+}
+
+TEST(Users, WaitForEverybodysFilesInADirectoryThatTheyName) {
+  Rig rig;
+  rig.call.as = {4001, 4001};
+  must(rig.mkdir("run"));
+  rig.store_killed("run/theirs", "secret");
+  rig.caller = {{4002, 4002}};
+  const spool::WaitReport report = rig.wait({"run"});
+  ASSERT_EQ(report.failures.size(), 1U);
+  EXPECT_EQ(report.failures[0].path, "run");
+  EXPECT_TRUE(mentions(report.failures[0].cause, "another user"));
 }
 
 TEST(Users, WaitForWhatTheyWroteWhoeverOwnsOrMovesIt) {
