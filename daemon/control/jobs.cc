@@ -20,7 +20,7 @@ constexpr size_t kMaxVerificationsOut = 64;
 /// A put cannot wait for the spool and for its client at once, so it looks at the client this often. The
 /// pause doubles while nothing happens.
 constexpr Duration kShortestPause = 2ms;
-constexpr Duration kLongestPause = 32ms;
+constexpr Duration kLongestPause = 100ms;
 /// For a client that is walking a slow file system, or is suspended.
 constexpr Duration kIdlePutTimeout = 1h;
 
