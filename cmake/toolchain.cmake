@@ -33,6 +33,8 @@ if(PENSTOCK_WERROR)
 endif()
 if(PENSTOCK_SANITIZE)
   add_compile_options(-fsanitize=${PENSTOCK_SANITIZE} -fno-sanitize-recover=all -fno-omit-frame-pointer)
+  # This check needs a pipe, so it fails by itself in the tests that use up all descriptors.
+  add_compile_options(-fno-sanitize=vptr)
   add_link_options(-fsanitize=${PENSTOCK_SANITIZE})
 endif()
 if(PENSTOCK_FUZZ)

@@ -87,9 +87,10 @@ int run(int argc, char** argv) {
   std::string config_file = config::kDefaultFile;
   std::string key_file;
   int action = 0;
-  // NOLINTNEXTLINE(concurrency-mt-unsafe): there is one thread yet.
-  for (int letter = 0;
-       action != '?' && (letter = ::getopt_long(argc, argv, "c:h", kOptions.data(), nullptr)) != -1;) {
+  while (action != '?') {
+    // NOLINTNEXTLINE(concurrency-mt-unsafe): there is one thread yet.
+    const int letter = ::getopt_long(argc, argv, "c:h", kOptions.data(), nullptr);
+    if (letter == -1) break;
     if (letter == 'k') key_file = optarg;
     if (letter == 'c') config_file = optarg;
     if (letter != 'c') action = letter;

@@ -89,6 +89,7 @@ class Parser {
 
   Result<> check_key_name(const Table& table, std::string_view key, const std::string& name) const {
     std::vector<std::string_view> names;
+    names.reserve(config_.keys.size());
     for (const KeyFile& file : config_.keys) names.emplace_back(file.name);
     if (std::ranges::find(names, name) != names.end()) return {};
     return mistake(line_of(table, key),

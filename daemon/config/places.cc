@@ -46,7 +46,7 @@ class Survey {
 
   /// Returns the canonical path.
   Result<std::string> add(Kind kind, std::string_view what, const std::string& path, int line = 0) {
-    const Result<std::string> real = protocol::resolve_fully(path);
+    Result<std::string> real = protocol::resolve_fully(path);
     if (!real) return mistake(file_, line, real.error().message);
     places_.push_back({kind, what, *real, line});
     return real;

@@ -3,7 +3,6 @@
 #include "base/log.h"
 #include "base/path.h"
 #include "base/text.h"
-#include "control/server.h"
 #include "control/session.h"
 
 namespace penstock::control {

@@ -1,6 +1,6 @@
 #pragma once
 
-#include <sys/types.h>
+#include <unistd.h>
 
 #include <string>
 #include <vector>
@@ -8,6 +8,9 @@
 #include "control/snapshot.h"
 
 namespace penstock::control {
+
+/// Whether `uid` is root or the daemon's own user, who see and control everything.
+inline bool is_administrator(uint32_t uid) { return uid == 0 || uid == ::geteuid(); }
 
 /// One mount as the control socket sees it. Thread-safe.
 class ServedMount {

@@ -56,8 +56,6 @@ Result<> remove_stale_socket(const std::string& path) {
 
 }  // namespace
 
-bool is_administrator(uint32_t uid) { return uid == 0 || uid == ::geteuid(); }
-
 Result<Fd> lock_file(const std::string& path) {
   Fd file = TRY(open_path(path, O_RDWR | O_CREAT | O_NOFOLLOW, 0600));
   if (::flock(file.get(), LOCK_EX | LOCK_NB) == 0) return file;

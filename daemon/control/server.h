@@ -16,9 +16,6 @@ namespace penstock::control {
 /// Fails with EBUSY if it is taken.
 Result<Fd> lock_file(const std::string& path);
 
-/// Whether `uid` is root or the daemon's own user, who see and control everything.
-bool is_administrator(uint32_t uid);
-
 struct Limits {
   size_t clients = 512;           ///< For all ordinary users together.
   size_t clients_per_user = 128;  ///< Enough for each task of a job to run its own `wait`.

@@ -70,6 +70,8 @@ UringEngine::~UringEngine() {
     while (io_uring_peek_cqe(&ring_, &completion) == 0) take(completion);
   }
   watch_.reset();
+  // liburing would close it with a bare system call, which ThreadSanitizer cannot see.
+  const Fd descriptor(std::exchange(ring_.ring_fd, -1));
   io_uring_queue_exit(&ring_);
 }
 

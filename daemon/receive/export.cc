@@ -61,9 +61,8 @@ void Export::stop() {
 }
 
 std::unique_ptr<Scope> Export::scope_for(const wire::Hello& hello) {
-  return std::unique_ptr<Scope>(new Scope{options_, syncs_, *litter_, to_hex(hello.spool_id),
-                                          hello.subdirectory,
-                                          printable(hello.node.substr(0, kMaxNameBytes))});
+  return std::make_unique<Scope>(options_, syncs_, *litter_, to_hex(hello.spool_id), hello.subdirectory,
+                                 printable(hello.node.substr(0, kMaxNameBytes)));
 }
 
 void Export::park(std::string temporary_name, std::unique_ptr<Incoming> file) {

@@ -89,7 +89,7 @@ Result<> make_directory(const Visit& visit, const Request& request, bool change_
   const Directory directory = TRY(found.parent->open_child(found.name));
   if (is_new || change_existing) {
     // A directory that belongs to someone else is shared, and keeps what its owner gave it.
-    const Result<> applied = visit.apply(TRY(directory.reopen()).get(), request.attributes, true);
+    Result<> applied = visit.apply(TRY(directory.reopen()).get(), request.attributes, true);
     if (!applied && applied.error().code != EPERM) return applied;
   }
   crash_point("receive.directory_made");

@@ -238,7 +238,8 @@ void Upload::on_answer(const wire::Answer& answer) {
 
 void Upload::suspend() {
   if (state_ != State::sending) return;
-  if (!request_.digest) {
+  // A turn may end before it has got past what earlier ones sent.
+  if (!request_.digest && plan_.position() / kBlockBytes > known_blocks_) {
     known_ = *hasher_.finish(-1);
     known_blocks_ = plan_.position() / kBlockBytes;
     // The digest of part of a block would match the receiver's, which has the same part.

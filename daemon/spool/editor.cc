@@ -56,7 +56,7 @@ Editor::Editor(Core& core, Call& call, std::shared_ptr<OpenFile> file)
 Result<> Editor::start_empty() {
   const Id blob = core_.ledger->next_id();
   Fd data = TRY(core_.store.create_blob(blob));
-  const Result<> recorded = core_.change([&] {
+  Result<> recorded = core_.change([&] {
     if (draft_) core_.rows.set_blob_bytes(draft_->blob, draft_->blob_bytes);
     auto node = core_.rows.get<Node>(file_->node);
     core_.planner.drafting(node);

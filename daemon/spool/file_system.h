@@ -64,7 +64,7 @@ class Files {
 
   /// `flags` are those of open(2). Each handle must be released.
   Result<Handle*> open(Call& call, Id node, int flags);
-  Result<std::pair<Handle*, Status>> create(Call& call, Id parent, std::string_view name,
+  Result<std::pair<Handle*, Status>> create(Call& call, Id parent, std::string_view text,
                                             uint32_t permissions, int flags);
 
   Result<size_t> read(Call& call, Handle& handle, uint64_t offset, MutableBytes out);
@@ -85,7 +85,7 @@ class Files {
   Result<> sync(Call& call, Handle& handle);
 
   /// The end of a handle. The last writer's seals the file, unless it is in doubt.
-  void release(Call& call, Handle* handle);
+  void release(Call& call, Handle* released);
 
   /// The end of a handle that its program has not closed: what it changed is held.
   void abandon(Call& call, Handle* handle, const std::string& reason);
@@ -101,7 +101,7 @@ class Files {
  private:
   enum class Access { read, write, seal };
 
-  Result<std::unique_ptr<Handle>> attach(Call& call, Id node, Access access);
+  Result<std::unique_ptr<Handle>> attach(Call& call, Id id, Access access);
   Result<> deliver(Call& call, const std::shared_ptr<OpenFile>& file);
 
   Core& core_;
@@ -120,17 +120,17 @@ class FileSystem {
 
   Result<Status> lookup(Id parent, std::string_view name);
   Result<Status> status(Id node);
-  Result<Status> set_attributes(Id node, const AttributeChange& change);
+  Result<Status> set_attributes(Id id, const AttributeChange& change);
   Result<std::string> read_link(Id node);
   /// Up to `most` entries after `position`, "." and ".." included; 0 is the start.
   Result<std::vector<DirectoryEntry>> list(Id directory, Id position, size_t most);
 
   /// A directory, or with `target` a symbolic link.
-  Result<Status> make(Call& call, Id parent, std::string_view name, uint32_t mode,
+  Result<Status> make(Call& call, Id parent, std::string_view text, uint32_t mode,
                       std::string_view target = {});
-  Result<Status> link(Call& call, Id node, Id parent, std::string_view name);
-  Result<> remove(Call& call, Id parent, std::string_view name);
-  Result<> rename(Call& call, Id parent, std::string_view name, Id new_parent, std::string_view new_name,
+  Result<Status> link(Call& call, Id id, Id parent, std::string_view text);
+  Result<> remove(Call& call, Id parent, std::string_view text);
+  Result<> rename(Call& call, Id parent, std::string_view text, Id new_parent, std::string_view new_text,
                   bool replace);
 
   /// Makes all names and attributes survive a power cut.

@@ -57,7 +57,7 @@ Result<> ask_destination(Core& core, Call& call, const Version& version,
 Result<std::shared_ptr<const Fd>> fetch_into(Core& core, Call& call, Version version, Id blob,
                                              uint64_t& taken_bytes) {
   const auto errand = std::make_shared<Errand>();
-  const auto data = errand->content.data = std::make_shared<const Fd>(TRY(core.store.create_blob(blob)));
+  auto data = errand->content.data = std::make_shared<const Fd>(TRY(core.store.create_blob(blob)));
   if (::ftruncate(data->get(), static_cast<off_t>(version.size_bytes)) != 0) {
     return fail_errno("cannot make a file in the spool");
   }

@@ -22,7 +22,7 @@ class Mover {
 
   /// Moves a name, over `victim` if the place is taken. A file that moves to a withheld path must have its
   /// data in the spool.
-  Result<> rename(const Name& name, Id parent, std::string_view text, const std::optional<Name>& victim,
+  Result<> rename(const Name& moving, Id parent, std::string_view text, const std::optional<Name>& victim,
                   User user);
 
   /// Takes a name off the listing without a word to the destination.

@@ -17,12 +17,12 @@ void start_errand(Core& core, Step step, const std::shared_ptr<Errand>& errand);
 std::optional<Step> lasting_blocker(Core& core, const Step& errand);
 
 /// Ends an errand that nobody waits for any more: at once, or when the sender gives it back.
-void abandon_errand(Core& core, Id step);
+void abandon_errand(Core& core, Id id);
 
 /// Records that the data of a version is damaged, and takes back the steps that would publish it.
-void declare_lost(Core& core, Id version, std::string_view cause);
+void declare_lost(Core& core, Id id, std::string_view cause);
 
 /// Makes a node show its sealed version again, or takes it off the listing if it has none.
-void drop_draft(Core& core, Id node);
+void drop_draft(Core& core, Id id);
 
 }  // namespace penstock::spool

@@ -64,7 +64,7 @@ class Planner {
   std::vector<Step> changes_of(Id node);
 
   /// Derives the node's state, and frees what is no longer needed, the node included.
-  void refresh(Id node);
+  void refresh(Id id);
 
  private:
   bool can_publish(const Node& node);

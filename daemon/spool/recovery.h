@@ -11,7 +11,7 @@ Result<Meta> read_meta(Ledger& ledger, const Options& options);
 
 /// Brings the ledger to terms with the end of the previous run, and starts a new epoch. Its cost grows with
 /// what was in motion then, hardly with the backlog.
-Result<> recover(Core& core, const Meta& meta);
+Result<> recover(Core& core, const Meta& before);
 
 /// Deletes the blobs of earlier runs that the ledger does not know. May run beside everything else.
 void sweep_orphans(Core& core, const std::stop_token& stop);

@@ -163,6 +163,7 @@ class FakeHost final : public control::Host {
 
   std::vector<control::ServedMount*> mounts() override {
     std::vector<control::ServedMount*> mounts;
+    mounts.reserve(all.size());
     for (FakeMount& mount : all) mounts.push_back(&mount);
     return mounts;
   }

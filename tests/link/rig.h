@@ -83,9 +83,11 @@ class FakeFabric;
 
 /// Whatever a test does, it ends with every buffer back in its pool.
 class Rig : public ::testing::Test {
+ public:
+  ~Rig() override;
+
  protected:
   explicit Rig(Wire wire);
-  ~Rig() override;
   void SetUp() override;
   void TearDown() override;
 

@@ -16,6 +16,7 @@ constexpr size_t kMaxTeardowns = 256;
 
 /// Without this, nothing on a hot-unplugged adapter could be destroyed. It is set before main(), while there
 /// is one thread.
+// NOLINTNEXTLINE(concurrency-mt-unsafe)
 [[maybe_unused]] const int kDestroyAfterUnplug = ::setenv("RDMAV_ALLOW_DISASSOC_DESTROY", "1", 0);
 
 class CmAcceptor final : public Acceptor {
