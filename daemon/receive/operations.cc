@@ -183,10 +183,11 @@ Result<> remove(const Visit& visit, const Request& request) {
   if (!visit.scope().options.allow_delete) return {};
   const Found found = TRY(find(visit, request.path));
   if (!found.parent) return {};
-  // An object of another type is not the one that the sender means.
-  if (found.has_type_of(request) && S_ISDIR(found.status->st_mode)) {
+  // As for unlink and rmdir. The sender may know a file here only by the link that was to replace it.
+  const bool is_meant = found.status && S_ISDIR(found.status->st_mode) == S_ISDIR(request.attributes.mode);
+  if (is_meant && S_ISDIR(found.status->st_mode)) {
     TRY(remove_directory(visit, found.entry()));
-  } else if (found.has_type_of(request)) {
+  } else if (is_meant) {
     TRY(found.entry().unlink());
   }
   visit.note_effect();

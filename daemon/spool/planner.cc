@@ -235,7 +235,11 @@ bool Planner::can_withdraw(const Step& step, Id leaving) {
     case OperationKind::link: {
       // Once delivered, the file is safe only at the destination, where its source may be about to go.
       const std::optional<Version> version = rows_.find<Version>(step.version);
-      return step.name == leaving || !version || version->delivered_ns == 0 || twin_of(step.name, step.node);
+      if (!version || version->delivered_ns == 0 || twin_of(step.name, step.node)) return true;
+      const auto depends_on_it = [&](const Name& other) {
+        return other.id != leaving && other.needs_content;
+      };
+      return step.name == leaving && std::ranges::none_of(rows_.names_of(step.node), depends_on_it);
     }
     default:
       return true;

@@ -211,3 +211,18 @@ def test_names_that_match_hold_are_published_only_once_renamed(site, receiver):
         sender.wait()
     assert arrivals.names == {"run"}
     assert digest_of(receiver.export / "run") == digest
+
+
+def test_removal_reaches_a_file_whose_unsent_replacement_was_a_symbolic_link(site):
+    receiver = site.receiver(export={"allow_delete": True})
+    sender = site.sender(receiver)
+    name = sender.mount / "name"
+    name.write_text("data")
+    sender.wait()
+    sender.cli("pause")
+    name.unlink()
+    name.symlink_to("nowhere")
+    name.unlink()
+    sender.cli("resume")
+    sender.wait()
+    assert not (receiver.export / "name").exists()

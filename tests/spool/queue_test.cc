@@ -72,6 +72,20 @@ TEST(Settling, ADirectorysAttributesGoLastWhenNobodyWaits) {
   EXPECT_EQ(rig.destination.history(), (Lines{"directory d", "file d/f", "attributes d"}));
 }
 
+TEST(Links, TheLastLinkToADeliveredFileOutlivesAllThatItWasMadeFrom) {
+  Rig rig;
+  must(rig.store("f", "only copy"));
+  ASSERT_TRUE(rig.delivers());
+  must(rig.admin().set_paused(rig.caller, true));
+  must(rig.link("f", "g"));
+  must(rig.link("f", "h"));
+  must(rig.remove("f"));
+  must(rig.remove("g"));
+  must(rig.admin().set_paused(rig.caller, false));
+  EXPECT_TRUE(rig.delivers());
+  EXPECT_EQ(rig.arrived("h"), "only copy");
+}
+
 TEST(Links, ALinkToADeliveredFileIsMadeBeforeItsSourceIsReplaced) {
   Rig rig;
   must(rig.store("f", "only copy"));
