@@ -35,14 +35,8 @@ void Mover::finish_removal(Id name_id, User user) {
     }
     if (std::optional<Step> step = open_rename(name.node); step && step->name == name.id) {
       at_destination = step->replaces;
-      queue_.rewrite({.id = step->id,
-                      .kind = OperationKind::remove,
-                      .path = step->source,
-                      .attributes = attributes,
-                      .user = user,
-                      .since = step->since,
-                      .changed_ns = step->changed_ns,
-                      .due = due_in(options_.settle)});
+      step->user = user;
+      queue_.make_removal(*step, step->source, due_in(options_.settle));
     }
   }
   if (at_destination) planner_.queue_removal(tree_.path_of(name), attributes, user);

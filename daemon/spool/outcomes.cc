@@ -71,7 +71,7 @@ void refuse(Core& core, Step step, const Outcome& outcome) {
   if (error.message != step.error.message)
     log::warning("{} is blocked: {}", printable(step.path), error.message);
   core.queue.block(step, error);
-  if (was_renamed_since(core, step)) core.planner.undo_all(step.node);
+  if (was_renamed_since(core, step)) core.planner.start_over(step.node);
 }
 
 }  // namespace

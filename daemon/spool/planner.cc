@@ -1,6 +1,7 @@
 #include "spool/planner.h"
 
 #include <algorithm>
+#include <set>
 
 #include "base/path.h"
 
@@ -39,6 +40,10 @@ Duration waited(const Name& name) {
 
 void Planner::added(Name& name, const Node& node) {
   name.shadows = !node.is_directory() && absorb_removal(tree_.path_of(name));
+  // Attributes that are on their way must arrive even if every other name is removed.
+  name.needs_attributes =
+      node.links > 1 && (std::ranges::any_of(rows_.names_of(node.id), &Name::needs_attributes) ||
+                         std::ranges::count(changes_of(node.id), OperationKind::attributes, &Step::kind) > 0);
   if (name.shadows || name.made_like_temporary || can_publish(node)) schedule(name, node);
 }
 
@@ -272,6 +277,10 @@ void Planner::withdraw_below(const std::string& path) {
 
 void Planner::undo(const Step& step) {
   queue_.erase(step);
+  restore_needs(step);
+}
+
+void Planner::restore_needs(const Step& step) {
   std::optional<Name> name = rows_.find<Name>(step.name);
   if (!name) return;
   if (step.kind == OperationKind::attributes) {
@@ -293,6 +302,28 @@ void Planner::undo(const Step& step) {
 
 void Planner::undo_all(Id node) {
   for (std::vector<Step> steps = changes_of(node); !steps.empty(); steps.pop_back()) undo(steps.back());
+}
+
+void Planner::start_over(Id node) {
+  std::set<Id> moved_on;
+  for (std::vector<Step> steps = changes_of(node); !steps.empty(); steps.pop_back()) {
+    Step step = steps.back();
+    const bool renames = step.kind == OperationKind::rename;
+    const bool leaves_a_file = step.replaces || (step.first && step.maybe_done);
+    std::optional<Name> name = rows_.find<Name>(step.name);
+    if (leaves_a_file && (!name || moved_on.contains(step.name))) {
+      queue_.make_removal(step, step.path, kNotDue);
+      step.replaces = step.maybe_done = false;
+      restore_needs(step);
+    } else {
+      if (renames && step.replaces) {
+        name->shadows = true;
+        rows_.update(*name);
+      }
+      undo(step);
+    }
+    if (renames) moved_on.insert(step.name);
+  }
 }
 
 std::optional<FileState> Planner::derive_state(const Node& node, const std::vector<Name>& names,

@@ -59,6 +59,8 @@ class Planner {
 
   /// Takes back all steps of a node, none of which is out.
   void undo_all(Id node);
+  /// The same for a file that will be sent under its latest name: what it leaves at earlier ones is removed.
+  void start_over(Id node);
 
   /// The node's steps that change something.
   std::vector<Step> changes_of(Id node);
@@ -67,6 +69,7 @@ class Planner {
   void refresh(Id id);
 
  private:
+  void restore_needs(const Step& step);
   bool can_publish(const Node& node);
   Duration settling_time(const Name& name, const Node& node, const std::string& path) const;
   std::optional<Name> twin_of(Id name, Id node);

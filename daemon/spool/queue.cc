@@ -35,6 +35,17 @@ void Queue::rewrite(Step step) {
     rows_.set_gate(behind, gate_of(behind));
 }
 
+void Queue::make_removal(const Step& step, const std::string& path, Due due) {
+  rewrite({.id = step.id,
+           .kind = OperationKind::remove,
+           .path = path,
+           .attributes = step.attributes,
+           .user = step.user,
+           .since = step.since,
+           .changed_ns = step.changed_ns,
+           .due = due});
+}
+
 void Queue::block(Step step, Error error) {
   step.due = due_in(std::min<Duration>(kFirstRetry * (1 << std::min(step.refusals, 10U)), kSlowestRetry));
   step.out = false;
