@@ -103,7 +103,7 @@ class Model {
     const std::string data = noise(1 + pick(6000), random_());
     const int flags = O_WRONLY | O_CREAT | (truncates ? O_TRUNC : 0);
     must(write_at(must(open_path(plain(path), flags, 0644)).get(), bytes_of(data), offset));
-    if (!truncates && size_bytes > 0) reconnect();
+    if (!truncates && size_bytes > 0) allow_fetch(path);
     follow(fmt::format("write {} at {}{}", path, offset, truncates ? " truncating" : ""), 0,
            [&]() -> Result<> {
              spool::Handle* const handle = TRY(rig_.open(path, flags));
@@ -114,13 +114,19 @@ class Model {
   }
 
   void visit_withheld_name(const std::string& path) {
-    reconnect();
+    allow_fetch(path);
     follow("hide " + path, 0, [&] { return rig_.rename(path, "x.part"); });
     std::this_thread::sleep_for(std::chrono::milliseconds(pick(8)));
     follow("show " + path, 0, [&] { return rig_.rename("x.part", path); });
   }
 
   void reconnect() { rig_.destination.set({.silence = 0.3}); }
+
+  void allow_fetch(const std::string& path) {
+    reconnect();
+    // A refusal that was already on its way may fail the first one.
+    if (refusing_) std::ignore = rig_.read(path);
+  }
 
   void disturb() {
     const size_t kind = pick(12);
@@ -177,7 +183,7 @@ class Model {
 /// PENSTOCK_SEEDS=FIRST:COUNT runs other seeds.
 TEST(Model, TheDestinationEndsEqualToAPlainDirectory) {
   unsigned first = 1;
-  unsigned count = 12;
+  unsigned count = 40;
   if (const char* const seeds = ::secure_getenv("PENSTOCK_SEEDS"))
     std::sscanf(seeds, "%u:%u", &first, &count);
   for (unsigned seed = first; seed < first + count && !HasFailure(); ++seed) {

@@ -86,6 +86,17 @@ TEST(Links, TheLastLinkToADeliveredFileOutlivesAllThatItWasMadeFrom) {
   EXPECT_EQ(rig.arrived("h"), "only copy");
 }
 
+TEST(Links, ANewModeArrivesThoughTheNameThatGotItIsRemoved) {
+  Rig rig;
+  must(rig.store("f", "data"));
+  ASSERT_TRUE(rig.delivers());
+  must(rig.fs().set_attributes(must(rig.stat("f")).node, {.permissions = 0700}));
+  must(rig.link("f", "g"));
+  must(rig.remove("f"));
+  EXPECT_TRUE(rig.delivers());
+  EXPECT_TRUE(mentions(describe_tree(rig.directory / "destination", false).at("g"), "100700"));
+}
+
 TEST(Links, ALinkToADeliveredFileIsMadeBeforeItsSourceIsReplaced) {
   Rig rig;
   must(rig.store("f", "only copy"));
