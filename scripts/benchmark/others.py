@@ -110,14 +110,17 @@ def ib_send_bw(trial: Trial) -> None:
     trial.need(trial.sender, "ib_send_bw")
     trial.need(trial.receiver, "ib_send_bw")
     count = max(trial.data.size_bytes // MIB, 16)
-    command = f"ib_send_bw -R -F -s {MIB} -n {count} -t 16 -r 16 -u 18 -p {trial.receiver.free_port()}"
-    trial.serve(command).await_condition("rdma resource show cm_id | grep LISTEN.*ib_send_bw")
-    trial.pause()
-    output = trial.sender.run(f"{command} {trial.bench.address}")
-    rates = [float(line.split()[3]) for line in output.splitlines() if line.split()[:1] == [str(MIB)]]
-    if not rates:
-        raise BenchmarkError(f"no rate in the output of ib_send_bw:\n{output}")
-    trial.sample.seconds = trial.data.size_bytes / MIB / rates[0]
+    # It reports a rate of 0 when it fails to calibrate its clock, as it sometimes does under emulation.
+    for _ in range(5):
+        command = f"ib_send_bw -R -F -s {MIB} -n {count} -t 16 -r 16 -u 18 -p {trial.receiver.free_port()}"
+        trial.serve(command).await_condition("rdma resource show cm_id | grep LISTEN.*ib_send_bw")
+        trial.pause()
+        output = trial.sender.run(f"{command} {trial.bench.address}")
+        rates = [float(line.split()[3]) for line in output.splitlines() if line.split()[:1] == [str(MIB)]]
+        if rates and rates[0] > 0:
+            trial.sample.seconds = trial.data.size_bytes / MIB / rates[0]
+            return
+    raise BenchmarkError(f"no rate in the output of ib_send_bw:\n{output}")
 
 
 def _need_guest() -> None:
