@@ -30,6 +30,7 @@ Result<std::unique_ptr<Daemon>> Daemon::start(config::Config config,
   }
   if (settings.receive) TRY(daemon->start_receiver(keys));
   for (const std::unique_ptr<Outlet>& outlet : daemon->outlets_) TRY(outlet->start_sending(keys));
+  daemon->register_spools();
   for (const control::StraySpool& stray : daemon->stray_spools()) log::warning("{}", stray.notice);
   daemon->sample();
   TRY(daemon->server_->start(*daemon));
@@ -58,15 +59,24 @@ Result<> Daemon::start_receiver(const std::vector<link::Key>& keys) {
 
 Result<> Daemon::add_outlet(const config::Mount& mount, std::function<void()> on_unmounted) {
   const Result<> bare = fuse::check_mount_point_is_empty(mount.path);
-  const Outlet& outlet = *outlets_.emplace_back(TRY(Outlet::mount(mount, std::move(on_unmounted))));
+  outlets_.push_back(TRY(Outlet::mount(mount, std::move(on_unmounted))));
   if (!bare) set_problem(mount.path, bare.error().message);
-  // A full disk must not keep the daemon from draining.
-  if (const Result<> entered = spools_.enter(outlet.spool_id(), mount.path, mount.spool.directory);
-      !entered) {
-    log::warning("cannot record the spool of {} in {}: {}", printable(mount.path),
-                 printable(config_.state_dir), entered.error().message);
-  }
   return {};
+}
+
+// A full disk must not keep the daemon from draining, so a failure is only shown, and tried again.
+void Daemon::register_spools() {
+  std::string problem;
+  for (size_t i = 0; i < outlets_.size(); ++i) {
+    const config::Mount& mount = config_.mounts[i];
+    if (const Result<> entered = spools_.enter(outlets_[i]->spool_id(), mount.path, mount.spool.directory);
+        !entered) {
+      problem = fmt::format("cannot record the spools in {}: {}. Check that disk and its free space.",
+                            printable(config_.state_dir), entered.error().message);
+    }
+  }
+  spools_are_registered_ = problem.empty();
+  set_problem("spools", problem);
 }
 
 void Daemon::set_problem(const std::string& topic, const std::string& message) {
@@ -101,6 +111,7 @@ void Daemon::reload() {
 }
 
 void Daemon::sample() {
+  if (!spools_are_registered_) register_spools();
   for (const std::unique_ptr<Outlet>& outlet : outlets_) outlet->sample();
   if (!receiver_) return;
   const receive::Status status = receiver_->status();

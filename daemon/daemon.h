@@ -50,6 +50,7 @@ class Daemon final : public control::Host {
   Result<> lock_state();
   Result<> start_receiver(const std::vector<link::Key>& keys);
   Result<> add_outlet(const config::Mount& mount, std::function<void()> on_unmounted);
+  void register_spools();
   Result<> apply(const config::Config& fresh);
   control::ReceiverSnapshot receiver_snapshot(const spool::Caller& caller);
 
@@ -57,6 +58,7 @@ class Daemon final : public control::Host {
   std::vector<std::string> typed_paths_;  ///< Of the mounts, by which a reload knows them.
   const int64_t started_ns_ = wall_time_ns();
   std::atomic<bool> draining_ = false;
+  bool spools_are_registered_ = false;
 
   std::mutex mutex_;
   std::map<std::string, std::string> problems_;

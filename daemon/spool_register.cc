@@ -2,6 +2,7 @@
 
 #include <unistd.h>
 
+#include "base/fd.h"
 #include "base/log.h"
 #include "base/path.h"
 #include "base/text.h"
@@ -25,12 +26,12 @@ control::StraySpool stray_from(std::string_view entry) {
 }  // namespace
 
 Result<> SpoolRegister::open(const std::string& state_dir) {
-  const std::string path = join_path(state_dir, "spools-in-use");
-  TRY(make_directories(path, 0700));
-  directory_ = TRY(open_path(path, O_RDONLY | O_DIRECTORY));
+  path_ = join_path(state_dir, "spools-in-use");
+  const Result<Fd> directory = open_path(path_, O_RDONLY | O_DIRECTORY);
+  if (!directory) return directory.error().code == ENOENT ? Result<>() : fail(directory.error());
   const std::lock_guard lock(mutex_);
-  return list_directory(directory_.get(), [&](const std::string& name) {
-    strays_[name] = stray_from(read_small_file(join_path(path, name)).value_or(""));
+  return list_directory(directory->get(), [&](const std::string& name) {
+    strays_[name] = stray_from(read_small_file(join_path(path_, name)).value_or(""));
     return true;
   });
 }
@@ -42,14 +43,15 @@ Result<> SpoolRegister::enter(std::string_view spool_id, const std::string& moun
     const std::lock_guard lock(mutex_);
     strays_.erase(name);
   }
-  const Fd file = TRY(open_at(directory_.get(), name, O_WRONLY | O_CREAT | O_TRUNC, 0600));
-  TRY(sync_fd(directory_.get()));
+  TRY(make_directories(path_, 0700));
+  const Fd file = TRY(open_path(join_path(path_, name), O_WRONLY | O_CREAT | O_TRUNC, 0600));
+  TRY(sync_fd(TRY(open_path(path_, O_RDONLY | O_DIRECTORY)).get()));
   TRY(write_at(file.get(), bytes_of(mount + '\0' + directory), 0));
   return sync_fd(file.get());
 }
 
 void SpoolRegister::strike(std::string_view spool_id) const {
-  ::unlinkat(directory_.get(), to_hex(spool_id).c_str(), 0);
+  ::unlink(join_path(path_, to_hex(spool_id)).c_str());
 }
 
 std::vector<control::StraySpool> SpoolRegister::strays() const {
@@ -65,7 +67,7 @@ void SpoolRegister::give_up_strays(const std::string& mount) {
   std::erase_if(strays_, [&](const auto& entry) {
     if (!mount.empty() && entry.second.mount != mount) return false;
     log::info("gave up an earlier spool of {}", printable(entry.second.mount));
-    ::unlinkat(directory_.get(), entry.first.c_str(), 0);
+    ::unlink(join_path(path_, entry.first).c_str());
     return true;
   });
 }

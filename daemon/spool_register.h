@@ -5,7 +5,7 @@
 #include <string>
 #include <vector>
 
-#include "base/fd.h"
+#include "base/result.h"
 #include "control/host.h"
 
 namespace penstock {
@@ -28,7 +28,7 @@ class SpoolRegister {
   void give_up_strays(const std::string& mount);
 
  private:
-  Fd directory_;
+  std::string path_;
   mutable std::mutex mutex_;
   std::map<std::string, control::StraySpool> strays_;  ///< By the name of the file.
 };

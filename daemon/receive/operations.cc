@@ -183,8 +183,10 @@ Result<> remove(const Visit& visit, const Request& request) {
   if (!visit.scope().options.allow_delete) return {};
   const Found found = TRY(find(visit, request.path));
   if (!found.parent) return {};
-  // As for unlink and rmdir. The sender may know a file here only by the link that was to replace it.
-  const bool is_meant = found.status && S_ISDIR(found.status->st_mode) == S_ISDIR(request.attributes.mode);
+  // The sender may know a file here only by the link that was to replace it, or the reverse.
+  const bool is_meant =
+      found.has_type_of(request) || (found.status && visit.scope().options.overwrite &&
+                                     !S_ISDIR(found.status->st_mode) && !S_ISDIR(request.attributes.mode));
   if (is_meant && S_ISDIR(found.status->st_mode)) {
     TRY(remove_directory(visit, found.entry()));
   } else if (is_meant) {

@@ -167,8 +167,7 @@ Duration Connection::fallback_lifetime() const {
 /// A busy link would otherwise stay on TCP for good after a passing outage of RDMA.
 void Connection::leave_fallback() {
   if (state_ != State::connected) return;
-  ++fallbacks_;
-  courier_.offer_to_yield();
+  if (courier_.offer_to_yield()) ++fallbacks_;
   fallback_timer_.start(fallback_lifetime());
 }
 

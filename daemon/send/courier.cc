@@ -176,15 +176,16 @@ Result<> Courier::handle(const std::vector<wire::Command>& commands, link::Messa
   return {};
 }
 
-void Courier::offer_to_yield() {
-  // Only the receiver can cut a long read short, and until it ended nothing else would be sent.
-  const auto reads = [](const auto& entry) {
-    const spool::OperationKind kind = entry.second->operation().kind;
-    return kind == spool::OperationKind::fetch || kind == spool::OperationKind::verify;
+bool Courier::offer_to_yield() {
+  // The receiver may be reading a large file, and until it was done nothing else would be sent.
+  const auto may_take_long = [](const auto& entry) {
+    const spool::Operation& operation = entry.second->operation();
+    return operation.size_bytes > spool::kLargeContentBytes && entry.second->awaits_reply();
   };
-  if (!has_link_ || std::ranges::any_of(operations_, reads)) return;
+  if (!has_link_ || std::ranges::any_of(operations_, may_take_long)) return false;
   yielding_ = rounding_off_ = true;
   wake();
+  return true;
 }
 
 bool Courier::is_ready_to_yield() const {

@@ -42,8 +42,8 @@ class Courier final : private Desk {
   /// An error is a breach of the protocol, and should end the link.
   Result<> handle(const std::vector<wire::Command>& commands, link::Message message);
 
-  /// Starts to yield unasked, unless that would hold work up.
-  void offer_to_yield();
+  /// Starts to yield unasked, unless that would hold work up. Returns whether it has.
+  bool offer_to_yield();
   /// Whether others wait for a window, and this link has nothing on its way.
   bool is_in_the_way() const { return others_wait_ && urgent_.empty() && outgoing_.is_empty(); }
   /// Whether the link is being yielded, and nothing more is due.

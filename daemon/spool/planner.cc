@@ -309,14 +309,15 @@ void Planner::start_over(Id node) {
   for (std::vector<Step> steps = changes_of(node); !steps.empty(); steps.pop_back()) {
     Step step = steps.back();
     const bool renames = step.kind == OperationKind::rename;
-    const bool leaves_a_file = step.replaces || (step.first && step.maybe_done);
+    // EEXIST says that what has the name is somebody else's.
+    const bool leaves_a_file = step.replaces || (step.first && step.maybe_done && step.error.code != EEXIST);
     std::optional<Name> name = rows_.find<Name>(step.name);
-    if (leaves_a_file && (!name || moved_on.contains(step.name))) {
+    if (leaves_a_file && moved_on.contains(step.name)) {
       queue_.make_removal(step, step.path, kNotDue);
       step.replaces = step.maybe_done = false;
       restore_needs(step);
     } else {
-      if (renames && step.replaces) {
+      if (name && renames && step.replaces) {
         name->shadows = true;
         rows_.update(*name);
       }
