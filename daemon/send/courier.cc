@@ -182,7 +182,10 @@ bool Courier::offer_to_yield() {
     const spool::Operation& operation = entry.second->operation();
     return operation.size_bytes > spool::kLargeContentBytes && entry.second->awaits_reply();
   };
-  if (!has_link_ || std::ranges::any_of(operations_, may_take_long)) return false;
+  const auto compares = [](const auto& preview) { return preview.second->awaits_reply(); };
+  if (!has_link_ || std::ranges::any_of(operations_, may_take_long) ||
+      std::ranges::any_of(previews_, compares))
+    return false;
   yielding_ = rounding_off_ = true;
   wake();
   return true;
