@@ -68,7 +68,12 @@ std::string resolve_for(const std::string& socket, const std::string& path) {
 std::vector<std::string> with_targets(const std::string& socket, const std::vector<std::string>& paths) {
   std::vector<std::string> resolved;
   for (const std::string& path : paths) {
-    resolved.push_back(resolve_for(socket, path));
+    bool is_link = false;
+    const auto link_is_in_mount = [&](const std::string& link) {
+      return is_link = is_in_mount(socket, link);
+    };
+    resolved.push_back(or_throw(protocol::resolve(path, link_is_in_mount)));
+    if (!is_link) continue;
     const Result<std::string> target = protocol::resolve_fully(path);
     if (target && *target != resolved.back() && is_in_mount(socket, *target)) resolved.push_back(*target);
   }

@@ -1,12 +1,12 @@
 #include "library/put_plan.h"
 
-#include <fnmatch.h>
 #include <sys/stat.h>
 
 #include <algorithm>
 #include <map>
 
 #include "base/path.h"
+#include "base/patterns.h"
 #include "base/text.h"
 #include "protocol/paths.h"
 
@@ -39,17 +39,11 @@ bool is_directory(const std::string& path) { return require_directory(path).has_
 
 Result<> check_not_withheld(const std::string& target, const std::vector<Mount>& mounts) {
   for (const Mount& mount : mounts) {
-    if (mount.hold.empty() || !is_within(target, mount.path)) continue;
-    for (std::string_view rest = std::string_view(target).substr(mount.path.size()); !rest.empty();) {
-      const std::string name(pop_component(rest));
-      const auto matches = [&](const std::string& pattern) {
-        return ::fnmatch(pattern.c_str(), name.c_str(), 0) == 0;
-      };
-      if (name.empty() || std::ranges::none_of(mount.hold, matches)) continue;
-      return fail(EPERM,
-                  "{} matches a `hold` pattern of the mount, so it would not be published. Use another name.",
-                  printable(target));
-    }
+    if (target == mount.path || !is_within(target, mount.path)) continue;
+    if (!any_component_matches(std::string_view(target).substr(mount.path.size() + 1), mount.hold)) continue;
+    return fail(EPERM,
+                "{} matches a `hold` pattern of the mount, so it would not be published. Use another name.",
+                printable(target));
   }
   return {};
 }

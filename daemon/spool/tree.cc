@@ -1,11 +1,10 @@
 #include "spool/tree.h"
 
-#include <fnmatch.h>
-
 #include <algorithm>
 #include <array>
 
 #include "base/path.h"
+#include "base/patterns.h"
 #include "base/text.h"
 
 namespace penstock::spool {
@@ -19,19 +18,6 @@ constexpr std::array kTemporaryPatterns = {
     ".*.sw?",         "4913",    "*~",      // vim
     "*.tmp",          "*.tmp.*", "*.part", "*.partial",
 };
-
-const char* pattern_text(const char* pattern) { return pattern; }
-const char* pattern_text(const std::string& pattern) { return pattern.c_str(); }
-
-bool any_component_matches(std::string_view path, const auto& patterns) {
-  while (!path.empty() && !patterns.empty()) {
-    const std::string component(pop_component(path));
-    for (const auto& pattern : patterns) {
-      if (::fnmatch(pattern_text(pattern), component.c_str(), 0) == 0) return true;
-    }
-  }
-  return false;
-}
 
 }  // namespace
 

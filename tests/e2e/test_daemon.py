@@ -53,6 +53,13 @@ def test_failed_start_leaves_nothing_mounted(site, receiver):
     assert not daemon.mount.is_mount() and not daemon.config["socket"].exists()
 
 
+def test_default_spool_is_found_again_after_a_restart(site, receiver):
+    sender = site.sender(receiver, mount={"spool": None})
+    deliver(sender, receiver, "file")
+    sender.restart()
+    assert sender.status()["problems"] == [] and sender.state_of("file") == "delivered"
+
+
 @pytest.mark.parametrize("change", ["path", "spool", "disk"])
 def test_spool_that_is_left_behind_with_files_fails_wait_until_it_is_acknowledged(site, receiver, change):
     sender = site.sender(receiver, mount={"spool": None} if change == "path" else {})
