@@ -62,13 +62,17 @@ TEST(Settling, ADirectorysAttributesGoLast) {
 
 TEST(Settling, ADirectorysAttributesGoLastWhenNobodyWaits) {
   Rig rig([](spool::Options& options) { options.settle = std::chrono::seconds(1); });
+  // With the file held up, attributes that did not wait for it would be seen to overtake it.
+  rig.destination.set({.refused = {"d/f"}});
   must(rig.mkdir("d"));
   must(rig.store("d/f", "data"));
   std::this_thread::sleep_for(std::chrono::milliseconds(2));
   must(rig.fs().set_attributes(must(rig.stat("d")).node, {.mtime_ns = 1}));
-  for (int i = 0; i < 6000 && rig.destination.history().size() < 3; ++i) {
+  for (int i = 0; i < 6000 && rig.report("d/f").state != FileState::blocked; ++i) {
     std::this_thread::sleep_for(std::chrono::milliseconds(10));
   }
+  rig.destination.set({});
+  EXPECT_TRUE(rig.delivers());
   EXPECT_EQ(rig.destination.history(), (Lines{"directory d", "file d/f", "attributes d"}));
 }
 
