@@ -180,7 +180,7 @@ Result<> rename(const Visit& visit, const Request& request) {
 }
 
 Result<> remove(const Visit& visit, const Request& request) {
-  if (!visit.scope().options.allow_delete) return {};
+  if (!visit.scope().may_remove_for(request)) return {};
   const Found found = TRY(find(visit, request.path));
   if (!found.parent) return {};
   // The sender may know a file here only by the link that was to replace it, or the reverse.

@@ -25,9 +25,10 @@ struct Scope {
   std::atomic<bool> cancelled = false;
 
   std::string temporary_name(uint64_t version) const;
-  /// Whether the request stands in for a removal that the export allows.
+  /// Whether the request is, or stands in for, a removal that the export allows.
   bool may_remove_for(const wire::Request& request) const {
-    return request.replaces_removed && options.allow_delete;
+    return (request.action == wire::Action::remove || request.replaces_removed) && options.allow_delete &&
+           (options.overwrite || !request.unconfirmed);
   }
   bool may_overwrite_for(const wire::Request& request) const {
     return options.overwrite || may_remove_for(request);

@@ -53,6 +53,7 @@ wire::Request OperationJob::make_request(uint64_t id) const {
           .attributes = operation_.attributes,
           .user = operation_.user,
           .replaces_removed = operation_.replaces_removed,
+          .unconfirmed = operation_.unconfirmed,
           .version = has_version ? operation_.version : operation_.id,
           .size_bytes = operation_.size_bytes,
           .digest = operation_.digest};

@@ -126,7 +126,7 @@ Result<uint64_t> Desk::discard_nameless(Reporter& reporter, const std::string& p
       return true;
     });
     for (const Step& step : steps) {
-      core_.queue.erase(step);
+      core_.planner.give_up(step);
       core_.planner.refresh(step.node);
     }
     return steps.size();

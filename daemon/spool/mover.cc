@@ -4,6 +4,11 @@
 #include "base/text.h"
 
 namespace penstock::spool {
+namespace {
+
+Claim claim_of(const Name& name) { return name.announced ? Claim::sure : name.shadows; }
+
+}  // namespace
 
 void Mover::remove(const Name& name, User user) {
   planner_.withdraw(name.node, name.id);
@@ -27,19 +32,19 @@ void Mover::displace(const Name& victim, Id successor, User user) {
 void Mover::finish_removal(Id name_id, User user) {
   const auto name = rows_.get<Name>(name_id);
   const Attributes attributes = rows_.get<Node>(name.node).attributes;
-  bool at_destination = name.announced || name.shadows;
+  Claim claim = claim_of(name);
   if (name.announced) {
     // Other links to the file are made from this name while the destination still has it.
     for (const Name& other : rows_.names_of(name.node)) {
       if (other.id != name.id && other.needs_content) planner_.announce(other.id);
     }
     if (std::optional<Step> step = open_rename(name.node); step && step->name == name.id) {
-      at_destination = step->replaces;
+      claim = step->replaces;
       step->user = user;
-      queue_.make_removal(*step, step->source, due_in(options_.settle));
+      queue_.make_removal(*step, step->source, Claim::sure, due_in(options_.settle));
     }
   }
-  if (at_destination) planner_.queue_removal(tree_.path_of(name), attributes, user);
+  planner_.queue_removal(tree_.path_of(name), claim, attributes, user);
   drop(name);
 }
 
@@ -104,10 +109,10 @@ Result<> Mover::rename(const Name& moving, Id parent, std::string_view text,
     planner_.announce_directory(parent);
     name = rows_.get<Name>(name.id);
   } else {
-    if (name.announced || name.shadows) planner_.queue_removal(from, node.attributes, user);
+    planner_.queue_removal(from, claim_of(name), node.attributes, user);
     name.announced = false;
     name.needs_content = true;
-    name.shadows = !is_directory && planner_.absorb_removal(to);
+    name.shadows = planner_.absorb_removal(to, node);
   }
 
   tree_.touch_directory(std::exchange(name.parent, parent));
@@ -139,7 +144,7 @@ void Mover::queue_rename(const Name& name, const std::string& from, User user) {
   Step step = planner_.step_for(OperationKind::rename, name, node);
   step.source = from;
   step.user = user;
-  step.replaces = !node.is_directory() && planner_.absorb_removal(step.path);
+  step.replaces = planner_.absorb_removal(step.path, node);
   // An editor moves the old file aside and removes it a moment later.
   if (Tree::looks_temporary(name.text)) step.due = due_in(options_.settle);
   // What the destination will have under the old name, so that a replay can recognise it under the new one.
@@ -160,7 +165,7 @@ void Mover::queue_rename(const Name& name, const std::string& from, User user) {
     step.changed_ns = open->changed_ns;
     queue_.rewrite(step);
   }
-  if (open->replaces) planner_.queue_removal(from, node.attributes, user);
+  planner_.queue_removal(from, open->replaces, node.attributes, user);
 }
 
 }  // namespace penstock::spool

@@ -32,6 +32,9 @@ struct Operation {
   /// The user removed an earlier object of this name, and this operation stands in for that removal: an
   /// export that allows deleting accepts it even if it forbids overwriting.
   bool replaces_removed = false;
+  /// The file that this removes, or stands in for the removal of, was never confirmed. What has the name may
+  /// be somebody else's, and an export that forbids overwriting keeps it.
+  bool unconfirmed = false;
   /// An earlier attempt may have left part of the content in the destination's temporary.
   bool attempted = false;
 

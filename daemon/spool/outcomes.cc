@@ -82,9 +82,11 @@ void apply_outcome(Core& core, const Step& step, const Outcome& outcome) {
     core.queue.take_back_unanswered(step);
   } else if (step.errand) {
     end_errand(core, step, outcome);
-  } else if (outcome.kind == Outcome::Kind::done || cancelled) {
+  } else if (outcome.kind == Outcome::Kind::done) {
     core.queue.erase(step);
-    if (step.kind == OperationKind::file && outcome.kind == Outcome::Kind::done) record_receipt(core, step);
+    if (step.kind == OperationKind::file) record_receipt(core, step);
+  } else if (cancelled) {
+    core.planner.give_up(step);
   } else if (outcome.kind == Outcome::Kind::damaged && step.kind == OperationKind::file) {
     core.rows.set_out(step, false);
     declare_lost(core, step.version, outcome.error.message);

@@ -4,6 +4,7 @@
 #include <set>
 
 #include "base/path.h"
+#include "spool/claims.h"
 
 namespace penstock::spool {
 namespace {
@@ -39,12 +40,12 @@ Duration waited(const Name& name) {
 }  // namespace
 
 void Planner::added(Name& name, const Node& node) {
-  name.shadows = !node.is_directory() && absorb_removal(tree_.path_of(name));
+  name.shadows = absorb_removal(tree_.path_of(name), node);
   // Attributes that are on their way must arrive even if every other name is removed.
   name.needs_attributes =
       node.links > 1 && (std::ranges::any_of(rows_.names_of(node.id), &Name::needs_attributes) ||
                          std::ranges::count(changes_of(node.id), OperationKind::attributes, &Step::kind) > 0);
-  if (name.shadows || name.made_like_temporary || can_publish(node)) schedule(name, node);
+  if (name.shadows != Claim::none || name.made_like_temporary || can_publish(node)) schedule(name, node);
 }
 
 void Planner::sealed(const Node& node, Id since) {
@@ -184,7 +185,7 @@ void Planner::queue_content(Name& name, const Node& node) {
     }
   }
   step.first = !std::exchange(name.announced, true);
-  step.replaces = std::exchange(name.shadows, false);
+  step.replaces = std::exchange(name.shadows, Claim::none);
   name.needs_content = false;
   queue_.append(step);
 }
@@ -204,23 +205,26 @@ Step Planner::step_for(OperationKind kind, const Name& name, const Node& node) {
   return step;
 }
 
-void Planner::queue_removal(const std::string& path, const Attributes& attributes, User user) {
+void Planner::queue_removal(const std::string& path, Claim claim, const Attributes& attributes, User user) {
+  if (claim == Claim::none) return;
   Step step{.kind = OperationKind::remove,
             .path = path,
             .attributes = attributes,
             .user = user,
+            .replaces = claim,
             .due = due_in(options_.settle)};
   queue_.append(step);
 }
 
-bool Planner::absorb_removal(const std::string& path) {
+Claim Planner::absorb_removal(const std::string& path, const Node& successor) {
+  if (successor.is_directory()) return Claim::none;
   const std::optional<Step> last = queue_.latest_near(path);
   if (!last || last->kind != OperationKind::remove || last->path != path || last->out ||
       S_ISDIR(last->attributes.mode)) {
-    return false;
+    return Claim::none;
   }
   queue_.erase(*last);
-  return true;
+  return last->replaces;
 }
 
 std::vector<Step> Planner::changes_of(Id node) {
@@ -275,8 +279,13 @@ void Planner::withdraw_below(const std::string& path) {
   }
 }
 
-void Planner::undo(const Step& step) {
+void Planner::give_up(const Step& step) {
   queue_.erase(step);
+  doubt_claim_behind(rows_, step);
+}
+
+void Planner::undo(const Step& step) {
+  give_up(step);
   restore_needs(step);
 }
 
@@ -291,9 +300,9 @@ void Planner::restore_needs(const Step& step) {
   if (step.first) {
     name->announced = false;
     if (step.kind != OperationKind::directory) {
-      name->shadows |= step.replaces || step.maybe_done;
+      name->shadows = std::max(name->shadows, claim_left_by(step));
     } else if (step.maybe_done) {
-      queue_removal(step.path, step.attributes, step.user);
+      queue_removal(step.path, Claim::sure, step.attributes, step.user);
     }
   }
   inherit_wait(*name, step.since, step.changed_ns);
@@ -309,16 +318,16 @@ void Planner::start_over(Id node) {
   for (std::vector<Step> steps = changes_of(node); !steps.empty(); steps.pop_back()) {
     Step step = steps.back();
     const bool renames = step.kind == OperationKind::rename;
-    // EEXIST says that what has the name is somebody else's.
-    const bool leaves_a_file = step.replaces || (step.first && step.maybe_done && step.error.code != EEXIST);
+    const Claim left = claim_left_by(step);
     std::optional<Name> name = rows_.find<Name>(step.name);
-    if (leaves_a_file && moved_on.contains(step.name)) {
-      queue_.make_removal(step, step.path, kNotDue);
-      step.replaces = step.maybe_done = false;
+    if (left != Claim::none && moved_on.contains(step.name)) {
+      queue_.make_removal(step, step.path, left, kNotDue);
+      step.replaces = Claim::none;
+      step.maybe_done = false;
       restore_needs(step);
     } else {
-      if (name && renames && step.replaces) {
-        name->shadows = true;
+      if (name && renames && left != Claim::none) {
+        name->shadows = left;
         rows_.update(*name);
       }
       undo(step);

@@ -41,11 +41,12 @@ class Planner {
   /// A step for the name as it stands, not yet queued.
   Step step_for(OperationKind kind, const Name& name, const Node& node);
 
-  /// Queues the removal of a path, after the settling time.
-  void queue_removal(const std::string& path, const Attributes& attributes, User user);
+  /// Queues the removal of a path, after the settling time, if there is any claim on it.
+  void queue_removal(const std::string& path, Claim claim, const Attributes& attributes, User user);
 
-  /// Withdraws the removal of a file at `path` if it is unsent and nothing came after it.
-  bool absorb_removal(const std::string& path);
+  /// Withdraws the removal of a file at `path` if it is unsent, nothing came after it, and `successor` can
+  /// stand in for it. Returns its claim.
+  Claim absorb_removal(const std::string& path, const Node& successor);
 
   /// Takes back the node's unsent steps from the last on, as far as nothing depends on them; their names need
   /// them again. With `leaving`, that name is about to be removed. Returns whether one was blocked.
@@ -53,6 +54,9 @@ class Planner {
 
   /// Withdraws everything below a directory.
   void withdraw_below(const std::string& path);
+
+  /// Takes out a step that was not confirmed, for good.
+  void give_up(const Step& step);
 
   /// Takes back one step that is not out, whatever depends on it.
   void undo(const Step& step);

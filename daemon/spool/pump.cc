@@ -137,18 +137,20 @@ void Pump::pick_lane(Lane lane, size_t room) {
 
 Parcel Pump::wrap(const Step& step) {
   const std::optional<Version> version = core_.rows.find<Version>(step.version);
-  Parcel parcel{.operation = {.id = step.id,
-                              .kind = step.kind,
-                              .path = step.path,
-                              .source = step.kind == OperationKind::symlink ? step.target : step.source,
-                              .attributes = step.attributes,
-                              .user = step.user,
-                              .replaces_removed = step.replaces,
-                              .attempted = step.maybe_done || step.refusals > 0,
-                              .version = step.version,
-                              .size_bytes = version ? version->size_bytes : 0,
-                              .digest = version ? version->digest : std::nullopt,
-                              .progress = std::make_shared<Progress>()}};
+  Parcel parcel{
+      .operation = {.id = step.id,
+                    .kind = step.kind,
+                    .path = step.path,
+                    .source = step.kind == OperationKind::symlink ? step.target : step.source,
+                    .attributes = step.attributes,
+                    .user = step.user,
+                    .replaces_removed = step.replaces != Claim::none && step.kind != OperationKind::remove,
+                    .unconfirmed = step.replaces == Claim::doubtful,
+                    .attempted = step.maybe_done || step.refusals > 0,
+                    .version = step.version,
+                    .size_bytes = version ? version->size_bytes : 0,
+                    .digest = version ? version->digest : std::nullopt,
+                    .progress = std::make_shared<Progress>()}};
   if (step.errand) {
     const Errand& errand = *core_.traffic.errands.at(step.id);
     parcel.content = errand.content;

@@ -35,12 +35,13 @@ void Queue::rewrite(Step step) {
     rows_.set_gate(behind, gate_of(behind));
 }
 
-void Queue::make_removal(const Step& step, const std::string& path, Due due) {
+void Queue::make_removal(const Step& step, const std::string& path, Claim claim, Due due) {
   rewrite({.id = step.id,
            .kind = OperationKind::remove,
            .path = path,
            .attributes = step.attributes,
            .user = step.user,
+           .replaces = claim,
            .since = step.since,
            .changed_ns = step.changed_ns,
            .due = due});

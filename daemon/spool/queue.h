@@ -20,7 +20,7 @@ class Queue {
   /// Stores a step whose paths have changed, in its old place and no longer blocked.
   void rewrite(Step step);
   /// Turns a step into the removal of `path`, in the same place.
-  void make_removal(const Step& step, const std::string& path, Due due);
+  void make_removal(const Step& step, const std::string& path, Claim claim, Due due);
 
   /// Parks a step that the destination refused, for a time that doubles with each refusal.
   void block(Step step, Error error);

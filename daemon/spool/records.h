@@ -48,14 +48,21 @@ struct Node {
   bool is_regular() const { return S_ISREG(attributes.mode); }
 };
 
+/// What is known of a file that is to be removed from the destination, in ascending order of certainty.
+enum class Claim {
+  none = 0,      ///< There is no such file.
+  doubtful = 1,  ///< It was never confirmed, so what has its name there may be somebody else's.
+  sure = 2,      ///< It is there, or steps in the queue will put it there.
+};
+
 /// An entry in a directory, and how the destination differs from it once the queue has run.
 struct Name {
   Id id = 0;
   Id parent = 0;
   std::string text;
   Id node = 0;
-  bool announced = false;  ///< The destination has this name, or queued operations will give it.
-  bool shadows = false;  ///< Not announced, and the destination still has a file that was removed from here.
+  bool announced = false;       ///< The destination has this name, or queued operations will give it.
+  Claim shadows = Claim::none;  ///< Until it is announced: on a file that was removed from here.
   bool needs_content = true;
   bool needs_attributes = false;
   bool made_like_temporary = false;  ///< Created the way mkstemp() does it, and not renamed since.
@@ -101,9 +108,9 @@ struct Step {
   Id node = 0;  ///< 0 for `remove`, which outlives its node.
   Id name = 0;
   Id version = 0;
-  bool first = false;     ///< It is what announced the name.
-  bool replaces = false;  ///< It took over from a removal.
-  bool errand = false;    ///< A caller waits for it and it ends with that caller: fetch, verify, put.
+  bool first = false;            ///< It is what announced the name.
+  Claim replaces = Claim::none;  ///< Of a removal, or of the removal that it took over from.
+  bool errand = false;           ///< A caller waits for it and it ends with that caller: fetch, verify, put.
   Id since = 0;
   int64_t changed_ns = 0;
 

@@ -20,6 +20,7 @@ void put(const Request& from, pb::Request& to) {
   to.set_user_uid(from.user.uid);
   to.set_user_gid(from.user.gid);
   to.set_replaces_removed(from.replaces_removed);
+  to.set_unconfirmed(from.unconfirmed);
   to.set_version(from.version);
   to.set_size_bytes(from.size_bytes);
   if (from.digest) to.set_digest(std::string(from.digest->raw()));
@@ -127,6 +128,7 @@ Result<Request> get(pb::Request& from) {
       .attributes = {from.mode(), from.owner_uid(), from.owner_gid(), from.atime_ns(), from.mtime_ns()},
       .user = {from.user_uid(), from.user_gid()},
       .replaces_removed = from.replaces_removed(),
+      .unconfirmed = from.unconfirmed(),
       .version = from.version(),
       .size_bytes = from.size_bytes(),
       .offset = from.offset()};

@@ -57,8 +57,9 @@ struct Request {
   std::string source;  ///< The existing path for `link` and `rename`; the target for `symlink`.
   Attributes attributes;
   User user;
-  bool replaces_removed = false;
-  uint64_t version = 0;  ///< With the spool id, names the temporary if one is needed.
+  bool replaces_removed = false;  ///< It stands in for the removal of what has the name.
+  bool unconfirmed = false;       ///< What is to be removed never got its Answer, and may be somebody else's.
+  uint64_t version = 0;           ///< With the spool id, names the temporary if one is needed.
   uint64_t size_bytes = 0;
   std::optional<Digest> digest;
   /// For `file`, where the content starts in the payload; for `fetch`, where to start in the file.

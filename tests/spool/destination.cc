@@ -102,6 +102,11 @@ std::vector<std::string> Destination::history() const {
   return history_;
 }
 
+size_t Destination::attempts() const {
+  const std::lock_guard lock(mutex_);
+  return attempts_;
+}
+
 void Destination::serve() {
   std::mt19937 random(1);
   std::unique_lock lock(mutex_);
@@ -110,6 +115,7 @@ void Destination::serve() {
     outbox_->set_peer_state(behaviour_.connected ? spool::PeerState::connected : spool::PeerState::absent,
                             "");
     std::vector<Operation> operations = outbox_->take();
+    attempts_ += operations.size();
     std::shuffle(operations.begin(), operations.end(), random);
     std::bernoulli_distribution silent(behaviour_.silence / 2);
     for (const Operation& operation : operations) {
@@ -126,7 +132,21 @@ void Destination::serve() {
   }
 }
 
+std::optional<Outcome> Destination::protect(const Operation& operation) const {
+  const auto is_theirs = [&](const std::string& path) {
+    return read_small_file(join_path(directory_, path)).value_or("") == kSomebodyElses;
+  };
+  if (operation.kind == OperationKind::remove) {
+    return operation.unconfirmed ? std::optional(outcome_of(true)) : std::nullopt;
+  }
+  const bool may_replace = operation.replaces_removed && !operation.unconfirmed;
+  if (!is_theirs(operation.source) && (may_replace || !is_theirs(operation.path))) return std::nullopt;
+  errno = is_theirs(operation.source) ? ENOENT : EEXIST;
+  return outcome_of(false);
+}
+
 Outcome Destination::carry_out(const Operation& operation) {
+  if (const auto outcome = behaviour_.overwrite ? std::nullopt : protect(operation)) return *outcome;
   const std::string path = join_path(directory_, operation.path);
   const std::string source = join_path(directory_, operation.source);
   const std::string temporary = directory_ + ".temporary";

@@ -22,7 +22,11 @@ class Destination {
     double silence = 0;
     /// Operations on these paths are refused with EACCES.
     std::vector<std::string> refused;
+    /// If not, a file that holds kSomebodyElses gives way only to a removal that is sure of its file.
+    bool overwrite = true;
   };
+
+  static constexpr std::string_view kSomebodyElses = "somebody else's";
 
   explicit Destination(std::string directory) : directory_(std::move(directory)) {}
   ~Destination() { detach(); }
@@ -33,9 +37,12 @@ class Destination {
 
   /// What has been done, as "file a", "rename a b" and so on.
   std::vector<std::string> history() const;
+  /// How many operations it has been given, whatever became of them.
+  size_t attempts() const;
 
  private:
   void serve();
+  std::optional<spool::Outcome> protect(const spool::Operation& operation) const;
   spool::Outcome carry_out(const spool::Operation& operation);
   spool::Outcome receive_file(const spool::Operation& operation);
   spool::Outcome send_back(const spool::Operation& operation);
@@ -48,6 +55,7 @@ class Destination {
   bool stopping_ = false;
   Behaviour behaviour_;
   std::vector<std::string> history_;
+  size_t attempts_ = 0;
   std::thread thread_;
 };
 

@@ -180,15 +180,11 @@ class Model {
   std::string story_;
 };
 
-/// PENSTOCK_SEEDS=FIRST:COUNT runs other seeds.
 TEST(Model, TheDestinationEndsEqualToAPlainDirectory) {
-  unsigned first = 1;
-  unsigned count = 40;
-  if (const char* const seeds = ::secure_getenv("PENSTOCK_SEEDS"))
-    std::sscanf(seeds, "%u:%u", &first, &count);
-  for (unsigned seed = first; seed < first + count && !HasFailure(); ++seed) {
+  for (const unsigned seed : seeds()) {
     SCOPED_TRACE(fmt::format("seed {}", seed));
     Model(seed).run(150);
+    if (HasFailure()) break;
   }
 }
 

@@ -1,10 +1,21 @@
 #include "rig.h"
 
 #include <filesystem>
+#include <numeric>
 
 #include "base/path.h"
 
 namespace penstock::testing {
+
+std::vector<unsigned> seeds() {
+  unsigned first = 1;
+  unsigned count = 40;
+  if (const char* const range = ::secure_getenv("PENSTOCK_SEEDS"))
+    std::sscanf(range, "%u:%u", &first, &count);
+  std::vector<unsigned> all(count);
+  std::iota(all.begin(), all.end(), first);
+  return all;
+}
 
 Rig::Rig(const std::function<void(spool::Options&)>& adjust)
     : options{.directory = directory / "spool",

@@ -14,6 +14,9 @@ namespace penstock::testing {
 using spool::FileState;
 using Lines = std::vector<std::string>;
 
+/// For random tests. PENSTOCK_SEEDS=FIRST:COUNT chooses others.
+std::vector<unsigned> seeds();
+
 class PlainCall final : public spool::Call {
  public:
   User user() const override { return as; }

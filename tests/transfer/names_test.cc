@@ -194,6 +194,22 @@ TEST_P(NoOverwrite, AReplayAndAnAllowedRemovalPass) {
   EXPECT_EQ(listing(), (Paths{"e", "hard", "large", "small", "soft"}));
 }
 
+TEST_P(NoOverwrite, TheRemovalOfAnUnconfirmedFileTakesNothing) {
+  export_options().allow_delete = true;
+  ASSERT_TRUE(done(file("f", "somebody else's")));
+  Work removal = about(file("f", "mine"), OperationKind::remove, "f");
+  Work successor = file("f", "mine");
+  successor.operation.replaces_removed = successor.operation.unconfirmed = removal.operation.unconfirmed =
+      true;
+  EXPECT_TRUE(done(removal));
+  EXPECT_TRUE(refused(successor, EEXIST));
+  EXPECT_TRUE(holds("f", "somebody else's"));
+
+  removal.operation.unconfirmed = false;
+  EXPECT_TRUE(done(removal));
+  EXPECT_EQ(listing(), Paths{});
+}
+
 using Confinement = Rig;
 
 TEST_F(Confinement, NoPathLeadsOutOfTheExport) {
