@@ -4,7 +4,6 @@
 
 #include "base/path.h"
 #include "base/text.h"
-#include "fuse/mount_point.h"
 
 namespace penstock {
 namespace {
@@ -58,8 +57,8 @@ Result<> Daemon::start_receiver(const std::vector<link::Key>& keys) {
 }
 
 Result<> Daemon::add_outlet(const config::Mount& mount, std::function<void()> on_unmounted) {
-  const Result<> bare = fuse::check_mount_point_is_empty(mount.path);
   outlets_.push_back(TRY(Outlet::mount(mount, std::move(on_unmounted))));
+  const Result<> bare = outlets_.back()->check_hides_nothing();
   if (!bare) set_problem(mount.path, bare.error().message);
   return {};
 }

@@ -15,6 +15,7 @@
 #include "fuse/mount_point.h"
 #include "link/probe.h"
 #include "protocol/channel.h"
+#include "spool/spool.h"
 
 namespace penstock {
 namespace {
@@ -70,7 +71,7 @@ Result<> check_fuse(const config::Config& config) {
 Result<> check_mount_point(const std::string& path) {
   struct stat status{};
   if (::stat(path.c_str(), &status) == 0) {
-    return S_ISDIR(status.st_mode) ? Result<>()
+    return S_ISDIR(status.st_mode) ? fuse::check_mount_point_is_empty(path)
                                    : fail(ENOTDIR, "{} is not a directory. Move it.", printable(path));
   }
   if (errno == ENOTCONN) return {};  // A stale mount, which the daemon clears.
@@ -116,10 +117,8 @@ class Doctor {
     check_io_uring();
     check_rdma();
     for (const config::Mount& mount : config_.mounts) {
-      judge("mount", running_ ? Result<>() : check_mount_point(mount.path), printable(mount.path));
-      if (const Result<> bare = fuse::check_mount_point_is_empty(mount.path); !bare) {
-        say(Grade::warning, "mount", bare.error().message);
-      }
+      judge("mount", running_ ? fuse::check_mount_point_is_empty(mount.path) : check_mount_point(mount.path),
+            printable(mount.path));
       check_spool(mount);
       if (keys) check_peer(mount, *keys);
     }
@@ -161,6 +160,8 @@ class Doctor {
   }
 
   void check_spool(const config::Mount& mount) const {
+    if (const Result<> usable = spool::Spool::check(mount.spool); !usable)
+      return say(Grade::failure, "spool", usable.error().message);
     const std::optional<uint64_t> free_bytes = check_space("spool", mount.spool.directory, true);
     if (!free_bytes || *free_bytes >= mount.spool.limit_bytes) return;
     say(Grade::warning, "spool",

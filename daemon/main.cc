@@ -100,7 +100,7 @@ int run(int argc, char** argv) {
     return 2;
   }
   const Result<> done = act(action, config_file, key_file);
-  if (!done) std::fprintf(stderr, "penstockd: %s\n", done.error().message.c_str());
+  if (!done) std::fprintf(stderr, "%s: %s\n", program_invocation_short_name, done.error().message.c_str());
   return done ? 0 : 1;
 }
 

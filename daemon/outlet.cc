@@ -33,6 +33,7 @@ Result<std::unique_ptr<Outlet>> Outlet::mount(const config::Mount& settings,
       *outlet->spool_,
       {.path = settings.path, .allow_other = settings.allow_other, .on_unmounted = std::move(on_unmounted)}));
   outlet->device_ = outlet->mount_->device();
+  outlet->hides_nothing_ = outlet->mount_->check_hides_nothing();
   return outlet;
 }
 

@@ -40,6 +40,7 @@ class Outlet final : public control::ServedMount {
   const std::vector<std::string>& hold_patterns() const override { return settings_.spool.hold; }
   spool::Admin& admin() override { return spool_->admin(); }
   Result<> barrier() override;
+  Result<> check_hides_nothing() const override { return hides_nothing_; }
   std::vector<std::string> obstacles() override;
 
  private:
@@ -51,6 +52,7 @@ class Outlet final : public control::ServedMount {
   std::shared_mutex mount_mutex_;
   std::unique_ptr<fuse::Mount> mount_;  ///< Empty once the drain has begun.
   dev_t device_ = 0;
+  Result<> hides_nothing_;
 
   std::mutex rate_mutex_;
   RateMeter rate_;

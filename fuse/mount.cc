@@ -78,6 +78,7 @@ class ServedMount final : public Mount {
 
   Result<> start() {
     const MountPoint point = TRY(MountPoint::prepare(options_.path));
+    hides_nothing_ = point.check_empty();
     Fd wakeup(::eventfd(0, EFD_CLOEXEC));
     if (!wakeup) return fail_errno("cannot make an eventfd");
     const bool mounted = mount();
@@ -116,6 +117,7 @@ class ServedMount final : public Mount {
                 printable(options_.path));
   }
 
+  Result<> check_hides_nothing() const override { return hides_nothing_; }
   dev_t device() const override { return device_; }
 
  private:
@@ -177,6 +179,7 @@ class ServedMount final : public Mount {
   Session session_;
   fuse_session* fuse_ = nullptr;
   std::optional<Server> server_;
+  Result<> hides_nothing_;
   dev_t device_ = 0;
   uint64_t barriers_sent_ = 0;
 };

@@ -33,6 +33,9 @@ class Mount {
   /// Returns once every file whose last close came before the call has reached the spool. Thread-safe.
   virtual Result<> barrier() = 0;
 
+  /// Fails if files were written to the bare mount point before it was mounted.
+  virtual Result<> check_hides_nothing() const = 0;
+
   /// The st_dev of the files in the mount.
   virtual dev_t device() const = 0;
 };

@@ -51,6 +51,19 @@ std::string as_in_mount_table(std::string_view path) {
   return escaped;
 }
 
+Result<> check_has_no_files(int directory, const std::string& path) {
+  std::string example;
+  std::ignore = list_directory(directory, [&](const std::string& name) {
+    example = name;
+    return false;
+  });
+  if (example.empty()) return {};
+  return fail(ENOTEMPTY,
+              "{0} has files from a time when nothing was mounted there, such as {1}. The mount hides them, "
+              "and they are never sent. Stop the daemon, run `chattr -i {0}`, and move them away.",
+              printable(path), printable(example));
+}
+
 }  // namespace
 
 dev_t penstock_device_at(const std::string& path) {
@@ -66,17 +79,9 @@ dev_t penstock_device_at(const std::string& path) {
 }
 
 Result<> check_mount_point_is_empty(const std::string& path) {
-  const Result<Fd> directory =
-      penstock_device_at(path) == 0 ? open_path(path, O_PATH | O_DIRECTORY) : fail(Error());
-  bool empty = true;
-  if (directory)
-    std::ignore = list_directory(directory->get(), [&](const std::string&) { return empty = false; });
-  if (empty) return {};
-  return fail(
-      ENOTEMPTY,
-      "{0} has files from a time when nothing was mounted there. The mount hides them, and they are never "
-      "sent. Stop the daemon, run `chattr -i {0}`, and move them away.",
-      printable(path));
+  if (penstock_device_at(path) != 0) return {};
+  const Result<Fd> directory = open_path(path, O_PATH | O_DIRECTORY);
+  return directory ? check_has_no_files(directory->get(), path) : Result<>();
 }
 
 Result<MountPoint> MountPoint::prepare(const std::string& path) {
@@ -92,10 +97,12 @@ Result<MountPoint> MountPoint::prepare(const std::string& path) {
                 printable(path));
   }
   TRY(make_directories(path, 0755));
-  MountPoint point(TRY(open_path(path, O_RDONLY | O_DIRECTORY)));
+  MountPoint point(path, TRY(open_path(path, O_RDONLY | O_DIRECTORY)));
   if (!point.make_immutable()) ::fchmod(point.directory_.get(), 0755);
   return point;
 }
+
+Result<> MountPoint::check_empty() const { return check_has_no_files(directory_.get(), path_); }
 
 bool MountPoint::make_immutable() const {
   int flags = 0;

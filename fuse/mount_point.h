@@ -18,14 +18,18 @@ class MountPoint {
   /// fusermount3 demands write access, so only an immutable directory can be locked before the mount.
   void lock() const;
 
+  /// Fails if it has files, which a mount hides.
+  Result<> check_empty() const;
+
  private:
-  explicit MountPoint(Fd directory) : directory_(std::move(directory)) {}
+  MountPoint(std::string path, Fd directory) : path_(std::move(path)), directory_(std::move(directory)) {}
   bool make_immutable() const;
 
+  std::string path_;
   Fd directory_;
 };
 
-/// Fails if the bare directory has files, which the mount would hide. It cannot see beneath a mount.
+/// The same check for a directory that is left as it is. It cannot see beneath a mount.
 Result<> check_mount_point_is_empty(const std::string& path);
 
 /// The device of the Penstock mount that is on top at `path`, read from the mount table; 0 if there is none.

@@ -108,15 +108,16 @@ Exit conclude(const client::BatchResult& result, std::string_view verb) {
 /// Keys and checks are the daemon's knowledge, so its program, which lies beside this one, does that work.
 [[noreturn]] void become_penstockd(std::vector<std::string> words) {
   const Result<std::string> self = protocol::resolve_fully("/proc/self/exe");
-  words.insert(words.begin(), join_path(parent_of(self.value_or("")), "penstockd"));
+  const std::string program = join_path(parent_of(self.value_or("")), "penstockd");
+  words.insert(words.begin(), "penstock");  // Its errors then name the command that was typed.
   std::vector<char*> pointers;
   pointers.reserve(words.size() + 1);
   for (std::string& word : words) pointers.push_back(word.data());
   pointers.push_back(nullptr);
-  ::execv(pointers[0], pointers.data());
+  ::execv(program.c_str(), pointers.data());
   if (errno == ENOENT) ::execvp("penstockd", pointers.data());
   const int code = errno;
-  throw client::Error(code, fmt::format("cannot run {}: {}. Install it beside penstock.", printable(words[0]),
+  throw client::Error(code, fmt::format("cannot run {}: {}. Install it beside penstock.", printable(program),
                                         errno_text(code)));
 }
 

@@ -24,6 +24,8 @@ class ServedMount {
   virtual spool::Admin& admin() = 0;
   /// Returns once every file that was closed before the call has reached the spool.
   virtual Result<> barrier() = 0;
+  /// Fails if the mount covers files that were written while it was away, and that will never be sent.
+  virtual Result<> check_hides_nothing() const = 0;
   /// Why nothing is being delivered just now, with the remedy: the peer is away, or sending is paused.
   virtual std::vector<std::string> obstacles() = 0;
 };

@@ -78,9 +78,10 @@ Result<> conclude(Session& session, const std::vector<Part>& parts, bool finishe
   return session.finish();
 }
 
-/// What was written to a mount may lie in a spool that it had before.
-Result<> check_no_stray_spool(Session& session, const protocol::Request& request,
-                              const std::vector<Part>& parts) {
+/// What was written to a mount's path may lie beneath the mount, or in a spool that it had before.
+Result<> check_nothing_is_astray(Session& session, const protocol::Request& request,
+                                 const std::vector<Part>& parts) {
+  for (const Part& part : parts) TRY(part.mount->check_hides_nothing());
   for (const StraySpool& stray : session.host().stray_spools()) {
     const auto served = [&](const Part& part) {
       return stray.mount.empty() || part.mount->path() == stray.mount;
@@ -106,7 +107,7 @@ Result<> serve_wait(Session& session, const protocol::Request& request) {
     const Result<> running = session.check_running();
     const Duration left = deadline ? *deadline - steady_clock().now() : Session::kReportInterval;
     const bool finished = TRY(advance(parts, std::min(left, Session::kReportInterval)));
-    if (finished) TRY(check_no_stray_spool(session, request, parts));
+    if (finished) TRY(check_nothing_is_astray(session, request, parts));
     if (finished || protocol::has_passed(deadline)) return conclude(session, parts, finished);
     TRY(running);
     add_progress(session, parts);

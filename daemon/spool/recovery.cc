@@ -72,6 +72,16 @@ void recover_rows(Core& core, bool power_cut) {
 
 }  // namespace
 
+Result<> check_destination(Rows& rows, const Options& options) {
+  const std::optional<Meta> meta = rows.find<Meta>(1);
+  if (!meta || meta->destination == options.destination || !rows.has_reached_destination()) return {};
+  return fail(
+      EINVAL,
+      "the spool {} has sent files to {}, and its receipts do not hold for {}. Set `to` back, or give "
+      "the mount another spool.",
+      printable(options.directory), printable(meta->destination), printable(options.destination));
+}
+
 Result<Meta> read_meta(Ledger& ledger, const Options& options) {
   Meta meta;
   TRY(ledger.transact([&]() -> Result<> {
@@ -85,12 +95,7 @@ Result<Meta> read_meta(Ledger& ledger, const Options& options) {
       root.id = kRoot;
       rows.insert(root);
     }
-    if (meta.destination == options.destination || !rows.has_reached_destination()) return {};
-    return fail(
-        EINVAL,
-        "the spool {} has sent files to {}, and its receipts do not hold for {}. Set `to` back, or give "
-        "the mount another spool.",
-        printable(options.directory), printable(meta.destination), printable(options.destination));
+    return check_destination(rows, options);
   }));
   return meta;
 }

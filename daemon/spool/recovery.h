@@ -6,6 +6,9 @@
 
 namespace penstock::spool {
 
+/// In a transaction: fails if the spool has receipts from another destination than that of `options`.
+Result<> check_destination(Rows& rows, const Options& options);
+
 /// Reads the facts about a spool, or makes those of a new one, and checks that it fits `options`.
 Result<Meta> read_meta(Ledger& ledger, const Options& options);
 

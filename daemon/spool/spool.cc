@@ -70,6 +70,10 @@ class OpenSpool final : public Spool {
 
 }  // namespace
 
+Result<> Spool::check(const Options& options) {
+  return Ledger::inspect(options.directory, [&](Rows& rows) { return check_destination(rows, options); });
+}
+
 Result<std::unique_ptr<Spool>> Spool::open(Options options) {
   const std::string data_path = join_path(options.directory, "data");
   TRY(make_directories(options.directory, 0700));

@@ -17,6 +17,10 @@ class Spool {
   /// Creates or recovers the spool. Fails with EBUSY if another daemon has it.
   static Result<std::unique_ptr<Spool>> open(Options options);
 
+  /// Tells whether open() would refuse what the spool holds, and changes nothing. It can judge only a spool
+  /// that was closed.
+  static Result<> check(const Options& options);
+
   /// Makes all that is staged durable and records a clean stop. Destroy the mount and the sender first.
   virtual ~Spool() = default;
 

@@ -44,6 +44,7 @@ class FakeMount final : public control::ServedMount, public spool::Admin {
   dev_t device() const override { return device_number; }
   const std::vector<std::string>& hold_patterns() const override { return hold; }
   spool::Admin& admin() override { return *this; }
+  Result<> check_hides_nothing() const override { return {}; }
   std::vector<std::string> obstacles() override { return obstacle_list; }
   Result<> barrier() override {
     const std::lock_guard lock(mutex_);

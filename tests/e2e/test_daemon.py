@@ -96,11 +96,21 @@ def test_spool_may_be_moved_with_its_files_or_left_once_it_is_drained(site, rece
     sender.wait()
 
 
-def test_files_beneath_a_mount_are_reported(site, receiver):
+def test_files_beneath_a_mount_fail_every_wait_until_they_are_moved(site, receiver):
     sender = site.sender(receiver, start=False)
     (sender.mount / "early").write_text("data")
-    assert "The mount hides them" in sender.cli("doctor", "--config", sender.write_config(), expect=None).stdout
-    sender.start().await_problem("The mount hides them")
+    assert "The mount hides them" in sender.cli("doctor", "--config", sender.write_config(), expect=1).stdout
+    for _ in ("on the bare directory", "on a stale mount"):
+        sender.start().await_problem("The mount hides them")
+        assert "such as early" in sender.wait(expect=1).stderr
+        sender.wait(sender.mount, expect=1)
+        sender.kill()
+
+    sender.start().stop()
+    run("chattr", "-i", sender.mount, expect=None)
+    sender.mount.chmod(0o755)
+    (sender.mount / "early").unlink()
+    sender.start().wait()
 
 
 def test_reload_applies_rate_limit_and_log_level(site, receiver):

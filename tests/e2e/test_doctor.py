@@ -120,6 +120,28 @@ def test_export_that_is_missing(site):
     assert_finds(doctor(receiver), "FAIL", "export", "create or mount")
 
 
+def test_spool_that_the_daemon_would_refuse(site, receiver):
+    sender = site.sender(receiver, mount={"spool": site.root / "a spool?#%41"})
+    (sender.mount / "file").write_text("content")
+    sender.wait()
+    sender.stop()
+    before = {file: (file.stat().st_size, file.stat().st_mtime_ns) for file in [sender.spool, *sender.spool.iterdir()]}
+    assert_finds(doctor(sender, expect=0), "ok", "spool", "free")
+    sender.config["mount"][0]["to"] += "/elsewhere"
+    assert_finds(doctor(sender), "FAIL", "spool", "set `to` back")
+    assert before == {file: (file.stat().st_size, file.stat().st_mtime_ns) for file in before}
+    sender.launch()
+    assert sender.await_exit() == 1
+    assert_finds(doctor(sender), "FAIL", "spool", "set `to` back")
+
+    (sender.spool / "ledger.db").write_bytes(b"damage" * 1000)
+    assert_finds(doctor(sender), "FAIL", "spool", "not a database")
+
+
+def test_failure_is_told_under_the_name_that_was_typed(site):
+    assert run(environment.BIN / "penstock", "keygen", site.key_file, expect=1).stderr.startswith("penstock: ")
+
+
 def test_free_space(site):
     disk = site.loop_disk("small", 8 * MIB)
     receiver = site.receiver(export={"path": disk.path / "data"})

@@ -29,6 +29,22 @@ constexpr int kCheckpointPagesOnFullDisk = 256;
 
 std::string database_path(const std::string& directory) { return join_path(directory, "ledger.db"); }
 
+/// 0 for a database that has no tables yet.
+Result<int64_t> known_format_of(sqlite::Database& database, const std::string& path) {
+  const int64_t version = database.number("PRAGMA user_version");
+  if (version <= schema::kVersion) return version;
+  return fail(EPROTONOSUPPORT,
+              "the ledger {} has format {}, and this penstockd knows formats up to {}. It was left as it is; "
+              "run the newer penstockd that wrote it.",
+              printable(path), version, schema::kVersion);
+}
+
+Failure cannot_open(const std::string& path, const sqlite::Exception& exception) {
+  return fail(exception.code(),
+              "cannot open the ledger {}: {}. Check the disk, its free space and the file's owner.",
+              printable(path), exception.what());
+}
+
 }  // namespace
 
 uint64_t free_disk_bytes(int fd) {
@@ -46,9 +62,19 @@ Result<std::unique_ptr<Ledger>> Ledger::open(const std::string& directory) {
     TRY(ledger->prepare());
     return ledger;
   } catch (const sqlite::Exception& exception) {
-    return fail(exception.code(),
-                "cannot open the ledger {}: {}. Check the disk, its free space and the file's owner.",
-                printable(database_path(directory)), exception.what());
+    return cannot_open(database_path(directory), exception);
+  }
+}
+
+Result<> Ledger::inspect(const std::string& directory, const std::function<Result<>(Rows&)>& look) {
+  const std::string path = database_path(directory);
+  if (::access(path.c_str(), F_OK) != 0 || ::access((path + "-wal").c_str(), F_OK) == 0) return {};
+  try {
+    sqlite::Database database(path, sqlite::Access::inspect);
+    Rows rows(database);
+    return TRY(known_format_of(database, path)) == 0 ? Result<>() : look(rows);
+  } catch (const sqlite::Exception& exception) {
+    return cannot_open(path, exception);
   }
 }
 
@@ -62,14 +88,7 @@ Ledger::~Ledger() = default;
 
 Result<> Ledger::prepare() {
   const std::string path = database_path(directory_);
-  const int64_t version = database_->number("PRAGMA user_version");
-  if (version > schema::kVersion) {
-    return fail(
-        EPROTONOSUPPORT,
-        "the ledger {} has format {}, and this penstockd knows formats up to {}. It was left as it is; "
-        "run the newer penstockd that wrote it.",
-        printable(path), version, schema::kVersion);
-  }
+  const int64_t version = TRY(known_format_of(*database_, path));
   // SQLite gives its log the same permissions.
   ::chmod(path.c_str(), 0600);
   database_->script(kSettings);

@@ -23,6 +23,10 @@ class Ledger {
   static Result<std::unique_ptr<Ledger>> open(const std::string& directory);
   ~Ledger();
 
+  /// Runs `look` on a ledger that was closed, without a lock or a trace. Does nothing if there is none, or if
+  /// it is in use or awaits recovery.
+  static Result<> inspect(const std::string& directory, const std::function<Result<>(Rows&)>& look);
+
   Rows& rows() { return rows_; }
 
   /// Runs `body` as one transaction, which any error rolls back. On a full disk the reserve is given up and

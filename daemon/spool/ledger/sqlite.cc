@@ -16,6 +16,12 @@ void check(int result, sqlite3* handle) {
   if (result != SQLITE_OK) throw exception_of(handle);
 }
 
+std::string immutable_uri(std::string_view path) {
+  std::string uri = "file:";
+  for (const unsigned char byte : path) uri += fmt::format("%{:02x}", byte);
+  return uri + "?immutable=1";
+}
+
 }  // namespace
 
 Statement::~Statement() { sqlite3_reset(statement_); }
@@ -45,12 +51,15 @@ std::string_view Statement::blob(int column) const {
   return {data, static_cast<size_t>(sqlite3_column_bytes(statement_, column))};
 }
 
-Database::Database(const std::string& path) {
+Database::Database(const std::string& path, Access access) {
   // Its statistics take a lock at every allocation.
   [[maybe_unused]] static const int configured = sqlite3_config(SQLITE_CONFIG_MEMSTATUS, 0);
+  const bool owns = access == Access::own;
+  const std::string name = owns ? path : immutable_uri(path);
+  const int flags =
+      owns ? SQLITE_OPEN_READWRITE | SQLITE_OPEN_CREATE : SQLITE_OPEN_READONLY | SQLITE_OPEN_URI;
   // "unix-excl" locks the file once for the whole process, which saves four system calls a transaction.
-  const int flags = SQLITE_OPEN_READWRITE | SQLITE_OPEN_CREATE | SQLITE_OPEN_NOMUTEX;
-  if (sqlite3_open_v2(path.c_str(), &handle_, flags, "unix-excl") != SQLITE_OK) {
+  if (sqlite3_open_v2(name.c_str(), &handle_, flags | SQLITE_OPEN_NOMUTEX, "unix-excl") != SQLITE_OK) {
     const std::unique_ptr<sqlite3, int (*)(sqlite3*)> failed(handle_, sqlite3_close);
     throw exception_of(handle_);
   }

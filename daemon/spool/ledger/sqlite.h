@@ -87,9 +87,14 @@ class Statement {
   int bound_ = 0;
 };
 
+enum class Access {
+  own,      ///< Create it if need be, and lock it against other processes.
+  inspect,  ///< Only read, with no lock and no file made beside it. What is in its log goes unseen.
+};
+
 class Database {
  public:
-  explicit Database(const std::string& path);
+  explicit Database(const std::string& path, Access access = Access::own);
   Database(const Database&) = delete;
   Database& operator=(const Database&) = delete;
   ~Database();
