@@ -129,6 +129,20 @@ def test_daemon_starts_and_drains_on_a_full_disk(site):
     assert {name: digest_of(receiver.export / name) for name in names_in(receiver.export)} == digests
 
 
+def test_full_state_disk_is_shown_and_does_not_stop_delivery(site, receiver):
+    disk = site.loop_disk("disk", 16 * MIB)
+    sender = site.sender(receiver, state_dir=disk.path / "state")
+    sender.stop()
+    ballast = disk.fill()
+
+    sender.start().await_problem("cannot record the spools")
+    (sender.mount / "file").write_text("content")
+    sender.wait()
+    assert names_in(receiver.export) == ["file"]
+    ballast.unlink()
+    eventually(lambda: sender.status()["problems"] == [], "the spool to be recorded")
+
+
 def test_disk_that_fills_under_a_write_gives_enospc_and_publishes_nothing(site, receiver):
     disk = site.loop_disk("disk", 128 * MIB)
     sender = site.sender(receiver, mount={"spool": disk.path / "spool"})

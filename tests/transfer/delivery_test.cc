@@ -1,6 +1,7 @@
 // Files that arrive, and come back.
 
 #include "rig.h"
+#include "system_calls.h"
 
 namespace penstock::testing {
 namespace {
@@ -107,6 +108,17 @@ TEST_F(Delivery, ASpoolFileMayBeLongerThanItsVersion) {
     ASSERT_TRUE(done(work));
     EXPECT_TRUE(holds("f", noise(size)));
   }
+}
+
+TEST_F(Delivery, AFileSystemThatRefusesDirectWritesGetsCachedOnes) {
+  receiving.disk = disk::Method::plain;
+  const Tap tap({.refuses_direct_writes = true});
+  const std::string content = noise(12 * kMiB + 1);
+  ASSERT_TRUE(done(file("f", content)));
+  EXPECT_TRUE(holds("f", content));
+  EXPECT_EQ(source().sent_bytes(), content.size());
+  if (std::ranges::count(tap.calls(), "refuse") == 0)
+    GTEST_SKIP() << "the export's file system has no direct I/O";
 }
 
 TEST_F(Delivery, TheSmallestBuffersWork) {

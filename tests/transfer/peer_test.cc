@@ -177,6 +177,24 @@ TEST_F(ScriptedPeer, AProbeDisplacesNoLinkButTheSameSpoolDoes) {
   run_until([&] { return source().sender->status().reconnects > 0; });
 }
 
+TEST_F(ScriptedPeer, OneThatNeverGreetsLosesItsWindow) {
+  receiving.link.links = 1;
+  dial();
+  run_until([&] { return receiver().status().link.links == 1; });
+  EXPECT_TRUE(done(file("f", "content")));
+  EXPECT_TRUE(closed);
+}
+
+TEST_F(ScriptedPeer, OneThatIgnoresTheLineIsAskedAndThenLosesItsWindow) {
+  receiving.link.links = 1;
+  greet();
+  const spool::Id waiting = start(file("f", "content"));
+  EXPECT_TRUE(hear<wire::Yield>().when_idle);
+  EXPECT_FALSE(hear<wire::Yield>().when_idle);
+  EXPECT_EQ(await(waiting).kind, Kind::done);
+  EXPECT_TRUE(closed);
+}
+
 TEST_F(ScriptedPeer, AMissingBlockPublishesNothing) {
   greet();
   say({begin(8), wire::Data{9, 0, 4, 0}, wire::End{9, digest_of("fourmore")}}, "four");

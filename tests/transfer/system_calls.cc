@@ -87,6 +87,14 @@ extern "C" int fallocate(int fd, int mode, off_t offset, off_t length) {
   return static_cast<int>(::syscall(SYS_fallocate, fd, mode, offset, length));
 }
 
+extern "C" ssize_t pwrite(int fd, const void* data, size_t bytes, off_t offset) {
+  if (tap_options().refuses_direct_writes && (::fcntl(fd, F_GETFL) & O_DIRECT) != 0) {
+    record_call(0, "refuse");
+    return fail_call(EINVAL);
+  }
+  return ::syscall(SYS_pwrite64, fd, data, bytes, offset);
+}
+
 // NOLINTEND(readability-inconsistent-declaration-parameter-name)
 
 }  // namespace penstock::testing

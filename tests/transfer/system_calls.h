@@ -1,6 +1,6 @@
 #pragma once
 
-// This program defines fsync() and two more calls itself, so that a test can watch them, fail them or hold
+// This program defines fsync() and three more calls itself, so that a test can watch them, fail them or hold
 // them up. Without a Tap they go straight to the kernel.
 
 #include <functional>
@@ -19,6 +19,8 @@ class Tap {
     OnSync on_sync;
     /// Like NFS: no flags for rename, and no fallocate.
     bool plain_file_system = false;
+    /// Takes O_DIRECT, and then refuses such a pwrite().
+    bool refuses_direct_writes = false;
   };
 
   Tap() : Tap(Options()) {}
@@ -27,7 +29,8 @@ class Tap {
   Tap& operator=(const Tap&) = delete;
   ~Tap();
 
-  /// "sync PATH" for each sync that has succeeded and "rename NEW_NAME" for each rename, in order.
+  /// "sync PATH" for each sync that has succeeded and "rename NEW_NAME" for each rename, in order; and
+  /// "refuse" for each direct write that was refused.
   std::vector<std::string> calls() const;
 };
 
