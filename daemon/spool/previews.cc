@@ -36,8 +36,10 @@ bool Previews::offer(Id version, std::shared_ptr<const Fd> data) {
 
 void Previews::add_block(Id version, Block block) {
   const std::lock_guard lock(mutex_);
-  if (const auto entry = entries_.find(version); entry != entries_.end())
-    entry->second.blocks.push_back(block);
+  const auto entry = entries_.find(version);
+  if (entry == entries_.end()) return;
+  entry->second.blocks.push_back(block);
+  if (stalled_) shed_cache(entry->second, block.index * kBlockBytes);
 }
 
 bool Previews::review(Rows& rows, Tree& tree, Planner& planner) {
@@ -96,14 +98,14 @@ std::vector<Block> Previews::blocks(Id version, uint64_t first_index, size_t mos
   return {wanted.begin(), wanted.end()};
 }
 
-/// Starts writing what was sent to disk, and frees the pages that are there already. A long stream then
-/// reuses a little memory, instead of pushing the writer's own files out of the cache. Nothing waits for
-/// this.
-void Previews::shed_cache(Entry& entry, uint64_t sent_bytes) {
-  if (sent_bytes < entry.shed_bytes + kStillInFlightBytes + kShedStepBytes || shedding_.exchange(true))
+/// Starts writing what will not be read soon to disk, and frees the pages that are there already. A long
+/// stream then reuses a little memory, instead of pushing the writer's own files out of the cache. Nothing
+/// waits for this.
+void Previews::shed_cache(Entry& entry, uint64_t cold_bytes) {
+  if (cold_bytes < entry.shed_bytes + kStillInFlightBytes + kShedStepBytes || shedding_.exchange(true))
     return;
   const uint64_t from = entry.shed_bytes - std::min(entry.shed_bytes, kShedAgainBytes);
-  entry.shed_bytes = sent_bytes - kStillInFlightBytes;
+  entry.shed_bytes = cold_bytes - kStillInFlightBytes;
   shedder_.submit([this, data = entry.preview.data, from, length = entry.shed_bytes - from] {
     ::posix_fadvise(data->get(), static_cast<off_t>(from), static_cast<off_t>(length), POSIX_FADV_DONTNEED);
     shedding_ = false;

@@ -19,6 +19,8 @@ class Previews {
   /// Takes a draft on, unless all places are taken.
   bool offer(Id version, std::shared_ptr<const Fd> data);
   void add_block(Id version, Block block);
+  /// Whether blocks will lie for a while before they are read: sending is paused, or the peer is failing.
+  void set_stalled(bool stalled) { stalled_ = stalled; }
 
   /// In a transaction: lists the offered drafts whose directory is at the destination, and drops those that
   /// are moved, held, delivered or gone. Returns whether the list changed.
@@ -37,10 +39,11 @@ class Previews {
     uint64_t shed_bytes = 0;
   };
 
-  void shed_cache(Entry& entry, uint64_t sent_bytes);
+  void shed_cache(Entry& entry, uint64_t cold_bytes);
 
   mutable std::mutex mutex_;
   std::map<Id, Entry> entries_;
+  std::atomic<bool> stalled_ = false;
   std::atomic<bool> shedding_ = false;
   ThreadPool shedder_{"spool-shed", 1};
 };

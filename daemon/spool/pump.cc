@@ -65,6 +65,7 @@ Result<> Pump::apply_mail() {
     traffic.peer = mail.peer;
     traffic.peer_cause = std::move(mail.peer_cause);
     traffic.peer_as_of_retry = mail.peer_as_of_retry;
+    core_.previews.set_stalled(traffic.paused || !traffic.peer_cause.empty());
     core_.ledger->restore_reserve();
   }
   while (!answers_.empty()) {

@@ -1,5 +1,9 @@
 // Versions, doubt, fetching back and space.
 
+#include <linux/magic.h>
+#include <sys/mman.h>
+#include <sys/statfs.h>
+#include <unistd.h>
 #include <unistd.h>
 
 #include "rig.h"
@@ -245,6 +249,37 @@ TEST(Previews, ALargeDraftIsOfferedUntilItIsHeld) {
   EXPECT_EQ(rig.outbox().preview_blocks(await_previews(1).at(0).version, 2, 100).size(), 7U);
   must(rig.close(handle, {.ended_badly = "was killed by signal 9", .involved = true}));
   EXPECT_TRUE(await_previews(0).empty());
+}
+
+bool start_is_cached(const Fd& file) {
+  void* const page = ::mmap(nullptr, 1, PROT_READ, MAP_SHARED, file.get(), 0);
+  unsigned char flags = 0;
+  EXPECT_EQ(::mincore(page, 1, &flags), 0);
+  ::munmap(page, 1);
+  return (flags & 1) != 0;
+}
+
+TEST(Previews, ADraftThatCannotBeSentLeavesThePageCacheAndStillArrives) {
+  Rig rig;
+  must(rig.admin().set_paused(rig.caller, true));
+  spool::Handle* const handle = must(rig.open("f", O_WRONLY | O_CREAT));
+  const std::string piece = noise(4 * kMiB);
+  std::string content = piece;
+  must(rig.write(handle, 0, piece));
+  const Fd blob = must(open_path(rig.blobs().at(0), O_RDONLY));
+  while (content.size() < 128 * kMiB && start_is_cached(blob)) {
+    must(sync_fd(blob.get()));
+    must(rig.write(handle, content.size(), piece));
+    content += piece;
+  }
+  must(rig.close(handle));
+  struct statfs disk{};
+  if (::fstatfs(blob.get(), &disk) == 0 && disk.f_type == TMPFS_MAGIC)
+    GTEST_SKIP() << "the spool is in memory";
+  EXPECT_FALSE(start_is_cached(blob));
+  must(rig.admin().set_paused(rig.caller, false));
+  ASSERT_TRUE(rig.delivers());
+  EXPECT_TRUE(rig.arrived("f") == content);
 }
 
 }  // namespace
