@@ -78,11 +78,11 @@ class ServedMount final : public Mount {
 
   Result<> start() {
     const MountPoint point = TRY(MountPoint::prepare(options_.path));
-    hides_nothing_ = point.check_empty();
     Fd wakeup(::eventfd(0, EFD_CLOEXEC));
     if (!wakeup) return fail_errno("cannot make an eventfd");
     const bool mounted = mount();
     point.lock();
+    hides_nothing_ = point.check_empty();  // Only now can no more arrive.
     if (!mounted) {
       return fail(EIO, "cannot mount {}. Check that fuse3 is installed and this user may open /dev/fuse{}.",
                   printable(options_.path),

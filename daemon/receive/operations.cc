@@ -180,13 +180,19 @@ Result<> rename(const Visit& visit, const Request& request) {
 }
 
 Result<> remove(const Visit& visit, const Request& request) {
-  if (!visit.scope().may_remove_for(request)) return {};
+  if (!visit.scope().options.allow_delete) return {};
   const Found found = TRY(find(visit, request.path));
   if (!found.parent) return {};
   // The sender may know a file here only by the link that was to replace it, or the reverse.
   const bool is_meant =
       found.has_type_of(request) || (found.status && visit.scope().options.overwrite &&
                                      !S_ISDIR(found.status->st_mode) && !S_ISDIR(request.attributes.mode));
+  if (is_meant && !visit.scope().may_remove_for(request)) {
+    return fail(
+        EEXIST,
+        "its delivery was never confirmed, so what has that name there may be somebody else's, and the "
+        "export sets overwrite = false. Remove it on the receiver, or keep it with `penstock discard`.");
+  }
   if (is_meant && S_ISDIR(found.status->st_mode)) {
     TRY(remove_directory(visit, found.entry()));
   } else if (is_meant) {

@@ -24,10 +24,66 @@ std::optional<Step> next_to_displace(Rows& rows, std::string_view path, Id after
   return next;
 }
 
+/// Whether what next_to_displace() found is the move of a directory above.
+bool moves(const std::optional<Step>& step, std::string_view path) {
+  return step && step->kind == OperationKind::rename && is_within(parent_of(path), step->source);
+}
+
 std::optional<Name> name_at(Rows& rows, std::string_view path) {
   if (parent_of(path).empty()) return rows.child(kRoot, path);
   const std::optional<Name> parent = name_at(rows, parent_of(path));
   return parent ? rows.child(parent->node, name_of(path)) : std::nullopt;
+}
+
+void doubt_claim_at(Rows& rows, std::string path, Id after) {
+  std::optional<Step> next = next_to_displace(rows, path, after);
+  while (moves(next, path))
+    next = next_to_displace(rows, path.replace(0, next->source.size(), next->path), next->id);
+  if (next) {
+    next->replaces = std::min(next->replaces, Claim::doubtful);
+    rows.update(*next);
+  } else if (std::optional<Name> name = name_at(rows, path)) {
+    name->shadows = std::min(name->shadows, Claim::doubtful);
+    rows.update(*name);
+  }
+}
+
+/// The steps between `after` and `before` that come from or go to somewhere below `path`.
+std::vector<Id> steps_below(Rows& rows, std::string_view path, Id after, Id before) {
+  std::vector<Id> ids;
+  rows.each_step_at(path, true, [&](const Step& step) {
+    if (step.id > after && step.id < before) ids.push_back(step.id);
+    return true;
+  });
+  return ids;
+}
+
+/// Follows the directory through later moves, and what is moved out of it.
+void void_claims_below(Rows& rows, Tree& tree, Queue& queue, const Step& move) {
+  for (std::vector<std::pair<std::string, Id>> places = {{move.path, move.id}}; !places.empty();) {
+    const auto [path, after] = std::move(places.back());
+    places.pop_back();
+    const std::optional<Step> next = next_to_displace(rows, path, after);
+    for (const Id id : steps_below(rows, path, after, next ? next->id : std::numeric_limits<Id>::max())) {
+      auto step = rows.get<Step>(id);
+      if (step.kind == OperationKind::remove) {
+        queue.erase(step);
+      } else if (is_within(step.path, path)) {
+        step.replaces = Claim::none;
+        rows.update(step);
+      } else if (step.kind == OperationKind::rename && S_ISDIR(step.attributes.mode)) {
+        places.emplace_back(step.path, step.id);
+      }
+    }
+    if (moves(next, path)) {
+      places.emplace_back(next->path + path.substr(next->source.size()), next->id);
+    } else if (const std::optional<Name> directory = next ? std::nullopt : name_at(rows, path)) {
+      tree.each_below(directory->node, [&](Name name) {
+        name.shadows = Claim::none;
+        rows.update(name);
+      });
+    }
+  }
 }
 
 }  // namespace
@@ -36,20 +92,11 @@ Claim claim_left_by(const Step& step) {
   return std::max(step.replaces, step.first && step.maybe_done ? Claim::doubtful : Claim::none);
 }
 
-void doubt_claim_behind(Rows& rows, const Step& step) {
-  if (!brings_a_name(step) || step.replaces == Claim::sure || S_ISDIR(step.attributes.mode)) return;
-  std::string path = step.path;
-  std::optional<Step> next = next_to_displace(rows, path, step.id);
-  while (next && next->kind == OperationKind::rename && is_within(parent_of(path), next->source)) {
-    path.replace(0, next->source.size(), next->path);
-    next = next_to_displace(rows, path, next->id);
-  }
-  if (next) {
-    next->replaces = std::min(next->replaces, Claim::doubtful);
-    rows.update(*next);
-  } else if (std::optional<Name> name = name_at(rows, path)) {
-    name->shadows = std::min(name->shadows, Claim::doubtful);
-    rows.update(*name);
+void weaken_claims_behind(Rows& rows, Tree& tree, Queue& queue, const Step& step) {
+  if (S_ISDIR(step.attributes.mode)) {
+    if (step.kind == OperationKind::rename) void_claims_below(rows, tree, queue, step);
+  } else if (brings_a_name(step) && step.replaces != Claim::sure) {
+    doubt_claim_at(rows, step.path, step.id);
   }
 }
 

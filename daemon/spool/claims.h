@@ -1,14 +1,16 @@
 #pragma once
 
-#include "spool/ledger/rows.h"
+#include "spool/queue.h"
+#include "spool/tree.h"
 
 namespace penstock::spool {
 
 /// The claim that a step leaves on its path if it goes without having been confirmed.
 Claim claim_left_by(const Step& step);
 
-/// In a transaction, for a step that goes without having been confirmed. Whatever was planned to remove the
-/// name that it would have brought may now meet somebody else's file there, so that claim becomes doubtful.
-void doubt_claim_behind(Rows& rows, const Step& step);
+/// In a transaction, for a step that goes without having been confirmed. Removals that were planned on the
+/// strength of it may now meet somebody else's files. The claim on the file that it would have brought
+/// becomes doubtful, and those below a directory that it would have moved are void.
+void weaken_claims_behind(Rows& rows, Tree& tree, Queue& queue, const Step& step);
 
 }  // namespace penstock::spool

@@ -33,7 +33,7 @@ struct Operation {
   /// export that allows deleting accepts it even if it forbids overwriting.
   bool replaces_removed = false;
   /// The file that this removes, or stands in for the removal of, was never confirmed. What has the name may
-  /// be somebody else's, and an export that forbids overwriting keeps it.
+  /// be somebody else's, and an export that forbids overwriting refuses to touch it.
   bool unconfirmed = false;
   /// An earlier attempt may have left part of the content in the destination's temporary.
   bool attempted = false;

@@ -281,7 +281,7 @@ void Planner::withdraw_below(const std::string& path) {
 
 void Planner::give_up(const Step& step) {
   queue_.erase(step);
-  doubt_claim_behind(rows_, step);
+  weaken_claims_behind(rows_, tree_, queue_, step);
 }
 
 void Planner::undo(const Step& step) {

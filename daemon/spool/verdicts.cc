@@ -51,7 +51,15 @@ void give_up_steps(Core& core, const Name& target, const std::vector<Step>& step
   core.planner.undo_all(target.node);
 
   auto node = core.rows.get<Node>(target.node);
-  if (rename_refused) return disown(core, core.rows.get<Name>(target.id));
+  if (rename_refused) {
+    for (const Name& name : core.rows.names_of(node.id)) {
+      const auto moves_it = [&](const Step& step) {
+        return step.kind == OperationKind::rename && step.name == name.id;
+      };
+      if (!name.announced || std::ranges::any_of(steps, moves_it)) disown(core, name);
+    }
+    return core.planner.refresh(node.id);
+  }
   const bool content_is_given_up = std::ranges::any_of(
       core.rows.names_of(node.id), [](const Name& name) { return name.announced && name.needs_content; });
   if (content_is_given_up && node.is_regular()) {

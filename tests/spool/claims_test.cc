@@ -33,6 +33,17 @@ class Contested : public Rig {
     behave({.connected = false});
     start();
   }
+
+  /// Expects that only the change at `path` is blocked, and discards it.
+  void give_up(const std::string& path) {
+    EXPECT_FALSE(delivers());
+    must(admin().discard(caller, path));
+    EXPECT_TRUE(delivers());
+  }
+
+  void give_up_all() {
+    for (int round = 0; round < 8 && !delivers(); ++round) std::ignore = admin().discard(caller, "");
+  }
 };
 
 TEST(Claims, RemovingAFileThatGotNoAnswerSparesSomebodyElses) {
@@ -42,7 +53,7 @@ TEST(Claims, RemovingAFileThatGotNoAnswerSparesSomebodyElses) {
   rig.send_in_vain();
   must(rig.remove("f"));
   rig.behave({});
-  EXPECT_TRUE(rig.delivers());
+  rig.give_up("f");
   EXPECT_EQ(rig.arrived("f"), Destination::kSomebodyElses);
 }
 
@@ -53,7 +64,7 @@ TEST(Claims, RenamingAFileThatGotNoAnswerSparesSomebodyElses) {
   rig.send_in_vain();
   must(rig.rename("f", "g"));
   rig.behave({});
-  EXPECT_TRUE(rig.delivers());
+  rig.give_up("f");
   EXPECT_EQ(rig.arrived("f"), Destination::kSomebodyElses);
   EXPECT_EQ(rig.arrived("g"), "mine");
 }
@@ -76,22 +87,71 @@ TEST(Claims, GivingUpARenameSparesItsTargetThoughTheDirectoryHasMoved) {
   must(rig.mkdir("d"));
   must(rig.store("d/f", "mine"));
   ASSERT_TRUE(rig.delivers());
-  rig.behave({.connected = false});
   must(rig.admin().set_paused(rig.caller, true));
   must(rig.rename("d/f", "d/theirs"));
   must(rig.rename("d", "e"));
   must(rig.remove("e/theirs"));
   must(rig.admin().set_paused(rig.caller, false));
-  rig.behave({});
   ASSERT_FALSE(rig.delivers());
   must(rig.admin().discard(rig.caller, "d/theirs"));
-  EXPECT_TRUE(rig.delivers());
+  rig.give_up("e/theirs");
   EXPECT_EQ(rig.arrived("e/theirs"), Destination::kSomebodyElses);
+}
+
+TEST(Claims, GivingUpTheRenameOfADirectorySparesWhatIsBelowItsTarget) {
+  for (const std::string_view then : {"", "replace", "remove all", "move on"}) {
+    SCOPED_TRACE(then);
+    Contested rig;
+    rig.plant("e/f");
+    must(rig.mkdir("d"));
+    must(rig.store("d/f", "mine"));
+    ASSERT_TRUE(rig.delivers());
+    must(rig.admin().set_paused(rig.caller, true));
+    must(rig.rename("d", "e"));
+    if (then == "move on") {
+      must(rig.store("e/other", "keeps the two renames apart"));
+      rig.enqueue();
+      must(rig.rename("e", "g"));
+    }
+    must(rig.remove(then == "move on" ? "g/f" : "e/f"));
+    if (then == "replace") must(rig.store("e/f", "mine again"));
+    if (then == "remove all") must(rig.remove("e"));
+    must(rig.admin().set_paused(rig.caller, false));
+    rig.give_up_all();
+    EXPECT_EQ(rig.arrived("e/f"), Destination::kSomebodyElses);
+    EXPECT_EQ(rig.arrived("d/f"), "mine");
+  }
+}
+
+TEST(Claims, GivingUpARenameGivesUpThoseThatFollowIt) {
+  Contested rig;
+  must(rig.symlink("target", "s"));
+  ASSERT_TRUE(rig.delivers());
+  must(rig.admin().set_paused(rig.caller, true));
+  must(rig.rename("s", "t"));
+  must(rig.rename("t", "u"));
+  must(rig.remove("u"));
+  rig.behave({.refused = {"t"}});
+  must(rig.admin().set_paused(rig.caller, false));
+  rig.give_up("t");
+}
+
+TEST(Claims, GivingUpARenameThroughAnotherLinkLeavesNoReceiptUnderItsName) {
+  Contested rig;
+  rig.plant("theirs");
+  must(rig.store("f", "mine"));
+  ASSERT_TRUE(rig.delivers());
+  must(rig.rename("f", "theirs"));
+  must(rig.link("theirs", "link"));
+  rig.give_up("link");
+  EXPECT_FALSE(rig.stat("theirs"));
+  EXPECT_EQ(rig.arrived("f"), "mine");
 }
 
 TEST(Claims, ARemovalBehindStepsThatSucceedTakesEffect) {
   Contested rig;
   must(rig.mkdir("d"));
+  ASSERT_TRUE(rig.delivers());
   must(rig.store("d/f", "mine"));
   rig.send_in_vain();
   must(rig.rename("d/f", "d/g"));
@@ -99,11 +159,12 @@ TEST(Claims, ARemovalBehindStepsThatSucceedTakesEffect) {
   must(rig.remove("e/g"));
   rig.behave({});
   EXPECT_TRUE(rig.delivers());
-  EXPECT_EQ(describe_tree(rig.directory / "destination", false).size(), 1U);
+  EXPECT_EQ(rig.destination.history(),
+            (Lines{"directory d", "file d/f", "rename d/f d/g", "rename d e", "remove e/g"}));
 }
 
 void act_at_random(Contested& rig, std::mt19937& random, std::string& story) {
-  constexpr std::array kPaths = {"a", "b", "theirs", "d/a", "d/theirs", "e/a", "e/theirs"};
+  constexpr std::array kPaths = {"a", "b", "theirs", "d/a", "d/theirs", "e/a", "e/theirs", "x/a", "x/theirs"};
   const std::string path = kPaths[random() % kPaths.size()];
   const std::string other = kPaths[random() % kPaths.size()];
   const size_t action = random() % 16;
@@ -122,7 +183,9 @@ void act_at_random(Contested& rig, std::mt19937& random, std::string& story) {
   } else if (action == 11) {
     std::ignore = rig.link(path, other);
   } else if (action == 12) {
-    std::ignore = rig.stat("d") ? rig.rename("d", "e") : rig.rename("e", "d");
+    constexpr std::array kDirectories = {"d", "e", "x"};
+    const size_t from = random() % 3;
+    std::ignore = rig.rename(kDirectories[from], kDirectories[(from + 1 + random() % 2) % 3]);
   } else if (action == 13) {
     std::ignore = rig.admin().discard(rig.caller, path);
   } else {
@@ -138,18 +201,21 @@ TEST(Claims, NoSequenceOfChangesAndLostAnswersTakesSomebodyElsesFile) {
     });
     rig.plant("theirs");
     rig.plant("d/theirs");
+    rig.plant("x/a");
     must(rig.mkdir("d"));
+    must(rig.store("d/a", "mine"));
     ASSERT_TRUE(rig.delivers());
     std::mt19937 random(seed);
     std::string story;
     for (int step = 0; step < 80; ++step) act_at_random(rig, random, story);
     rig.behave({});
-    for (int round = 0; round < 8 && !rig.delivers(); ++round)
-      std::ignore = rig.admin().discard(rig.caller, "");
+    rig.give_up_all();
     rig.stop();
-    ASSERT_EQ(rig.arrived("theirs"), Destination::kSomebodyElses) << "seed " << seed << ":\n" << story;
-    ASSERT_TRUE(rig.arrived("d/theirs") == Destination::kSomebodyElses ||
-                rig.arrived("e/theirs") == Destination::kSomebodyElses)
+    // A directory moves with all that it has, so they are counted wherever they are.
+    const auto is_theirs = [&](const auto& entry) {
+      return rig.arrived(entry.first) == Destination::kSomebodyElses;
+    };
+    ASSERT_EQ(std::ranges::count_if(describe_tree(rig.directory / "destination", false), is_theirs), 3)
         << "seed " << seed << ":\n"
         << story << ::testing::PrintToString(rig.destination.history());
   }

@@ -4,7 +4,6 @@
 #include <sys/mman.h>
 #include <sys/statfs.h>
 #include <unistd.h>
-#include <unistd.h>
 
 #include "rig.h"
 

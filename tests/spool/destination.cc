@@ -136,11 +136,12 @@ std::optional<Outcome> Destination::protect(const Operation& operation) const {
   const auto is_theirs = [&](const std::string& path) {
     return read_small_file(join_path(directory_, path)).value_or("") == kSomebodyElses;
   };
-  if (operation.kind == OperationKind::remove) {
-    return operation.unconfirmed ? std::optional(outcome_of(true)) : std::nullopt;
-  }
-  const bool may_replace = operation.replaces_removed && !operation.unconfirmed;
-  if (!is_theirs(operation.source) && (may_replace || !is_theirs(operation.path))) return std::nullopt;
+  const bool removes = operation.kind == OperationKind::remove || operation.replaces_removed;
+  const bool may_replace = removes && !operation.unconfirmed;
+  const bool is_in_the_way = operation.unconfirmed && operation.kind == OperationKind::remove
+                                 ? ::access(join_path(directory_, operation.path).c_str(), F_OK) == 0
+                                 : is_theirs(operation.path);
+  if (!is_theirs(operation.source) && (may_replace || !is_in_the_way)) return std::nullopt;
   errno = is_theirs(operation.source) ? ENOENT : EEXIST;
   return outcome_of(false);
 }

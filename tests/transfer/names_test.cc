@@ -201,13 +201,15 @@ TEST_P(NoOverwrite, TheRemovalOfAnUnconfirmedFileTakesNothing) {
   Work successor = file("f", "mine");
   successor.operation.replaces_removed = successor.operation.unconfirmed = removal.operation.unconfirmed =
       true;
-  EXPECT_TRUE(done(removal));
+  EXPECT_TRUE(refused(removal, EEXIST));
   EXPECT_TRUE(refused(successor, EEXIST));
   EXPECT_TRUE(holds("f", "somebody else's"));
 
   removal.operation.unconfirmed = false;
   EXPECT_TRUE(done(removal));
   EXPECT_EQ(listing(), Paths{});
+  removal.operation.unconfirmed = true;
+  EXPECT_TRUE(done(removal));
 }
 
 using Confinement = Rig;
