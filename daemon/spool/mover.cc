@@ -41,7 +41,9 @@ void Mover::finish_removal(Id name_id, User user) {
     if (std::optional<Step> step = open_rename(name.node); step && step->name == name.id) {
       claim = step->replaces;
       step->user = user;
-      queue_.make_removal(*step, step->source, Claim::sure, due_in(options_.settle));
+      // The receiver may have refused the rename because it found something else at the source.
+      const Claim on_source = step->error.code == ENOENT ? Claim::doubtful : Claim::sure;
+      queue_.make_removal(*step, step->source, on_source, due_in(options_.settle));
     }
   }
   planner_.queue_removal(tree_.path_of(name), claim, attributes, user);

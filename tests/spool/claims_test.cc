@@ -148,6 +148,18 @@ TEST(Claims, GivingUpARenameThroughAnotherLinkLeavesNoReceiptUnderItsName) {
   EXPECT_EQ(rig.arrived("f"), "mine");
 }
 
+TEST(Claims, RemovingAFileWhoseRenameFoundAnotherSparesThatOne) {
+  Contested rig;
+  must(rig.store("f", "mine"));
+  ASSERT_TRUE(rig.delivers());
+  rig.plant("f");
+  must(rig.rename("f", "g"));
+  ASSERT_FALSE(rig.delivers());
+  must(rig.remove("g"));
+  rig.give_up("f");
+  EXPECT_EQ(rig.arrived("f"), Destination::kSomebodyElses);
+}
+
 TEST(Claims, ARemovalBehindStepsThatSucceedTakesEffect) {
   Contested rig;
   must(rig.mkdir("d"));
@@ -167,34 +179,41 @@ void act_at_random(Contested& rig, std::mt19937& random, std::string& story) {
   constexpr std::array kPaths = {"a", "b", "theirs", "d/a", "d/theirs", "e/a", "e/theirs", "x/a", "x/theirs"};
   const std::string path = kPaths[random() % kPaths.size()];
   const std::string other = kPaths[random() % kPaths.size()];
-  const size_t action = random() % 16;
-  story += fmt::format("{} {} {}\n", action, path, other);
-  const Result<spool::Status> status = rig.stat(path);
+  const size_t action = random() % 17;
+  const auto note = [&](std::string_view what, bool succeeded) {
+    if (succeeded) story += fmt::format("{}\n", what);
+  };
   // Many of these fail, for a missing name or a refusal. That is no concern here.
   if (action < 4) {
-    std::ignore = rig.store(path, "mine");
-  } else if (action == 4) {
-    if (rig.store(path, "")) rig.store_killed(path, "half");
+    // No two have the same size.
+    note("write " + path, rig.store(path, std::string(story.size() + 2, 'm')).has_value());
+  } else if (action == 4 && rig.store(path, "")) {
+    rig.store_killed(path, "half");
+    note("kill " + path, true);
   } else if (action < 8) {
-    const Result<spool::Status> target = rig.stat(other);
-    if (status && (!target || target->node != status->node)) std::ignore = rig.rename(path, other);
+    const Result<spool::Status> from = rig.stat(path);
+    const Result<spool::Status> to = rig.stat(other);
+    note("mv " + path + " " + other, from && (!to || to->node != from->node) && rig.rename(path, other));
   } else if (action < 11) {
-    std::ignore = rig.remove(path);
+    note("rm " + path, rig.remove(path).has_value());
   } else if (action == 11) {
-    std::ignore = rig.link(path, other);
+    note("ln " + path + " " + other, rig.link(path, other).has_value());
   } else if (action == 12) {
-    constexpr std::array kDirectories = {"d", "e", "x"};
-    const size_t from = random() % 3;
-    std::ignore = rig.rename(kDirectories[from], kDirectories[(from + 1 + random() % 2) % 3]);
+    const std::string from(parent_of(path));
+    const std::string to(parent_of(other));
+    note("mv " + from + " " + to, !from.empty() && !to.empty() && from != to && rig.rename(from, to));
   } else if (action == 13) {
-    std::ignore = rig.admin().discard(rig.caller, path);
+    note("discard " + path, rig.admin().discard(rig.caller, path).has_value());
+  } else if (action == 14) {
+    const std::string directory(parent_of(path));
+    note("discard " + directory + "/", rig.admin().discard(rig.caller, directory).has_value());
   } else {
     rig.behave({.connected = random() % 3 > 0, .silence = 0.8});
   }
   if (random() % 3 == 0) std::this_thread::sleep_for(std::chrono::microseconds(random() % 3000));
 }
 
-TEST(Claims, NoSequenceOfChangesAndLostAnswersTakesSomebodyElsesFile) {
+TEST(Claims, NoSequenceOfChangesAndLostAnswersTakesSomebodyElsesFileOrForgesAReceipt) {
   for (const unsigned seed : seeds()) {
     Contested rig([](spool::Options& options) {
       options.settle = options.settle_temporary = std::chrono::milliseconds(1);
@@ -203,21 +222,26 @@ TEST(Claims, NoSequenceOfChangesAndLostAnswersTakesSomebodyElsesFile) {
     rig.plant("d/theirs");
     rig.plant("x/a");
     must(rig.mkdir("d"));
-    must(rig.store("d/a", "mine"));
+    must(rig.store("d/a", "m"));
     ASSERT_TRUE(rig.delivers());
     std::mt19937 random(seed);
     std::string story;
-    for (int step = 0; step < 80; ++step) act_at_random(rig, random, story);
+    for (int step = 0; step < 150; ++step) act_at_random(rig, random, story);
     rig.behave({});
     rig.give_up_all();
-    rig.stop();
+    SCOPED_TRACE(fmt::format("seed {}:\n{}sent: {}", seed, story,
+                             ::testing::PrintToString(rig.destination.history())));
+    ASSERT_TRUE(rig.delivers());
+    must(rig.admin().list(rig.caller, "", FileState::delivered, [&](const spool::FileReport& file) {
+      EXPECT_EQ(rig.arrived(file.path), std::string(file.size_bytes, 'm')) << file.path;
+      return true;
+    }));
     // A directory moves with all that it has, so they are counted wherever they are.
     const auto is_theirs = [&](const auto& entry) {
       return rig.arrived(entry.first) == Destination::kSomebodyElses;
     };
-    ASSERT_EQ(std::ranges::count_if(describe_tree(rig.directory / "destination", false), is_theirs), 3)
-        << "seed " << seed << ":\n"
-        << story << ::testing::PrintToString(rig.destination.history());
+    ASSERT_EQ(std::ranges::count_if(describe_tree(rig.directory / "destination", false), is_theirs), 3);
+    if (HasFailure()) break;
   }
 }
 

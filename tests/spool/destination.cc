@@ -133,17 +133,15 @@ void Destination::serve() {
 }
 
 std::optional<Outcome> Destination::protect(const Operation& operation) const {
-  const auto is_theirs = [&](const std::string& path) {
-    return read_small_file(join_path(directory_, path)).value_or("") == kSomebodyElses;
+  const auto refusal = [](int code) {
+    return Outcome{.kind = Outcome::Kind::refused, .error = {code, errno_text(code)}};
   };
-  const bool removes = operation.kind == OperationKind::remove || operation.replaces_removed;
-  const bool may_replace = removes && !operation.unconfirmed;
-  const bool is_in_the_way = operation.unconfirmed && operation.kind == OperationKind::remove
-                                 ? ::access(join_path(directory_, operation.path).c_str(), F_OK) == 0
-                                 : is_theirs(operation.path);
-  if (!is_theirs(operation.source) && (may_replace || !is_in_the_way)) return std::nullopt;
-  errno = is_theirs(operation.source) ? ENOENT : EEXIST;
-  return outcome_of(false);
+  const Result<std::string> source = read_small_file(join_path(directory_, operation.source));
+  if (source && operation.digest && checksum_of(*source).digest() != operation.digest) return refusal(ENOENT);
+  const bool removes = operation.kind == OperationKind::remove;
+  const Result<std::string> target = read_small_file(join_path(directory_, operation.path));
+  if (!target || ((removes || operation.replaces_removed) && !operation.unconfirmed)) return std::nullopt;
+  return removes || *target == kSomebodyElses ? std::optional(refusal(EEXIST)) : std::nullopt;
 }
 
 Outcome Destination::carry_out(const Operation& operation) {

@@ -22,7 +22,8 @@ class Destination {
     double silence = 0;
     /// Operations on these paths are refused with EACCES.
     std::vector<std::string> refused;
-    /// If not, a file that holds kSomebodyElses gives way only to a removal that is sure of its file.
+    /// If not, a file that holds kSomebodyElses gives way only to a removal that is sure of its file, and the
+    /// source of a rename or link is checked.
     bool overwrite = true;
   };
 
