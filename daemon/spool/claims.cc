@@ -24,25 +24,23 @@ std::optional<Step> next_to_displace(Rows& rows, std::string_view path, Id after
   return next;
 }
 
-/// Whether what next_to_displace() found is the move of a directory above.
-bool moves(const std::optional<Step>& step, std::string_view path) {
-  return step && step->kind == OperationKind::rename && is_within(parent_of(path), step->source);
+/// Where `path` goes, if what next_to_displace() found is the move of a directory above it.
+std::optional<std::string> moved_by(const std::optional<Step>& step, const std::string& path) {
+  if (!step || step->kind != OperationKind::rename || !is_within(parent_of(path), step->source))
+    return std::nullopt;
+  return step->path + path.substr(step->source.size());
 }
 
-std::optional<Name> name_at(Rows& rows, std::string_view path) {
-  if (parent_of(path).empty()) return rows.child(kRoot, path);
-  const std::optional<Name> parent = name_at(rows, parent_of(path));
-  return parent ? rows.child(parent->node, name_of(path)) : std::nullopt;
-}
-
-void doubt_claim_at(Rows& rows, std::string path, Id after) {
+void doubt_claim_at(Rows& rows, Tree& tree, std::string path, Id after) {
   std::optional<Step> next = next_to_displace(rows, path, after);
-  while (moves(next, path))
-    next = next_to_displace(rows, path.replace(0, next->source.size(), next->path), next->id);
+  while (std::optional<std::string> moved = moved_by(next, path)) {
+    path = std::move(*moved);
+    next = next_to_displace(rows, path, next->id);
+  }
   if (next) {
     next->replaces = std::min(next->replaces, Claim::doubtful);
     rows.update(*next);
-  } else if (std::optional<Name> name = name_at(rows, path)) {
+  } else if (std::optional<Name> name = tree.name_at(path)) {
     name->shadows = std::min(name->shadows, Claim::doubtful);
     rows.update(*name);
   }
@@ -75,9 +73,9 @@ void void_claims_below(Rows& rows, Tree& tree, Queue& queue, const Step& move) {
         places.emplace_back(step.path, step.id);
       }
     }
-    if (moves(next, path)) {
-      places.emplace_back(next->path + path.substr(next->source.size()), next->id);
-    } else if (const std::optional<Name> directory = next ? std::nullopt : name_at(rows, path)) {
+    if (std::optional<std::string> moved = moved_by(next, path)) {
+      places.emplace_back(std::move(*moved), next->id);
+    } else if (const std::optional<Name> directory = next ? std::nullopt : tree.name_at(path)) {
       tree.each_below(directory->node, [&](Name name) {
         name.shadows = Claim::none;
         rows.update(name);
@@ -96,7 +94,7 @@ void weaken_claims_behind(Rows& rows, Tree& tree, Queue& queue, const Step& step
   if (S_ISDIR(step.attributes.mode)) {
     if (step.kind == OperationKind::rename) void_claims_below(rows, tree, queue, step);
   } else if (brings_a_name(step) && step.replaces != Claim::sure) {
-    doubt_claim_at(rows, step.path, step.id);
+    doubt_claim_at(rows, tree, step.path, step.id);
   }
 }
 

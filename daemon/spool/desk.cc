@@ -125,17 +125,7 @@ Result<uint64_t> Desk::discard_nameless(Reporter& reporter, const std::string& p
       }
       return true;
     });
-    for (const Step& step : steps) {
-      // What would follow a rename would act on whatever else has the new name.
-      std::vector<Step> later =
-          step.kind == OperationKind::rename ? core_.planner.changes_of(step.node) : std::vector<Step>();
-      for (; !later.empty() && later.back().id > step.id; later.pop_back()) {
-        if (later.back().name == step.name && later.back().kind != OperationKind::file)
-          core_.planner.give_up(later.back());
-      }
-      core_.planner.give_up(step);
-      core_.planner.refresh(step.node);
-    }
+    for (const Step& step : steps) discard_step(core_, step);
     return steps.size();
   });
 }

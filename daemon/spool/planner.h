@@ -55,7 +55,7 @@ class Planner {
   /// Withdraws everything below a directory.
   void withdraw_below(const std::string& path);
 
-  /// Takes out a step that was not confirmed, for good.
+  /// Takes out a step that was not confirmed, and weakens the claims that rested on it.
   void give_up(const Step& step);
 
   /// Takes back one step that is not out, whatever depends on it.

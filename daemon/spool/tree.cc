@@ -27,6 +27,12 @@ std::optional<Name> Tree::name_of_directory(Id node) {
   return names.empty() ? std::nullopt : std::optional(std::move(names[0]));
 }
 
+std::optional<Name> Tree::name_at(std::string_view path) {
+  std::optional<Name> name = rows_.child(kRoot, pop_component(path));
+  while (name && !path.empty()) name = rows_.child(name->node, pop_component(path));
+  return name;
+}
+
 std::string Tree::path_of(const Name& name) { return join_path(path_of_directory(name.parent), name.text); }
 
 std::string Tree::path_of_directory(Id node) {

@@ -13,6 +13,9 @@ class Tree {
   /// The one name of a directory other than the root.
   std::optional<Name> name_of_directory(Id node);
 
+  /// Whoever owns it. None for the root.
+  std::optional<Name> name_at(std::string_view path);
+
   std::string path_of(const Name& name);
   std::string path_of_directory(Id node);
 

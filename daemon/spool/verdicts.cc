@@ -120,6 +120,19 @@ Result<bool> discard_file(Core& core, Reporter& reporter, const Name& name) {
   return true;
 }
 
+void discard_step(Core& core, const Step& step) {
+  if (step.kind == OperationKind::rename) {
+    // What would follow it would act on whatever else has the new name.
+    std::vector<Step> later = core.planner.changes_of(step.node);
+    std::erase_if(later, [&](const Step& other) {
+      return other.id <= step.id || other.name != step.name || other.kind == OperationKind::file;
+    });
+    for (; !later.empty(); later.pop_back()) core.planner.give_up(later.back());
+  }
+  core.planner.give_up(step);
+  core.planner.refresh(step.node);
+}
+
 Result<bool> forget_file(Core& core, const Name& name) {
   const auto node = core.rows.get<Node>(name.node);
   const bool settled = node.is_directory() ? core.tree.is_empty(node.id) && name.due == kNotDue

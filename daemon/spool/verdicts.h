@@ -1,6 +1,6 @@
 #pragma once
 
-// What a person can decide about one file. Each returns whether the file was in a state for it.
+// What a person can decide about one file. A bool tells whether the file was in a state for it.
 
 #include "spool/reporter.h"
 
@@ -12,6 +12,9 @@ Result<bool> publish_file(Core& core, Id name);
 /// In a transaction: gives up what is held, lost or blocked. An earlier good version stays or comes back, and
 /// nothing is ever removed at the destination. EAGAIN while the sender is trying it.
 Result<bool> discard_file(Core& core, Reporter& reporter, const Name& name);
+
+/// In a transaction: gives up a blocked step whose name has left the mount.
+void discard_step(Core& core, const Step& step);
 
 /// In a transaction: takes a delivered name, or a directory that has become empty, off the listing.
 Result<bool> forget_file(Core& core, const Name& name);

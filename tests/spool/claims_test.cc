@@ -26,9 +26,10 @@ class Contested : public Rig {
 
   /// Has what is settling sent without an answer, and leaves the peer away.
   void send_in_vain() {
-    behave({.silence = 2});
+    behave({.silence = 2});  // Half of this chance falls before an operation is done, so none is.
     const size_t before = destination.attempts();
-    while (destination.attempts() == before) enqueue();
+    for (int round = 0; round < 1000 && destination.attempts() == before; ++round) enqueue();
+    ASSERT_GT(destination.attempts(), before);
     stop();
     behave({.connected = false});
     start();
