@@ -143,6 +143,7 @@ void Handshake::on_deadline() {
   const Timeouts& timeouts = context_.settings.timeouts;
   if (state_ == State::ready && !dialing()) {
     state_ = State::queued;
+    queued_at_ = context_.loop.now();
     deadline_.start(timeouts.silence);
     if (Result<> written = write_terms(Terms::Step::queued); !written) {
       on_failed(std::move(written.error()));

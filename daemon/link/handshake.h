@@ -36,6 +36,8 @@ class Handshake final : private Channel::Handler {
   const Error& error() const { return *error_; }
   bool authenticated() const { return authenticated_; }
   const std::string& peer_address() const { return peer_address_; }
+  /// For a listener, in State::queued: since when the peer's answer is due.
+  Instant queued_at() const { return queued_at_; }
 
   /// Needs State::ready and a free window. Only destruction may follow.
   std::unique_ptr<Link> finish();
@@ -63,6 +65,7 @@ class Handshake final : private Channel::Handler {
   bool connected_ = false;
   bool greeted_ = false;
   bool authenticated_ = false;
+  Instant queued_at_;
   std::optional<Error> error_;
   Timer deadline_;
   Timer changed_;

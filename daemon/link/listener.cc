@@ -13,6 +13,8 @@ namespace {
 constexpr size_t kMaxProving = 128;
 /// Beyond this many in line, the answer is "busy".
 constexpr size_t kMaxWaiting = 256;
+/// The line waits for a sender's answer for this part of the silence that costs the sender its place.
+constexpr int kPatienceDivisor = 10;
 /// A port scan or a sender with a wrong key must not flood the log.
 constexpr Duration kRefusalLogInterval = std::chrono::seconds(10);
 
@@ -72,7 +74,10 @@ class Door {
 class QueueingListener final : public Listener {
  public:
   QueueingListener(Context& context, Carriers& carriers, Handler& handler)
-      : context_(context), handler_(handler), serve_(context.loop, [this] { serve(); }) {
+      : context_(context),
+        handler_(handler),
+        serve_(context.loop, [this] { serve(); }),
+        patience_(context.loop, [this] { schedule(); }) {
     const Acceptor::Callbacks callbacks{
         .accepted = [this](std::unique_ptr<Channel> channel) { accept(std::move(channel)); },
         .refused = [this](const std::string& peer,
@@ -141,6 +146,7 @@ class QueueingListener final : public Listener {
   void drop(Peers::iterator peer, std::string_view cause) {
     if (!peer->handshake->authenticated()) note_refusal(peer->handshake->peer_address(), cause);
     (peer->in_line ? line_ : proving_).erase(peer);
+    schedule();
   }
 
   void note_refusal(const std::string& peer, std::string_view cause) {
@@ -154,12 +160,26 @@ class QueueingListener final : public Listener {
     if (!line_.empty() && !serve_.running()) serve_.start(Duration(0));
   }
 
+  /// Who gets the free window, if anybody does now. A peer cannot be admitted while it is its turn to speak,
+  /// so the line waits for its answer, but not for long: it may have stopped.
+  Peers::iterator find_next() {
+    const Duration patience = context_.settings.timeouts.silence / kPatienceDivisor;
+    for (auto peer = line_.begin(); peer != line_.end(); ++peer) {
+      const Handshake& handshake = *peer->handshake;
+      if (handshake.state() == Handshake::State::ready) return peer;
+      if (handshake.state() != Handshake::State::queued) continue;
+      if (const Duration left = handshake.queued_at() + patience - context_.loop.now(); left > Duration(0)) {
+        patience_.start(left);
+        break;
+      }
+    }
+    return line_.end();
+  }
+
   /// Makes one call to the handler at most, since that may destroy the listener.
   void serve() {
     if (context_.has_free_window()) {
-      // One whose turn it is to speak may have stopped, and must not hold up the line.
-      const auto next = std::ranges::find(line_, Handshake::State::ready,
-                                          [](const Peer& peer) { return peer.handshake->state(); });
+      const auto next = find_next();
       if (next == line_.end()) return;
       std::unique_ptr<Link> link = next->handshake->finish();
       line_.erase(next);
@@ -180,6 +200,7 @@ class QueueingListener final : public Listener {
   Peers line_;     ///< Likewise.
   Instant next_refusal_log_;
   Timer serve_;
+  Timer patience_;
 };
 
 }  // namespace

@@ -1,6 +1,6 @@
 add_subdirectory(support)
 
 penstock_test(link
-  SOURCES fake_verbs.cc fake_verbs_cm.cc fake_verbs_queues.cc protocol_test.cc rig.cc settings_test.cc
-          tcp_test.cc transport_test.cc verbs_test.cc
+  SOURCES fake_verbs.cc fake_verbs_cm.cc fake_verbs_queues.cc line_test.cc protocol_test.cc rig.cc
+          settings_test.cc tcp_test.cc transport_test.cc verbs_test.cc
   USES penstock_link_support)

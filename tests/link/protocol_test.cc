@@ -185,57 +185,6 @@ TEST_F(FaultyNetwork, AGoodbyeThatCannotArriveEndsAtItsDeadline) {
   run_until([&] { return from.pools_full(); });
 }
 
-TEST_F(FaultyNetwork, NoneOf64SendersGetsASecondTurnBeforeAllHaveHadOne) {
-  link::Settings settings = test_settings();
-  settings.timeouts.heartbeat = 10s;  // Nobody is passed over for being in the middle of asking again.
-  Node& to = receiver(settings);
-  std::vector<Node*> senders;
-  while (senders.size() < 64) senders.push_back(&sender(to.listener->port(), settings));
-  run_until([&] { return to.listener->waiting() == 62 && to.ends.size() == 2; });
-  // Each is as greedy as it can be: it yields when its link is closed, and asks again at once.
-  for (size_t turn = 0; turn < 128; ++turn) {
-    to.ends[turn]->link->close();
-    run_until([&] {
-      for (Node* const node : senders) {
-        if (!node->ends.empty() && node->end().cause) node->dialer->connect();
-      }
-      return to.listener->waiting() == 62 && to.ends.size() == turn + 3;
-    });
-  }
-  for (const Node* const node : senders) EXPECT_TRUE(node->ends.size() == 2 || node->ends.size() == 3);
-}
-
-TEST_F(FaultyNetwork, AFullLineAnswersBusy) {
-  link::Settings settings = test_settings();
-  settings.links = 1;
-  settings.timeouts.heartbeat = 20s;
-  Node& to = receiver(settings);
-  Node& from = linked_sender(to, settings);
-  std::vector<std::unique_ptr<link::Dialer>> dialers;
-  for (size_t i = 1; i <= 257; ++i) {
-    dialers.push_back(from.endpoint->dial({host_, to.listener->port()}, from));
-    dialers.back()->connect();
-    run_until([&] { return to.listener->waiting() == i || (i == 257 && !from.failures.empty()); });
-  }
-  EXPECT_EQ(to.listener->waiting(), 256U);
-  EXPECT_EQ(from.failures.back().code, link::closed::kBusy);
-  EXPECT_TRUE(mentions(from.failures.back().message, "is full"));
-}
-
-TEST_F(FaultyNetwork, AKeyWithdrawnWhileItsHolderWaitsGetsNoMessageThrough) {
-  link::Settings settings = test_settings();
-  settings.links = 1;
-  Node& to = receiver(settings, {test_key(), test_key("old")});
-  linked_sender(to);
-  Node& late = sender(to.listener->port(), settings, test_key("old"));
-  run_until([&] { return to.listener->waiting() == 1; });
-  to.endpoint->set_keys({test_key()});
-  to.end().link->close();
-  run_until([&] { return to.ends.size() == 2 && to.end().cause; });
-  EXPECT_EQ(to.end().cause->code, link::closed::kRefused);
-  late.dialer->cancel();
-}
-
 TEST(MemoryNetwork, ASeedReproducesARun) {
   const auto run = [](uint64_t seed) {
     ManualClock clock;
