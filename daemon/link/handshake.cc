@@ -99,13 +99,14 @@ Result<> Handshake::receive_terms() {
   const Terms::Step step = agreement_.theirs.step;
   if ((step == Terms::Step::request) == dialing()) return violation("terms out of turn");
 
+  // First, so that even after a stall a listener can admit the peer before the deadline says "queued".
+  enter(step == Terms::Step::queued ? State::queued : State::ready);
   const Timeouts& timeouts = context_.settings.timeouts;
   deadline_.start(dialing() ? timeouts.silence : timeouts.heartbeat);
   if (step == Terms::Step::queued) {
     TRY(write_terms(Terms::Step::request));
     send_and_expect();
   }
-  enter(step == Terms::Step::queued ? State::queued : State::ready);
   return {};
 }
 

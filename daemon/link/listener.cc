@@ -137,7 +137,7 @@ class QueueingListener final : public Listener {
       return;
     } else if (peer->in_line || line_.size() < kMaxWaiting) {
       if (!std::exchange(peer->in_line, true)) line_.splice(line_.end(), proving_, peer);
-      schedule();
+      serve();
     } else {
       handshake.turn_away();
     }

@@ -1,6 +1,9 @@
 // The line of senders that wait for a window.
 
+#include <algorithm>
+
 #include "rig.h"
+#include "support/manual_clock.h"
 
 namespace penstock::testing {
 namespace {
@@ -34,15 +37,17 @@ TEST_F(Line, AFullLineAnswersBusy) {
   settings.timeouts.heartbeat = 20s;
   Node& to = receiver(settings);
   Node& from = linked_sender(to, settings);
+  const auto was_turned_away = [&] { return from.endpoint->counters().dial_failures > 0; };
   std::vector<std::unique_ptr<link::Dialer>> dialers;
   for (size_t i = 1; i <= 257; ++i) {
     dialers.push_back(from.endpoint->dial({host_, to.listener->port()}, from));
     dialers.back()->connect();
-    run_until([&] { return to.listener->waiting() == i || (i == 257 && !from.failures.empty()); });
+    run_until([&] { return to.listener->waiting() == i || (i == 257 && was_turned_away()); });
   }
   EXPECT_EQ(to.listener->waiting(), 256U);
-  EXPECT_EQ(from.failures.back().code, link::closed::kBusy);
-  EXPECT_TRUE(mentions(from.failures.back().message, "is full"));
+  EXPECT_TRUE(std::ranges::any_of(from.failures, [](const Error& cause) {
+    return cause.code == link::closed::kBusy && mentions(cause.message, "is full");
+  }));
 }
 
 TEST_F(Line, AKeyWithdrawnWhileItsHolderWaitsGetsNoMessageThrough) {
@@ -57,6 +62,25 @@ TEST_F(Line, AKeyWithdrawnWhileItsHolderWaitsGetsNoMessageThrough) {
   run_until([&] { return to.ends.size() == 2 && to.end().cause; });
   EXPECT_EQ(to.end().cause->code, link::closed::kRefused);
   late.dialer->cancel();
+}
+
+TEST(EmptyLine, NoStallMakesASenderWaitForAFreeWindow) {
+  ManualClock clock;
+  const auto loop = must(EventLoop::create(clock));
+  MemoryNetwork network(*loop, 1);
+  Node to{};
+  Node from{};
+  to.endpoint = must(network.create_endpoint(test_settings(), link::Role::receiving));
+  to.listener = must(to.endpoint->listen({"127.0.0.1"}, to));
+  from.endpoint = must(network.create_endpoint(test_settings(), link::Role::sending));
+  from.dialer = from.endpoint->dial({"127.0.0.1"}, from);
+  from.dialer->connect();
+  for (int turn = 0; turn < 100 && from.ends.empty(); ++turn) {
+    loop->run_once(0s);
+    clock.advance(2 * test_settings().timeouts.heartbeat);
+  }
+  EXPECT_EQ(from.ends.size(), 1U);
+  EXPECT_TRUE(from.failures.empty()) << from.failures[0].message;
 }
 
 /// The first in line has a loop of its own, which stands still when the only window comes free.
@@ -76,6 +100,7 @@ class LineBehindAStalledSender : public Rig {
     run_both_until([&] { return to_->listener->waiting() == 1; });
     second_ = &sender(to_->listener->port());
     run_both_until([&] { return to_->listener->waiting() == 2; });
+    loop_->run_once(0ms);                      // Reads its last answer.
     run_for(3 * settings.timeouts.heartbeat);  // The first is asked whether it still waits.
     to_->end().link->close();
     run_until([&] { return to_->pools_full() || to_->ends.size() == 2; });
