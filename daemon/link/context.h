@@ -44,6 +44,7 @@ struct Context {
   const Role role;
   const Layout layout;
   std::vector<Key> keys;
+  uint64_t key_changes = 0;
   TlsContext tls;
   std::unique_ptr<BufferPool> send_pool;
   std::unique_ptr<BufferPool> receive_pool;

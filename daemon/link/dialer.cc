@@ -91,6 +91,7 @@ class RetryingDialer final : public Dialer {
     while (!routes_.empty()) {
       auto channel = routes_.front().carrier->connect(routes_.front().address);
       if (channel) {
+        key_changes_ = context_.key_changes;
         handshake_ = std::make_unique<Handshake>(context_, std::move(*channel), [this] { on_change(); });
         return;
       }
@@ -119,7 +120,9 @@ class RetryingDialer final : public Dialer {
         break;
     }
     Error cause = std::exchange(handshake_, nullptr)->error();
-    if (is_final(cause)) {
+    if (cause.code == closed::kRefused && key_changes_ != context_.key_changes) {
+      try_routes();  // The refusal says nothing of the key that is in use now.
+    } else if (is_final(cause)) {
       fail_attempt(std::move(cause));
     } else {
       drop_route(std::move(cause));
@@ -170,6 +173,7 @@ class RetryingDialer final : public Dialer {
   std::optional<Error> preferred_error_;
   std::optional<Error> required_error_;
   std::unique_ptr<Handshake> handshake_;
+  uint64_t key_changes_ = 0;  ///< The context's, when the handshake began.
 
   const std::shared_ptr<bool> alive_ = std::make_shared<bool>();
 };

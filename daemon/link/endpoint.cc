@@ -52,6 +52,7 @@ class PooledEndpoint final : public Endpoint {
   void set_keys(std::vector<Key> keys) override {
     CHECK(!keys.empty());
     context_.keys = std::move(keys);
+    ++context_.key_changes;
     for (Session* const session : context_.sessions) session->check_key();
   }
 

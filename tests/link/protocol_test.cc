@@ -185,6 +185,20 @@ TEST_F(FaultyNetwork, AGoodbyeThatCannotArriveEndsAtItsDeadline) {
   run_until([&] { return from.pools_full(); });
 }
 
+TEST_F(FaultyNetwork, AKeyReplacedAtAnyStepOfADialIsNeverReportedAsRefused) {
+  Node& to = receiver();
+  for (size_t turns = 0;; ++turns) {
+    Node& from = sender(to.listener->port(), test_settings(), test_key("old"));
+    for (size_t turn = 0; turn < turns; ++turn) loop_->run_once(10ms);
+    if (!from.failures.empty()) break;
+    from.endpoint->set_keys({test_key()});
+    run_until([&] { return !from.ends.empty(); });
+    EXPECT_TRUE(from.failures.empty()) << "after " << turns << " turns";
+    from.end().link->close();
+    run_until([&] { return to.pools_full(); });
+  }
+}
+
 TEST(MemoryNetwork, ASeedReproducesARun) {
   const auto run = [](uint64_t seed) {
     ManualClock clock;
