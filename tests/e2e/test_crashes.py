@@ -136,11 +136,11 @@ def test_kill_at_named_step(site, point):
             daemon.await_ready()
         writer = in_background(every_kind_of_work)
         eventually(lambda: not (writer.is_alive() and all(daemon.running for daemon in load.daemons)), "the crash")
-        if not load.sender.running or not writer.is_alive():
+        # A dying daemon fails its mount before it can be reaped.
+        victims = eventually(lambda: [daemon for daemon in load.daemons if not daemon.running],
+                             f"the workload to reach {point}; extend it")
+        if victims[0] is load.sender:
             writer.join()
-            time.sleep(0.1)  # A dying daemon fails its mount just before it can be reaped.
-        victims = [daemon for daemon in load.daemons if not daemon.running]
-        assert victims, f"the workload never reaches {point}; extend it"
         assert victims[0].await_exit() == -signal.SIGKILL
         victims[0].start()
         writer.join()
@@ -160,8 +160,14 @@ def test_kills_at_random_under_load(site):
                 writes.choice([load.overwrite, load.overwrite, load.overwrite_in_place, load.replace])(name)
                 stop.wait(writes.uniform(0.001, 0.05))
 
+    def delivered_versions():
+        return sum(map(len, list(watcher.seen.values()))) - len(SIZES)
+
     with ContentWatcher(load.receiver.export) as watcher:
-        for _ in range(KILLS):
+        # A slow machine delivers less between kills, and so gets more of them.
+        for count in range(10 * KILLS):
+            if count >= KILLS and delivered_versions() > KILLS / 2:
+                break
             stop = threading.Event()
             writer = in_background(lambda: write_until(stop))
             time.sleep(kills.uniform(0.05, 0.8))
@@ -176,4 +182,4 @@ def test_kills_at_random_under_load(site):
             load.recover()
         load.sender.wait()
     load.check(watcher.seen)
-    assert sum(map(len, watcher.seen.values())) > len(SIZES) + KILLS / 2, "too little was delivered between kills"
+    assert delivered_versions() > KILLS / 2, "too little was delivered between kills"

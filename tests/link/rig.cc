@@ -1,10 +1,12 @@
 #include "rig.h"
 
 #include <dirent.h>
+#include <sys/un.h>
 
 #include <algorithm>
 #include <cstdlib>
 #include <cstring>
+#include <random>
 
 #include "fake_verbs.h"
 #include "link/context.h"
@@ -90,6 +92,27 @@ Node& Rig::receiver(const link::Settings& settings, std::vector<link::Key> keys,
   node.endpoint = must(create_endpoint(settings, link::Role::receiving, std::move(keys)));
   node.listener = must(node.endpoint->listen({host_, port}, node));
   return node;
+}
+
+// The range and the claims are those of tests/e2e/harness/site.py.
+uint16_t Rig::claim_port() {
+  std::random_device random;
+  for (int attempt = 0; attempt < 200; ++attempt) {
+    const auto port = static_cast<uint16_t>(20000 + random() % 12000);
+    const std::string name = fmt::format("penstock-test-port-{}", port);
+    sockaddr_un abstract{.sun_family = AF_UNIX};
+    name.copy(abstract.sun_path + 1, name.size());
+    const auto length = static_cast<socklen_t>(offsetof(sockaddr_un, sun_path) + 1 + name.size());
+    Fd claim(::socket(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0));
+    const link::SocketAddress address = must(link::resolve({host_, port})).front();
+    const Fd probe(::socket(address.family(), SOCK_STREAM | SOCK_CLOEXEC, 0));
+    if (::bind(claim.get(), reinterpret_cast<const sockaddr*>(&abstract), length) == 0 &&
+        ::bind(probe.get(), address.get(), address.size()) == 0) {
+      port_claims_.push_back(std::move(claim));
+      return port;
+    }
+  }
+  throw std::runtime_error("no free port");
 }
 
 Node& Rig::sender(uint16_t port, const link::Settings& settings, link::Key key) {

@@ -97,6 +97,8 @@ class Rig : public ::testing::Test {
                                                           EventLoop* other_loop = nullptr);
   Node& receiver(const link::Settings& settings = test_settings(), std::vector<link::Key> keys = {test_key()},
                  uint16_t port = 0);
+  /// A port that no other test and no outgoing connection takes while its listener is down.
+  uint16_t claim_port();
   /// Starts dialling.
   Node& sender(uint16_t port, const link::Settings& settings = test_settings(), link::Key key = test_key());
   /// Returns once both ends have the link and all its credits.
@@ -115,6 +117,7 @@ class Rig : public ::testing::Test {
   std::unique_ptr<EventLoop> loop_ = must(EventLoop::create());
   MemoryNetwork network_{*loop_, 1};
   std::shared_ptr<FakeFabric> fabric_;
+  std::vector<Fd> port_claims_;
   std::deque<Node> nodes_;
 };
 

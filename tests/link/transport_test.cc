@@ -94,13 +94,15 @@ TEST_P(AnyLink, ReturnsACreditOnlyWhenItsBufferIsDropped) {
 
 TEST_P(AnyLink, OutlastsItsSilenceDeadlineWhileBothEndsHoldEveryBuffer) {
   link::Settings settings = test_settings();
-  settings.timeouts.heartbeat = wire_ == Wire::rdma ? 50ms : 10ms;
+  // On RDMA the silence must outlast a retransmission.
+  settings.timeouts.heartbeat = wire_ == Wire::rdma ? 150ms : 10ms;
   settings.timeouts.silence = 20 * settings.timeouts.heartbeat;
   Node& to = receiver(settings);
   Node& from = linked_sender(to, settings);
   for (Node* const node : {&from, &to}) {
     while (node->end().link->credits() > 0) node->send("held");
   }
+  run_until([&] { return to.end().inbox.size() == 4 || to.end().cause; });
   run_for(3 * settings.timeouts.silence);
   EXPECT_FALSE(from.end().cause);
   EXPECT_FALSE(to.end().cause);
@@ -239,8 +241,8 @@ TEST_P(AnyLink, RotatesKeysWithoutAnOutage) {
 }
 
 TEST_P(AnyLink, ReachesAListenerThatStartsLateAndOneThatRestarts) {
-  Node& first = receiver();
-  const uint16_t port = first.listener->port();
+  const uint16_t port = claim_port();
+  Node& first = receiver(test_settings(), {test_key()}, port);
   first.listener.reset();
   Node& from = sender(port);
   run_until([&] { return from.failures.size() >= 2; });
@@ -311,7 +313,8 @@ TEST_P(AnyLink, ThreeReceiversWithUnevenSendersAndSettingsGetEverything) {
 }
 
 TEST_P(AnyLink, ResetsAtEveryStepOfTheHandshakeLeakNothing) {
-  Node& to = receiver();
+  const uint16_t port = claim_port();
+  Node& to = receiver(test_settings(), {test_key()}, port);
   Node& from = linked_sender(to);
   const auto settle = [&] {
     from.dialer->cancel();
@@ -321,7 +324,6 @@ TEST_P(AnyLink, ResetsAtEveryStepOfTheHandshakeLeakNothing) {
   };
   run_until(settle);
   const size_t descriptors = open_descriptors();
-  const uint16_t port = to.listener->port();
 
   // Each round lets the loop turn once more before the reset, until a link is made; then it starts over.
   size_t turns = 0;

@@ -1,6 +1,7 @@
 """A TCP relay between a sender and a receiver that can watch, damage, stall and cut the stream."""
 
 import contextlib
+import functools
 import socket
 import threading
 
@@ -58,7 +59,7 @@ class Proxy:
                 self._connections.add(connection)
             back = threading.Thread(target=self._pump, args=[server, client, self._backward], daemon=True)
             back.start()
-            self._pump(client, server, self._forward)
+            self._pump(client, server, functools.partial(self._forward, tail=bytearray()))
             back.join()
 
     def _pump(self, origin, destination, treat):
@@ -73,14 +74,18 @@ class Proxy:
     def _backward(self, data, _origin):
         return b"" if self.drop_answers else data
 
-    def _forward(self, data, origin):
+    def _forward(self, data, origin, tail):
         while origin in self._connections and self.forwarded_bytes >= (self.limit_bytes or float("inf")):
             self._closed.wait(0.02)
         if origin not in self._connections:
             raise ConnectionAbortedError
         self.forwarded_bytes += len(data)
         damage = self.damage
-        if damage and damage in data:
-            self.damaged_count += 1
-            return data.replace(damage, bytes([damage[0] ^ 1]) + damage[1:])
-        return data
+        return self._spoil(data, damage, tail) if damage else data
+
+    def _spoil(self, data, damage, tail):
+        """`tail` keeps the end of what went before, since `damage` may straddle two reads."""
+        stream = bytes(tail) + data
+        tail[:] = stream[1 - len(damage):]
+        self.damaged_count += stream.count(damage)
+        return stream.replace(damage, damage[:-1] + bytes([damage[-1] ^ 1]))[-len(data):]
