@@ -4,6 +4,7 @@
 #include <mutex>
 #include <unordered_map>
 
+#include "spool/blob_stock.h"
 #include "spool/call.h"
 #include "spool/mover.h"
 #include "spool/open_file.h"
@@ -74,6 +75,7 @@ struct Core {
   Tree tree;
   Queue queue;
   Store store;
+  BlobStock stock{*ledger, store};
   Planner planner;
   Traffic traffic;
   Mover mover;

@@ -87,8 +87,9 @@ Result<Handle*> Files::open(Call& call, Id node, int flags) {
 
 Result<std::pair<Handle*, Status>> Files::create(Call& call, Id parent, std::string_view text,
                                                  uint32_t permissions, int flags) {
-  const Id blob = core_.ledger->next_id();
-  auto data = std::make_shared<const Fd>(TRY(core_.store.create_blob(blob)));
+  BlobStock::Blob empty = TRY(core_.stock.take());
+  const Id blob = empty.id;
+  auto data = std::make_shared<const Fd>(std::move(empty.data));
   crash_point("spool.after_blob");
   std::unique_ptr<Handle> handle;
   const Result<Status> status = core_.change([&]() -> Result<Status> {

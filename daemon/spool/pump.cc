@@ -35,6 +35,7 @@ void Pump::run() {
     last = stopping_;
     // The ledger has logged the cause, and shows it in the status.
     if (!round()) core_.alarm.ring_within(kHousekeeping);
+    if (core_.stock.trim()) core_.alarm.ring_within(kHousekeeping);
     {
       const std::lock_guard lock(core_.mutex);
       core_.rounds_ended = core_.rounds_begun;

@@ -2,6 +2,8 @@
 
 #include <sqlite3.h>
 
+#include "spool/ledger/gathering_vfs.h"
+
 namespace penstock::spool::sqlite {
 namespace {
 
@@ -58,8 +60,7 @@ Database::Database(const std::string& path, Access access) {
   const std::string name = owns ? path : immutable_uri(path);
   const int flags =
       owns ? SQLITE_OPEN_READWRITE | SQLITE_OPEN_CREATE : SQLITE_OPEN_READONLY | SQLITE_OPEN_URI;
-  // "unix-excl" locks the file once for the whole process, which saves four system calls a transaction.
-  if (sqlite3_open_v2(name.c_str(), &handle_, flags | SQLITE_OPEN_NOMUTEX, "unix-excl") != SQLITE_OK) {
+  if (sqlite3_open_v2(name.c_str(), &handle_, flags | SQLITE_OPEN_NOMUTEX, gathering_vfs()) != SQLITE_OK) {
     const std::unique_ptr<sqlite3, int (*)(sqlite3*)> failed(handle_, sqlite3_close);
     throw exception_of(handle_);
   }

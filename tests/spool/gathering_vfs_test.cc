@@ -1,0 +1,115 @@
+// What a kill leaves of a database whose log is gathered, as SQLite's own VFS reads it.
+
+#include "spool/ledger/gathering_vfs.h"
+
+#include <sqlite3.h>
+#include <sys/resource.h>
+
+#include <csignal>
+#include <filesystem>
+#include <random>
+
+#include "rig.h"
+
+namespace penstock::testing {
+namespace {
+
+class Sqlite {
+ public:
+  Sqlite(const std::string& path, const char* vfs) {
+    CHECK(sqlite3_open_v2(path.c_str(), &handle_, SQLITE_OPEN_READWRITE | SQLITE_OPEN_CREATE, vfs) ==
+          SQLITE_OK);
+  }
+  Sqlite(const Sqlite&) = delete;
+  Sqlite& operator=(const Sqlite&) = delete;
+  ~Sqlite() { sqlite3_close(handle_); }
+
+  /// Every value of every row, or the error.
+  std::string run(const std::string& sql) {
+    std::string values;
+    const auto collect = [](void* all, int count, char** row, char** /*names*/) {
+      for (const char* const value : std::span(row, count))
+        static_cast<std::string*>(all)->append(value) += ' ';
+      return 0;
+    };
+    const int result = sqlite3_exec(handle_, sql.c_str(), collect, &values, nullptr);
+    return result == SQLITE_OK ? values : sqlite3_errstr(result);
+  }
+
+  std::string content() { return run("PRAGMA integrity_check; SELECT * FROM t"); }
+
+ private:
+  sqlite3* handle_ = nullptr;
+};
+
+/// A gathered database, and one in memory that gets the same changes.
+class GatheredLog : public ::testing::Test {
+ protected:
+  GatheredLog() {
+    gathered_.run("PRAGMA page_size = 1024; PRAGMA journal_mode = WAL; PRAGMA synchronous = NORMAL");
+    both("CREATE TABLE t(id INTEGER PRIMARY KEY, text)");
+  }
+
+  void both(const std::string& sql) { EXPECT_EQ(gathered_.run(sql), model_.run(sql)) << sql; }
+
+  static std::string fill(size_t first, size_t count, size_t stamp) {
+    return fmt::format(
+        "WITH n(i) AS (SELECT {} UNION ALL SELECT i + 1 FROM n LIMIT {}) "
+        "REPLACE INTO t SELECT i, printf('%400d', {}) FROM n;",
+        first, count, stamp);
+  }
+
+  std::string left_by_a_kill() const {
+    const TempDir image;
+    for (const char* const name : {"db", "db-wal"}) std::filesystem::copy(directory_ / name, image / name);
+    return Sqlite(image / "db", "unix")
+        .run("PRAGMA synchronous = OFF; PRAGMA integrity_check; SELECT * FROM t");
+  }
+
+  TempDir directory_;
+  Sqlite gathered_{directory_ / "db", spool::sqlite::gathering_vfs()};
+  Sqlite model_{":memory:", nullptr};
+};
+
+TEST_F(GatheredLog, HoldsEveryCommitAndNothingElse) {
+  std::mt19937 random(1);
+  for (size_t round = 0; round < 200; ++round) {
+    // With the small cache, pages go to the log before their commit, and are read back and rewritten there.
+    gathered_.run(random() % 2 == 0 ? "PRAGMA cache_size = 10" : "PRAGMA cache_size = 2000");
+    const std::string before = model_.content();
+    both("BEGIN");
+    for (size_t change = random() % 3; change < 3; ++change) {
+      const size_t first = random() % 100;
+      const size_t most = round % 2 == 0 ? 3 : 300;
+      both(fill(first, 1 + random() % most, 3 * round + change));
+    }
+    ASSERT_TRUE(left_by_a_kill() == before) << round;
+    both(random() % 4 == 0 ? "ROLLBACK" : "COMMIT");
+    ASSERT_TRUE(left_by_a_kill() == model_.content()) << round;
+    ASSERT_TRUE(gathered_.content() == model_.content()) << round;
+  }
+}
+
+TEST_F(GatheredLog, AWriteThatFailsAnywhereFailsItsCommit) {
+  both(fill(0, 10, 0));
+  const auto handler = std::signal(SIGXFSZ, SIG_IGN);
+  rlimit normal{};
+  ASSERT_EQ(::getrlimit(RLIMIT_FSIZE, &normal), 0);
+  size_t failures = 0;
+  for (rlimit limit{std::filesystem::file_size(directory_ / "db-wal"), normal.rlim_max};;
+       limit.rlim_cur += 1000) {
+    ASSERT_EQ(::setrlimit(RLIMIT_FSIZE, &limit), 0);
+    const std::string error = gathered_.run(fill(0, 200, 1));
+    ASSERT_EQ(::setrlimit(RLIMIT_FSIZE, &normal), 0);
+    if (error.empty()) model_.run(fill(0, 200, 1));
+    ASSERT_TRUE(left_by_a_kill() == model_.content()) << error;
+    ASSERT_TRUE(gathered_.content() == model_.content()) << error;
+    if (error.empty()) break;
+    ASSERT_LT(++failures, 1000U);
+  }
+  std::signal(SIGXFSZ, handler);
+  EXPECT_GT(failures, 80U);
+}
+
+}  // namespace
+}  // namespace penstock::testing
