@@ -4,12 +4,14 @@
 
 #include <sqlite3.h>
 #include <sys/resource.h>
+#include <unistd.h>
 
 #include <csignal>
 #include <filesystem>
 #include <random>
 
 #include "rig.h"
+#include "spool/ledger/sqlite.h"
 
 namespace penstock::testing {
 namespace {
@@ -42,12 +44,42 @@ class Sqlite {
   sqlite3* handle_ = nullptr;
 };
 
+/// While it lives, the disk is full for one of SQLite's writes: the `count`th from now.
+class OneFullWrite {
+ public:
+  explicit OneFullWrite(size_t count) {
+    left_ = count;
+    replace_write(reinterpret_cast<sqlite3_syscall_ptr>(write));
+  }
+  OneFullWrite(const OneFullWrite&) = delete;
+  OneFullWrite& operator=(const OneFullWrite&) = delete;
+  ~OneFullWrite() { replace_write(nullptr); }
+
+  static bool came() { return left_ == 0; }
+
+ private:
+  static ssize_t write(int fd, const void* data, size_t size, off_t offset) {
+    if (came() || --left_ > 0) return ::pwrite(fd, data, size, offset);
+    errno = ENOSPC;
+    return -1;
+  }
+
+  static void replace_write(sqlite3_syscall_ptr replacement) {
+    sqlite3_vfs* const vfs = sqlite3_vfs_find("unix");
+    // A build of SQLite uses one of the two.
+    for (const char* const name : {"pwrite", "pwrite64"}) vfs->xSetSystemCall(vfs, name, replacement);
+  }
+
+  static inline size_t left_ = 0;
+};
+
 /// A gathered database, and one in memory that gets the same changes.
 class GatheredLog : public ::testing::Test {
  protected:
   GatheredLog() {
     gathered_.run("PRAGMA page_size = 1024; PRAGMA journal_mode = WAL; PRAGMA synchronous = NORMAL");
-    both("CREATE TABLE t(id INTEGER PRIMARY KEY, text)");
+    // With a constraint to check, a statement can be undone apart from its transaction.
+    both("CREATE TABLE t(id INTEGER PRIMARY KEY, text NOT NULL)");
   }
 
   void both(const std::string& sql) { EXPECT_EQ(gathered_.run(sql), model_.run(sql)) << sql; }
@@ -109,6 +141,31 @@ TEST_F(GatheredLog, AWriteThatFailsAnywhereFailsItsCommit) {
   }
   std::signal(SIGXFSZ, handler);
   EXPECT_GT(failures, 80U);
+}
+
+TEST_F(GatheredLog, AFullDiskEndsTheWholeTransactionAndIsNamed) {
+  both(fill(0, 200, 0));
+  spool::sqlite::Database database(directory_ / "db");
+  database.script("PRAGMA synchronous = OFF; PRAGMA wal_autocheckpoint = 0; PRAGMA cache_size = 10");
+  // Pages that one statement spills are still held when the next one reads from the log.
+  const std::string changes = fill(300, 60, 1) + fill(0, 30, 2) + fill(500, 60, 3) + fill(0, 30, 4);
+  size_t count = 1;
+  for (;; ++count) {
+    ASSERT_LT(count, 1000U);
+    const OneFullWrite fault(count);
+    try {
+      database.script(("BEGIN;" + changes + "COMMIT").c_str());
+      ASSERT_FALSE(OneFullWrite::came()) << count;
+      break;
+    } catch (const spool::sqlite::Exception& exception) {
+      ASSERT_EQ(exception.code(), ENOSPC) << count << ": " << exception.what();
+    }
+    ASSERT_FALSE(database.in_transaction()) << count;
+    ASSERT_TRUE(left_by_a_kill() == model_.content()) << count;
+  }
+  EXPECT_GT(count, 10U);
+  model_.run(changes);
+  EXPECT_TRUE(left_by_a_kill() == model_.content());
 }
 
 }  // namespace

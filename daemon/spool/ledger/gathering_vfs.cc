@@ -51,11 +51,12 @@ class Log {
   }
 
  private:
+  // The frames that are lost may be those of an earlier statement. SQLITE_FULL would undo only the present
+  // one; this error ends the transaction, and errno still tells the cause.
   template <auto kMethod, class... Arguments>
   static int after_flush(sqlite3_file* file, Arguments... arguments) {
     Log& log = of(file);
-    const int result = log.flush();
-    return result != SQLITE_OK ? result : (log.base_.*kMethod)(file, arguments...);
+    return log.flush() != SQLITE_OK ? SQLITE_IOERR_WRITE : (log.base_.*kMethod)(file, arguments...);
   }
 
   int write(std::string_view bytes, sqlite3_int64 offset) {
