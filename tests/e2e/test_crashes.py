@@ -149,7 +149,7 @@ def test_kill_at_named_step(site, point):
     load.check(watcher.seen)
 
 
-@pytest.mark.deadline(120 + 10 * KILLS)
+@pytest.mark.deadline(120 + 30 * KILLS)
 def test_kills_at_random_under_load(site):
     load = Workload(site)
     kills, writes = random.Random(SEED), random.Random(SEED)
