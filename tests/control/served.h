@@ -31,16 +31,6 @@ class Served : public ::testing::Test {
   client::Client daemon{socket};
 };
 
-/// Whether `condition` comes true within a time that no loaded machine needs.
-inline bool comes_true(const std::function<bool()>& condition) {
-  const Instant deadline = protocol::after(std::chrono::seconds(60));
-  while (!condition()) {
-    if (protocol::has_passed(deadline)) return false;
-    std::this_thread::sleep_for(std::chrono::milliseconds(2));
-  }
-  return true;
-}
-
 /// The message of the client::Error that `call` throws.
 inline std::string complaint_of(const std::function<void()>& call) {
   try {

@@ -1,7 +1,5 @@
 // Blobs that are made ahead of a run of new files.
 
-#include <unistd.h>
-
 #include "rig.h"
 
 namespace penstock::testing {
@@ -25,7 +23,7 @@ TEST(BlobStock, SparesServeNewFilesAndGoWhenNoMoreCome) {
   ASSERT_TRUE(rig.delivers());
   for (size_t i = 0; i < count - 1; ++i) EXPECT_EQ(rig.arrived(std::to_string(i)), std::to_string(i));
   EXPECT_EQ(rig.arrived(std::to_string(count - 1)), "newer");
-  for (int i = 0; i < 6000 && !rig.blobs().empty(); ++i) ::usleep(10'000);
+  EXPECT_TRUE(comes_true([&] { return rig.blobs().empty(); }));
   EXPECT_EQ(rig.blobs(), Lines{});
 }
 

@@ -3,7 +3,6 @@
 #include <linux/magic.h>
 #include <sys/mman.h>
 #include <sys/statfs.h>
-#include <unistd.h>
 
 #include "rig.h"
 
@@ -242,7 +241,7 @@ TEST(Previews, ALargeDraftIsOfferedUntilItIsHeld) {
   spool::Handle* const handle = must(rig.open("f", O_WRONLY | O_CREAT));
   must(rig.write(handle, 0, noise(9 * kMiB + 1)));
   const auto await_previews = [&](size_t count) {
-    for (int i = 0; i < 6000 && rig.outbox().previews().size() != count; ++i) ::usleep(10'000);
+    EXPECT_TRUE(comes_true([&] { return rig.outbox().previews().size() == count; }));
     return rig.outbox().previews();
   };
   EXPECT_EQ(rig.outbox().preview_blocks(await_previews(1).at(0).version, 2, 100).size(), 7U);

@@ -3,10 +3,8 @@
 #include "spool/ledger/gathering_vfs.h"
 
 #include <sqlite3.h>
-#include <sys/resource.h>
 #include <unistd.h>
 
-#include <csignal>
 #include <filesystem>
 #include <random>
 
@@ -94,8 +92,9 @@ class GatheredLog : public ::testing::Test {
   std::string left_by_a_kill() const {
     const TempDir image;
     for (const char* const name : {"db", "db-wal"}) std::filesystem::copy(directory_ / name, image / name);
-    return Sqlite(image / "db", "unix")
-        .run("PRAGMA synchronous = OFF; PRAGMA integrity_check; SELECT * FROM t");
+    Sqlite reopened(image / "db", "unix");
+    reopened.run("PRAGMA synchronous = OFF");
+    return reopened.content();
   }
 
   TempDir directory_;
@@ -124,22 +123,17 @@ TEST_F(GatheredLog, HoldsEveryCommitAndNothingElse) {
 
 TEST_F(GatheredLog, AWriteThatFailsAnywhereFailsItsCommit) {
   both(fill(0, 10, 0));
-  const auto handler = std::signal(SIGXFSZ, SIG_IGN);
-  rlimit normal{};
-  ASSERT_EQ(::getrlimit(RLIMIT_FSIZE, &normal), 0);
   size_t failures = 0;
-  for (rlimit limit{std::filesystem::file_size(directory_ / "db-wal"), normal.rlim_max};;
-       limit.rlim_cur += 1000) {
-    ASSERT_EQ(::setrlimit(RLIMIT_FSIZE, &limit), 0);
+  for (uint64_t bytes = std::filesystem::file_size(directory_ / "db-wal");; bytes += 1000) {
+    std::optional<FileSizeLimit> limit(bytes);
     const std::string error = gathered_.run(fill(0, 200, 1));
-    ASSERT_EQ(::setrlimit(RLIMIT_FSIZE, &normal), 0);
+    limit.reset();
     if (error.empty()) model_.run(fill(0, 200, 1));
     ASSERT_TRUE(left_by_a_kill() == model_.content()) << error;
     ASSERT_TRUE(gathered_.content() == model_.content()) << error;
     if (error.empty()) break;
     ASSERT_LT(++failures, 1000U);
   }
-  std::signal(SIGXFSZ, handler);
   EXPECT_GT(failures, 80U);
 }
 

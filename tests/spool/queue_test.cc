@@ -1,7 +1,5 @@
 // What reaches the destination, in which order, and what `wait` says about it.
 
-#include <unistd.h>
-
 #include "rig.h"
 
 namespace penstock::testing {
@@ -18,7 +16,7 @@ TEST(Settling, ATemporaryNameNeverReachesTheDestination) {
 TEST(Settling, AFileGoesWithoutAWait) {
   Rig rig([](spool::Options& options) { options.settle = {}; });
   must(rig.store("f", "data"));
-  for (int i = 0; i < 6000 && rig.report("f").state != FileState::delivered; ++i) ::usleep(10'000);
+  EXPECT_TRUE(comes_true([&] { return rig.report("f").state == FileState::delivered; }));
   EXPECT_EQ(rig.arrived("f"), "data");
 }
 
@@ -68,9 +66,7 @@ TEST(Settling, ADirectorysAttributesGoLastWhenNobodyWaits) {
   must(rig.store("d/f", "data"));
   std::this_thread::sleep_for(std::chrono::milliseconds(2));
   must(rig.fs().set_attributes(must(rig.stat("d")).node, {.mtime_ns = 1}));
-  for (int i = 0; i < 6000 && rig.report("d/f").state != FileState::blocked; ++i) {
-    std::this_thread::sleep_for(std::chrono::milliseconds(10));
-  }
+  EXPECT_TRUE(comes_true([&] { return rig.report("d/f").state == FileState::blocked; }));
   rig.destination.set({});
   EXPECT_TRUE(rig.delivers());
   EXPECT_EQ(rig.destination.history(), (Lines{"directory d", "file d/f", "attributes d"}));

@@ -1,7 +1,6 @@
 // Restarts, kills and the ledger's format.
 
 #include <sqlite3.h>
-#include <unistd.h>
 
 #include "base/text.h"
 #include "rig.h"
@@ -57,7 +56,7 @@ TEST(Recovery, ABlobThatTheLedgerDoesNotKnowIsSwept) {
   rig.stop();
   write_file(rig.options.directory + "/data/00000100000fffff", "orphan");
   rig.start();
-  for (int i = 0; i < 6000 && rig.blobs().size() > 1; ++i) ::usleep(10'000);
+  EXPECT_TRUE(comes_true([&] { return rig.blobs().size() <= 1; }));
   EXPECT_EQ(rig.blobs().size(), 1U);
   EXPECT_EQ(must(rig.read("f")), "data");
 }

@@ -2,8 +2,11 @@
 
 #include <gtest/gtest.h>
 
+#include <functional>
 #include <stdexcept>
+#include <thread>
 
+#include "base/clock.h"
 #include "base/result.h"
 
 namespace penstock::testing {
@@ -24,6 +27,16 @@ int code_of(const Result<T>& result) {
 inline ::testing::AssertionResult mentions(std::string_view text, std::string_view part) {
   if (text.find(part) != std::string_view::npos) return ::testing::AssertionSuccess();
   return ::testing::AssertionFailure() << '"' << text << "\" does not mention \"" << part << '"';
+}
+
+/// Whether `condition` comes true within a time that no loaded machine needs.
+inline bool comes_true(const std::function<bool()>& condition) {
+  const Instant deadline = steady_clock().now() + std::chrono::seconds(60);
+  while (!condition()) {
+    if (steady_clock().now() >= deadline) return false;
+    std::this_thread::sleep_for(std::chrono::milliseconds(2));
+  }
+  return true;
 }
 
 }  // namespace penstock::testing

@@ -22,6 +22,17 @@ TempDir::~TempDir() {
 
 std::string TempDir::operator/(std::string_view name) const { return join_path(path_, name); }
 
+FileSizeLimit::FileSizeLimit(uint64_t bytes) {
+  CHECK(::getrlimit(RLIMIT_FSIZE, &before_) == 0);
+  const rlimit tight{bytes, before_.rlim_max};
+  CHECK(::setrlimit(RLIMIT_FSIZE, &tight) == 0);
+}
+
+FileSizeLimit::~FileSizeLimit() {
+  CHECK(::setrlimit(RLIMIT_FSIZE, &before_) == 0);
+  std::ignore = std::signal(SIGXFSZ, handler_);
+}
+
 std::string noise(size_t size, uint64_t seed) {
   std::mt19937_64 random(seed);
   std::string bytes(size + sizeof(uint64_t), '\0');

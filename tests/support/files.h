@@ -1,5 +1,8 @@
 #pragma once
 
+#include <sys/resource.h>
+
+#include <csignal>
 #include <cstdint>
 #include <string>
 #include <string_view>
@@ -19,6 +22,19 @@ class TempDir {
 
  private:
   std::string path_;
+};
+
+/// While it lives, this process's writes beyond `bytes` of any file fail with EFBIG.
+class FileSizeLimit {
+ public:
+  explicit FileSizeLimit(uint64_t bytes);
+  FileSizeLimit(const FileSizeLimit&) = delete;
+  FileSizeLimit& operator=(const FileSizeLimit&) = delete;
+  ~FileSizeLimit();
+
+ private:
+  const sighandler_t handler_ = std::signal(SIGXFSZ, SIG_IGN);
+  rlimit before_{};
 };
 
 /// Pseudo-random bytes; the same for the same seed.

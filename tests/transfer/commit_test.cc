@@ -1,8 +1,5 @@
 // What "delivered" rests on: the order of the syncs, and what happens when a step fails.
 
-#include <sys/resource.h>
-
-#include <csignal>
 #include <future>
 #include <random>
 
@@ -108,16 +105,11 @@ TEST_P(Commit, AFailedWriteLeavesNothing) {
   // A stream gets its length before its first write.
   if (content.size() > kMiB)
     run_until([&] { return !temporary().empty() && status_of(temporary())->st_size > 0; });
-  rlimit before{};
-  ::getrlimit(RLIMIT_FSIZE, &before);
-  const auto handler = std::signal(SIGXFSZ, SIG_IGN);
-  const rlimit tight{content.size() / 2, before.rlim_max};
-  ::setrlimit(RLIMIT_FSIZE, &tight);
+  std::optional<FileSizeLimit> limit(content.size() / 2);
   outbox().is_paused = false;
   outbox().notify();
   const spool::Outcome outcome = await(work.operation.id);
-  ::setrlimit(RLIMIT_FSIZE, &before);
-  std::ignore = std::signal(SIGXFSZ, handler);
+  limit.reset();
   EXPECT_EQ(outcome.error.code, EFBIG) << outcome.error.message;
   EXPECT_EQ(listing(), Paths{});
   EXPECT_EQ(retry(work).kind, Kind::done);
