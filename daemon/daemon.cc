@@ -153,7 +153,7 @@ control::ReceiverSnapshot Daemon::receiver_snapshot(const spool::Caller& caller)
   control::ReceiverSnapshot snapshot{.listen = link::to_string(config_.receive->listen),
                                      .wanted_transport = config_.receive->link.transport,
                                      .status = receiver_->status()};
-  if (!control::is_administrator(caller.user.uid)) snapshot.status.last_refusal.clear();  // It names a file.
+  if (!spool::is_administrator(caller.user.uid)) snapshot.status.last_refusal.clear();  // It names a file.
   const std::lock_guard lock(mutex_);
   snapshot.bytes_per_second = receive_rate_.per_second();
   for (const receive::SenderStatus& sender : snapshot.status.senders) {

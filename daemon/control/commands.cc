@@ -91,7 +91,7 @@ Result<> serve_action(Session& session, const Request& request, std::string_view
 }
 
 Result<> serve_acknowledge(Session& session, const Request& request) {
-  if (is_administrator(session.caller().user.uid)) {
+  if (spool::is_administrator(session.caller().user.uid)) {
     if (request.paths().empty()) session.host().give_up_stray_spools("");
     for (const std::string& path : request.paths()) session.host().give_up_stray_spools(path);
     if (request.paths().empty() && session.mounts().empty()) return session.finish();

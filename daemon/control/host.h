@@ -1,16 +1,11 @@
 #pragma once
 
-#include <unistd.h>
-
 #include <string>
 #include <vector>
 
 #include "control/snapshot.h"
 
 namespace penstock::control {
-
-/// Whether `uid` is root or the daemon's own user, who see and control everything.
-inline bool is_administrator(uint32_t uid) { return uid == 0 || uid == ::geteuid(); }
 
 /// One mount as the control socket sees it. Thread-safe.
 class ServedMount {

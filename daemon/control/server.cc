@@ -131,11 +131,11 @@ void Server::reap() {
 }
 
 Result<> Server::check_room(uint32_t uid) const {
-  const bool administrator = is_administrator(uid);
+  const bool administrator = spool::is_administrator(uid);
   size_t alike = 0;
   size_t own = 0;
   for (const Connection& connection : connections_) {
-    alike += is_administrator(connection.uid) == administrator ? 1 : 0;
+    alike += spool::is_administrator(connection.uid) == administrator ? 1 : 0;
     own += connection.uid == uid ? 1 : 0;
   }
   if (administrator ? alike < limits_.administrators

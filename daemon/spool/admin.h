@@ -1,5 +1,7 @@
 #pragma once
 
+#include <unistd.h>
+
 #include <array>
 #include <functional>
 #include <memory>
@@ -14,7 +16,10 @@
 
 namespace penstock::spool {
 
-/// Who is asking. Root and the daemon's own user see and control everything, others only their own files.
+/// Whether `uid` is root or the daemon's own user, who see and control everything.
+inline bool is_administrator(uint32_t uid) { return uid == 0 || uid == ::geteuid(); }
+
+/// Who is asking. All but administrators see and control only their own files.
 struct Caller {
   User user;
   std::vector<uint32_t> groups;

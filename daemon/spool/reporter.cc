@@ -10,9 +10,7 @@
 namespace penstock::spool {
 
 Reporter::Reporter(Core& core, Caller caller)
-    : core_(core),
-      caller_(std::move(caller)),
-      privileged_(caller_.user.uid == 0 || caller_.user.uid == ::geteuid()) {}
+    : core_(core), caller_(std::move(caller)), privileged_(is_administrator(caller_.user.uid)) {}
 
 std::optional<uint32_t> Reporter::only_uid() const {
   return privileged_ ? std::nullopt : std::optional(caller_.user.uid);
