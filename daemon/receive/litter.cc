@@ -95,16 +95,21 @@ Litter::Claim Litter::claim(const std::string& directory) {
   return claim;
 }
 
-void Litter::moved(std::string_view from, std::string_view to) {
-  const std::lock_guard lock(mutex_);
+std::vector<Litter::Claim> Litter::follow(std::string_view from, std::string_view to) {
   std::vector<std::string> followed;
-  for (auto entry = directories_.lower_bound(std::string(from));
-       entry != directories_.end() && entry->first.starts_with(from); ++entry) {
-    if (is_within(entry->first, from) && (entry->second.marked || entry->second.claims > 0)) {
-      followed.push_back(std::string(to) + entry->first.substr(from.size()));
+  {
+    const std::lock_guard lock(mutex_);
+    for (auto entry = directories_.lower_bound(std::string(from));
+         entry != directories_.end() && entry->first.starts_with(from); ++entry) {
+      if (is_within(entry->first, from) && (entry->second.marked || entry->second.claims > 0)) {
+        followed.push_back(std::string(to) + entry->first.substr(from.size()));
+      }
     }
   }
-  for (const std::string& directory : followed) record(directory).marked = true;
+  std::vector<Claim> claims;
+  claims.reserve(followed.size());
+  for (const std::string& directory : followed) claims.push_back(claim(directory));
+  return claims;
 }
 
 void Litter::sweep(const Directory& root, Duration lifetime, const std::atomic<bool>& cancelled) {

@@ -5,6 +5,7 @@
 #include <memory>
 #include <mutex>
 #include <string>
+#include <vector>
 
 #include "base/clock.h"
 #include "receive/directory.h"
@@ -45,8 +46,9 @@ class Litter {
   /// Call before making a temporary in `directory`.
   Claim claim(const std::string& directory);
 
-  /// A directory has been renamed, with any temporaries in it or below it.
-  void moved(std::string_view from, std::string_view to);
+  /// Claims the places to which renaming a directory takes the temporaries in it or below it. Hold them
+  /// across the rename, because a sweep forgets a directory that it does not find.
+  std::vector<Claim> follow(std::string_view from, std::string_view to);
 
   /// Removes the temporaries that have not changed for `lifetime` from the marked directories. Age is the
   /// only test, because other receivers may be at work in the same ones. Blocks.

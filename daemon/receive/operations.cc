@@ -161,6 +161,8 @@ Result<> rename(const Visit& visit, const Request& request) {
   const Found target = TRY(prepare(visit, request.path));
   TRY(visit.secure(*target.parent));  // First, or a power cut could lose both names.
   const bool is_directory = S_ISDIR(source.status->st_mode);
+  std::vector<Litter::Claim> claims;
+  if (is_directory) claims = visit.scope().litter.follow(request.source, request.path);
   if (!is_directory && source.status->st_nlink > 1 && target.status &&
       id_of(*target.status) == id_of(*source.status)) {
     TRY(visit.scope().syncs.join(*target.parent));
@@ -170,7 +172,7 @@ Result<> rename(const Visit& visit, const Request& request) {
   }
   if (is_directory) {
     visit.scope().syncs.forget();
-    visit.scope().litter.moved(request.source, request.path);
+    claims = visit.scope().litter.follow(request.source, request.path);  // For temporaries made meanwhile.
   }
   visit.note_effect();
   crash_point("receive.moved");

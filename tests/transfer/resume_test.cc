@@ -81,6 +81,15 @@ TEST_F(Resume, AnAbandonedTemporaryIsSweptOnceItIsOld) {
   run_until([&] { return listing() == Paths{"c", "c/b", "c/b/kept"}; });
 }
 
+TEST_F(Resume, ASweepDuringARenameKeepsTrackOfTheTemporary) {
+  interrupt(file("a/f", noise(10 * kMiB)));
+  receiving.temporary_lifetime = 2s;  // A sweep every 500 ms.
+  restart_receiver();
+  const Tap tap({.after_rename = [] { std::this_thread::sleep_for(700ms); }});
+  ASSERT_TRUE(done(named(OperationKind::rename, "c", S_IFDIR | 0755, "a")));
+  run_until([&] { return listing() == Paths{"c"}; });
+}
+
 class Previews : public Rig {
  protected:
   /// Lists the first `blocks` blocks of `work` as finished.

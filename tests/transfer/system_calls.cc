@@ -47,6 +47,14 @@ std::string path_of_descriptor(int fd) {
   return path;
 }
 
+int tapped_sync(long number, int fd) {
+  const std::string path = path_of_descriptor(fd);
+  const Tap::OnSync on_sync = tap_options().on_sync;
+  if (const int code = on_sync ? on_sync(path) : 0; code != 0) return fail_call(code);
+  const std::string call = "sync " + path;
+  return record_call(::syscall(number, fd), call);
+}
+
 }  // namespace
 
 Tap::Tap(Options options) {
@@ -67,19 +75,18 @@ std::vector<std::string> Tap::calls() const {
 
 // NOLINTBEGIN(readability-inconsistent-declaration-parameter-name): the C library's names are reserved.
 
-extern "C" int fsync(int fd) {
-  const std::string path = path_of_descriptor(fd);
-  const Tap::OnSync on_sync = tap_options().on_sync;
-  if (const int code = on_sync ? on_sync(path) : 0; code != 0) return fail_call(code);
-  const std::string call = "sync " + path;
-  return record_call(::syscall(SYS_fsync, fd), call);
-}
+extern "C" int fsync(int fd) { return tapped_sync(SYS_fsync, fd); }
+extern "C" int fdatasync(int fd) { return tapped_sync(SYS_fdatasync, fd); }
 
 extern "C" int renameat2(int from_directory, const char* from, int to_directory, const char* to,
                          unsigned flags) noexcept {
   if (flags != 0 && tap_options().plain_file_system) return fail_call(EINVAL);
   const std::string call = std::string("rename ") + to;
-  return record_call(::syscall(SYS_renameat2, from_directory, from, to_directory, to, flags), call);
+  const std::function<void()> after = tap_options().after_rename;
+  const int result =
+      record_call(::syscall(SYS_renameat2, from_directory, from, to_directory, to, flags), call);
+  if (result == 0 && after) after();
+  return result;
 }
 
 extern "C" int fallocate(int fd, int mode, off_t offset, off_t length) {

@@ -1,6 +1,6 @@
 #pragma once
 
-// This program defines fsync() and three more calls itself, so that a test can watch them, fail them or hold
+// This program defines fsync() and four more calls itself, so that a test can watch them, fail them or hold
 // them up. Without a Tap they go straight to the kernel.
 
 #include <functional>
@@ -12,11 +12,13 @@ namespace penstock::testing {
 /// Thread-safe. At most one exists at a time.
 class Tap {
  public:
-  /// Runs before each fsync(), on its thread, with the path of the descriptor. Returns 0 or an errno value.
+  /// Runs before each sync, on its thread, with the path of the descriptor. Returns 0 or an errno value.
   using OnSync = std::function<int(const std::string& path)>;
 
   struct Options {
     OnSync on_sync;
+    /// Runs on the thread of each rename, before that returns.
+    std::function<void()> after_rename;
     /// Like NFS: no flags for rename, and no fallocate.
     bool plain_file_system = false;
     /// Takes O_DIRECT, and then refuses such a pwrite().
