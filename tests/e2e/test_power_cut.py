@@ -147,6 +147,31 @@ def test_synced_files_do_not_survive_when_the_senders_sync_is_taken_out(site):
     assert any(losses() for _ in range(3))
 
 
+def test_power_cut_after_a_clean_stop_loses_nothing(site, receiver):
+    sender, disk = sender_on_disk(site, receiver)
+    sender.cli("pause")
+    files = files_named("unsynced")
+    write_all(sender.mount, files)
+    sender.stop()
+    disk.cut_power()
+    disk.restore_power()
+    sender.start(with_fault("rebooted"))
+    sender.cli("resume")
+    sender.wait()
+    assert missing_or_wrong(receiver.export, files) == []
+
+
+def test_spool_in_use_is_remembered_across_a_power_cut(site, receiver):
+    disk = site.loop_disk("state", 64 * MIB)
+    sender = site.sender(receiver, state_dir=disk.path / "state", mount={"spool": site.root / "first"})
+    sender.cli("pause")
+    write_all(sender.mount, {"stranded": b"precious"})
+    cut_power(sender, disk)
+    sender.config["mount"][0]["spool"] = site.root / "second"
+    sender.start()
+    assert str(site.root / "first") in sender.wait(expect=1).output
+
+
 def test_killed_daemon_is_not_taken_for_a_power_cut(sender):
     (sender.mount / "file").write_text("content")
     sender.wait()

@@ -8,6 +8,13 @@
 namespace penstock::testing {
 namespace {
 
+void alter_ledger(const Rig& stopped, const char* sql) {
+  sqlite3* database = nullptr;
+  sqlite3_open((stopped.options.directory + "/ledger.db").c_str(), &database);
+  EXPECT_EQ(sqlite3_exec(database, sql, nullptr, nullptr, nullptr), SQLITE_OK);
+  sqlite3_close(database);
+}
+
 TEST(Recovery, AfterAKillSealedFilesAreSentAndOpenOnesHeld) {
   Rig rig;
   must(rig.store("closed", "whole"));
@@ -50,6 +57,17 @@ TEST(Recovery, ARecoveredFileNeverReadsAsZeros) {
   EXPECT_EQ(rig.report("f").state, FileState::lost);
 }
 
+TEST(Recovery, DamagedBlockDigestsInTheLedgerGiveLost) {
+  Rig rig;
+  must(rig.store("f", noise(3 * kMiB)));
+  rig.stop();
+  alter_ledger(rig, "UPDATE versions SET blocks = x'00'");
+  rig.start();
+  EXPECT_FALSE(rig.delivers());
+  EXPECT_EQ(rig.report("f").state, FileState::lost);
+  EXPECT_EQ(rig.arrived("f"), "(absent)");
+}
+
 TEST(Recovery, ABlobThatTheLedgerDoesNotKnowIsSwept) {
   Rig rig;
   must(rig.store("f", "data"));
@@ -81,10 +99,7 @@ TEST(Opening, TheDestinationCanChangeOnlyBeforeADelivery) {
 TEST(Opening, ANewerLedgerIsRefusedClearly) {
   Rig rig;
   rig.stop();
-  sqlite3* database = nullptr;
-  sqlite3_open((rig.options.directory + "/ledger.db").c_str(), &database);
-  EXPECT_EQ(sqlite3_exec(database, "PRAGMA user_version = 999", nullptr, nullptr, nullptr), SQLITE_OK);
-  sqlite3_close(database);
+  alter_ledger(rig, "PRAGMA user_version = 999");
   EXPECT_TRUE(mentions(spool::Spool::open(rig.options).error().message, "newer penstockd"));
 }
 

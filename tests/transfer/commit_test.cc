@@ -215,6 +215,19 @@ TEST_P(Commit, ANewLinkWaitsForTheDiskOperationsOfTheOldOne) {
 
 using Replay = Rig;
 
+TEST_F(Replay, SyncsTheAttributesThatItSetsAgain) {
+  const Work work = file("f", noise(3 * kMiB), 0644);
+  ASSERT_TRUE(done(work));
+  ASSERT_EQ(::chmod(there("f").c_str(), 0600), 0);
+  std::atomic<mode_t> synced_mode = 0;
+  const Tap tap({.on_sync = [&](const std::string& path) {
+    if (path == there("f")) synced_mode = status_of(path)->st_mode;
+    return 0;
+  }});
+  ASSERT_EQ(retry(work).kind, Kind::done);
+  EXPECT_EQ(synced_mode, S_IFREG | 0644U);
+}
+
 TEST_F(Replay, ALostAcknowledgementIsHarmlessAndTheReplaySyncsAgain) {
   export_options().allow_delete = true;
   const Work small = file("d/small", "content");

@@ -244,5 +244,11 @@ TEST_F(Delivery, AnArrivalThatCannotBeLoggedIsRefused) {
   EXPECT_TRUE(refused(file("f", "content"), ENOENT));
 }
 
+TEST_F(Delivery, AnArrivalWhoseLogLineCannotBeSyncedIsRefused) {
+  export_options().commit_log = scratch / "log";
+  const Tap tap({.on_sync = [](const std::string& path) { return path.ends_with("/log") ? EIO : 0; }});
+  EXPECT_TRUE(refused(file("f", "content"), EIO));
+}
+
 }  // namespace
 }  // namespace penstock::testing

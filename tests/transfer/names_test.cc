@@ -54,6 +54,14 @@ TEST_F(Names, LinksReplaceAnythingButADirectory) {
   EXPECT_EQ(listing(), (Paths{"d", "f", "hard", "soft"}));
 }
 
+TEST_F(Names, ALinkSyncsTheFileWhoseCountOfLinksItChanged) {
+  const Work work = file("f", "content");
+  ASSERT_TRUE(done(work));
+  const Tap tap;
+  ASSERT_TRUE(done(about(work, OperationKind::link, "g", "f")));
+  EXPECT_EQ(std::ranges::count(tap.calls(), "sync " + there("g")), 1);
+}
+
 TEST_F(Names, RenamingOneLinkOverAnotherRemovesTheSource) {
   const Work work = file("f", "content");
   ASSERT_TRUE(done(work));
