@@ -4,6 +4,7 @@ project(penstock VERSION 0.1.0 DESCRIPTION "Storage staging daemon" LANGUAGES C 
 include(cmake/toolchain.cmake)
 include(cmake/layers.cmake)
 
+add_subdirectory(common)
 add_subdirectory(daemon)
 add_subdirectory(fuse)
 add_subdirectory(client)

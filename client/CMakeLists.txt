@@ -1,3 +1,2 @@
-add_subdirectory(protocol)
 add_subdirectory(library)
 add_subdirectory(cli)

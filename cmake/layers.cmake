@@ -1,16 +1,19 @@
 # penstock_layer(NAME SOURCES file... [USES target...] [PRIVATE target...])
 #
 # Makes the current folder the static library penstock_NAME, whose headers are included as "NAME/file.h".
+# A slash in NAME becomes an underscore in the library's name.
 # Its include path holds nothing but a link to this folder, so a layer can include only the layers it names.
 # Sources are compiled in a few large units, because parsing headers takes most of the time of a small one; so
 # names in anonymous namespaces must differ within a layer.
 function(penstock_layer name)
   cmake_parse_arguments(PARSE_ARGV 1 arg "" "" "SOURCES;USES;PRIVATE")
-  set(include_root ${PROJECT_BINARY_DIR}/layers/${name})
-  file(MAKE_DIRECTORY ${include_root})
+  string(REPLACE / _ target penstock_${name})
+  set(include_root ${PROJECT_BINARY_DIR}/layers/${target})
+  cmake_path(GET name PARENT_PATH parent)
+  file(MAKE_DIRECTORY ${include_root}/${parent})
   file(CREATE_LINK ${CMAKE_CURRENT_SOURCE_DIR} ${include_root}/${name} SYMBOLIC)
-  add_library(penstock_${name} STATIC ${arg_SOURCES})
-  set_target_properties(penstock_${name} PROPERTIES UNITY_BUILD ON UNITY_BUILD_BATCH_SIZE 16)
-  target_include_directories(penstock_${name} PUBLIC ${include_root})
-  target_link_libraries(penstock_${name} PUBLIC ${arg_USES} PRIVATE ${arg_PRIVATE})
+  add_library(${target} STATIC ${arg_SOURCES})
+  set_target_properties(${target} PROPERTIES UNITY_BUILD ON UNITY_BUILD_BATCH_SIZE 16)
+  target_include_directories(${target} PUBLIC ${include_root})
+  target_link_libraries(${target} PUBLIC ${arg_USES} PRIVATE ${arg_PRIVATE})
 endfunction()

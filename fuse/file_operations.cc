@@ -3,7 +3,7 @@
 #include <memory>
 
 #include "fuse/process.h"
-#include "fuse/session.h"
+#include "fuse/request.h"
 
 namespace penstock::fuse {
 namespace {
@@ -16,53 +16,53 @@ void remember(const Request& request, spool::Id node, spool::Handle* handle, fus
   OpenHandle open{
       .handle = handle, .node = node, .readable = access != O_WRONLY, .writable = access != O_RDONLY};
   if (open.writable) open.opener = process_of(open.latest_thread = request.thread());
-  Session& session = request.session();
-  const std::lock_guard lock(session.mutex);
+  MountState& state = request.state();
+  const std::lock_guard lock(state.mutex);
   // Skipping the page cache saves a copy, but rules out shared mappings; those need read access anyway. With
   // a reader it costs more than it saves (see write_file), and a log is likely to get one.
-  open.direct = !open.readable && (info->flags & O_APPEND) == 0 && !session.readers.contains(node);
+  open.direct = !open.readable && (info->flags & O_APPEND) == 0 && !state.readers.contains(node);
   if (open.readable) {
-    Readers& readers = session.readers[node];
+    Readers& readers = state.readers[node];
     ++readers.count;
     if (open.writable) ++readers.writable;
   }
   info->direct_io = open.direct;
-  info->fh = session.next_handle++;
-  session.handles.emplace(info->fh, std::move(open));
+  info->fh = state.next_handle++;
+  state.handles.emplace(info->fh, std::move(open));
 }
 
 spool::Handle* forget(const Request& request, const fuse_file_info* info) {
-  Session& session = request.session();
-  const std::lock_guard lock(session.mutex);
-  const OpenHandle open = std::move(session.handles.extract(info->fh).mapped());
+  MountState& state = request.state();
+  const std::lock_guard lock(state.mutex);
+  const OpenHandle open = std::move(state.handles.extract(info->fh).mapped());
   if (open.readable) {
-    Readers& readers = session.readers.at(open.node);
+    Readers& readers = state.readers.at(open.node);
     if (open.writable) --readers.writable;
-    if (--readers.count == 0) session.readers.erase(open.node);
+    if (--readers.count == 0) state.readers.erase(open.node);
   }
   return open.handle;
 }
 
 /// Those whose cached pages a write through this handle leaves stale.
 Readers bypassed_readers(const Request& request, const fuse_file_info* info) {
-  Session& session = request.session();
-  const std::lock_guard lock(session.mutex);
-  const OpenHandle& open = session.handles.at(info->fh);
-  const auto found = session.readers.find(open.node);
-  return open.direct && found != session.readers.end() ? found->second : Readers();
+  MountState& state = request.state();
+  const std::lock_guard lock(state.mutex);
+  const OpenHandle& open = state.handles.at(info->fh);
+  const auto found = state.readers.find(open.node);
+  return open.direct && found != state.readers.end() ? found->second : Readers();
 }
 
 /// A thread's process must be looked up while the thread lives: another may be the one that closes.
 void note_writer(const Request& request, const fuse_file_info* info) {
-  const std::lock_guard lock(request.session().mutex);
-  OpenHandle& open = request.session().handles.at(info->fh);
+  const std::lock_guard lock(request.state().mutex);
+  OpenHandle& open = request.state().handles.at(info->fh);
   if (std::exchange(open.latest_thread, request.thread()) == request.thread()) return;
   if (open.writers.size() < kMostWriters) open.writers.insert(process_of(request.thread()));
 }
 
 spool::Closer closer_of(const Request& request, const fuse_file_info* info) {
-  const std::lock_guard lock(request.session().mutex);
-  const OpenHandle& open = request.session().handles.at(info->fh);
+  const std::lock_guard lock(request.state().mutex);
+  const OpenHandle& open = request.state().handles.at(info->fh);
   if (!open.writable) return {};
   const pid_t process = process_of(request.thread());
   const bool opener = process == open.opener;
@@ -104,7 +104,7 @@ void read_file(Request& request, size_t size, off_t offset, fuse_file_info info)
 void write_file(Request& request, fuse_ino_t node, std::string_view data, off_t offset, fuse_file_info info) {
   note_writer(request, &info);
   request.appends = (info.flags & O_APPEND) != 0;
-  KernelCache& cache = *request.session().cache;
+  KernelCache& cache = *request.state().cache;
   const auto drop_pages = [&] {
     request.step_aside();
     cache.drop_pages(node, {static_cast<uint64_t>(offset), data.size()});

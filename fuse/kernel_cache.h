@@ -4,7 +4,7 @@
 #include <mutex>
 
 #include "base/fd.h"
-#include "spool/types.h"
+#include "spool/api/types.h"
 
 struct fuse_session;
 

@@ -10,7 +10,7 @@
 #include "base/text.h"
 #include "fuse/mount_point.h"
 #include "fuse/paths_in_use.h"
-#include "fuse/session.h"
+#include "fuse/request.h"
 
 namespace penstock::fuse {
 namespace {
@@ -28,19 +28,19 @@ void initialise(void* data, fuse_conn_info* connection) {
   connection->want |= FUSE_CAP_DONT_MASK;
   connection->max_background = UINT16_MAX;
   connection->congestion_threshold = UINT16_MAX;
-  auto& session = *static_cast<Session*>(data);
-  const std::lock_guard lock(session.mutex);
-  session.initialised = true;
-  session.signalled.notify_all();
+  auto& state = *static_cast<MountState*>(data);
+  const std::lock_guard lock(state.mutex);
+  state.initialised = true;
+  state.signalled.notify_all();
 }
 
 void pass_barrier(fuse_req_t req, void* /*cookie*/, fuse_ino_t /*node*/, off_t /*offset*/,
                   fuse_bufvec* /*data*/) {
-  Session& session = Request(req).session();
+  MountState& state = Request(req).state();
   fuse_reply_none(req);
-  const std::lock_guard lock(session.mutex);
-  ++session.barriers_passed;
-  session.signalled.notify_all();
+  const std::lock_guard lock(state.mutex);
+  ++state.barriers_passed;
+  state.signalled.notify_all();
 }
 
 void log_from_libfuse(fuse_log_level level, const char* format, va_list arguments) {
@@ -75,22 +75,22 @@ class MountingKernel final : public spool::Kernel {
 class ServedMount final : public Mount {
  public:
   ServedMount(spool::Spool& spool, MountOptions options)
-      : options_(std::move(options)), session_(spool.file_system()) {}
+      : options_(std::move(options)), state_(spool.file_system()) {}
 
   ~ServedMount() override {
     if (server_) {
       // Whatever this misses is still open below, and so is held.
       std::ignore = barrier();
-      session_.file_system.on_outside_change({});
+      state_.file_system.on_outside_change({});
       server_->end_waits();
-      session_.cache->close();
-      session_.file_system.set_kernel({});
-      session_.file_system.on_progress({});
+      state_.cache->close();
+      state_.file_system.set_kernel({});
+      state_.file_system.on_progress({});
       server_->stop();
     }
     OwnCall call;
-    for (const auto& [number, open] : session_.handles) {
-      session_.file_system.files().abandon(call, open.handle, "it was still open when the mount ended");
+    for (const auto& [number, open] : state_.handles) {
+      state_.file_system.files().abandon(call, open.handle, "it was still open when the mount ended");
     }
     if (fuse_ == nullptr) return;
     fuse_session_unmount(fuse_);
@@ -112,30 +112,30 @@ class ServedMount final : public Mount {
                       : "");
     }
     device_ = penstock_device_at(options_.path);
-    session_.cache->open(fuse_);
-    session_.file_system.set_kernel(std::make_shared<MountingKernel>(session_.cache, device_));
-    std::unique_lock lock(session_.mutex);
+    state_.cache->open(fuse_);
+    state_.file_system.set_kernel(std::make_shared<MountingKernel>(state_.cache, device_));
+    std::unique_lock lock(state_.mutex);
     // The first request, INIT, needs this lock, so none can step aside before the server is known.
-    session_.server = &server_.emplace(fuse_, std::move(wakeup), [this] { note_unmounted(); });
-    if (!session_.signalled.wait_for(lock, kKernelPatience, [this] { return session_.initialised; })) {
+    state_.server = &server_.emplace(fuse_, std::move(wakeup), [this] { note_unmounted(); });
+    if (!state_.signalled.wait_for(lock, kKernelPatience, [this] { return state_.initialised; })) {
       return fail(ETIMEDOUT, "the kernel did not start the mount on {}", printable(options_.path));
     }
     lock.unlock();
-    session_.file_system.on_progress([this] { server_->waiting_room().note_progress(); });
+    state_.file_system.on_progress([this] { server_->waiting_room().note_progress(); });
     // A negative offset drops only the attributes, which takes no lock that a waiting request could hold.
-    session_.file_system.on_outside_change(
+    state_.file_system.on_outside_change(
         [this](spool::Id node) { fuse_lowlevel_notify_inval_inode(fuse_, node, -1, 0); });
     return {};
   }
 
   Result<> barrier() override {
-    std::unique_lock lock(session_.mutex);
-    if (session_.unmounted) return check_none_stranded();
+    std::unique_lock lock(state_.mutex);
+    if (state_.unmounted) return check_none_stranded();
     if (!TRY(send_barrier())) return {};
     const uint64_t mine = ++barriers_sent_;
-    const auto passed = [&] { return session_.unmounted || session_.barriers_passed >= mine; };
-    if (session_.signalled.wait_for(lock, kKernelPatience, passed)) {
-      return session_.unmounted ? check_none_stranded() : Result<>();
+    const auto passed = [&] { return state_.unmounted || state_.barriers_passed >= mine; };
+    if (state_.signalled.wait_for(lock, kKernelPatience, passed)) {
+      return state_.unmounted ? check_none_stranded() : Result<>();
     }
     return fail(ETIMEDOUT, "the mount on {} is too busy to tell which files are closed. Try again.",
                 printable(options_.path));
@@ -147,7 +147,7 @@ class ServedMount final : public Mount {
  private:
   /// An unmount discards the releases that were not yet read.
   Result<> check_none_stranded() const {
-    if (std::ranges::none_of(session_.handles, [](const auto& open) { return open.second.writable; }))
+    if (std::ranges::none_of(state_.handles, [](const auto& open) { return open.second.writable; }))
       return {};
     return fail(ENOTCONN,
                 "{} was unmounted before all its files were released, so those will be held. See `penstock "
@@ -160,7 +160,7 @@ class ServedMount final : public Mount {
   /// there. Returns false if no release can be pending: the kernel keeps a file until its release is
   /// answered.
   Result<bool> send_barrier() {
-    for (const auto& [number, open] : session_.handles) {
+    for (const auto& [number, open] : state_.handles) {
       if (!open.writable) continue;
       const int error = -fuse_lowlevel_notify_retrieve(fuse_, open.node, 0, 0, nullptr);
       if (error == 0) return true;
@@ -185,22 +185,22 @@ class ServedMount final : public Mount {
     if (options_.allow_other) flags += ",allow_other";
     std::array words = {program.data(), flags.data()};
     fuse_args arguments = FUSE_ARGS_INIT(words.size(), words.data());
-    fuse_ = fuse_session_new(&arguments, &operations, sizeof operations, &session_);
+    fuse_ = fuse_session_new(&arguments, &operations, sizeof operations, &state_);
     fuse_opt_free_args(&arguments);
     return fuse_ != nullptr && fuse_session_mount(fuse_, options_.path.c_str()) == 0;
   }
 
   void note_unmounted() {
     {
-      const std::lock_guard lock(session_.mutex);
-      session_.unmounted = true;
-      session_.signalled.notify_all();
+      const std::lock_guard lock(state_.mutex);
+      state_.unmounted = true;
+      state_.signalled.notify_all();
     }
     if (options_.on_unmounted) options_.on_unmounted();
   }
 
   const MountOptions options_;
-  Session session_;
+  MountState state_;
   fuse_session* fuse_ = nullptr;
   std::optional<Server> server_;
   Result<> hides_nothing_;

@@ -7,7 +7,7 @@
 #include <string>
 
 #include "base/result.h"
-#include "spool/spool.h"
+#include "spool/api/spool.h"
 
 namespace penstock::fuse {
 

@@ -7,7 +7,7 @@
 
 #include "base/clock.h"
 #include "base/path.h"
-#include "fuse/session.h"
+#include "fuse/request.h"
 
 namespace penstock::fuse {
 namespace {

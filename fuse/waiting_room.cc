@@ -56,7 +56,7 @@ WaitingRoom::Line::node_type WaitingRoom::take_due() {
     if (place) return place;
   }
   if (line_.empty()) return {};
-  const Instant now = steady_clock().now();
+  const Instant now = steady_time();
   auto next = line_.lower_bound(pass_next_);
   if (next == line_.end() || next->first >= pass_end_) {
     pass_next_ = pass_end_;
@@ -91,7 +91,7 @@ std::optional<Duration> WaitingRoom::time_to_next() {
   const std::lock_guard lock(mutex_);
   if (line_.empty()) return std::nullopt;
   if (!hurried_.empty() || pass_next_ < pass_end_) return Duration(0);
-  return std::max<Duration>(next_pass() - steady_clock().now(), Duration(0));
+  return std::max<Duration>(next_pass() - steady_time(), Duration(0));
 }
 
 void WaitingRoom::dismiss_all() {

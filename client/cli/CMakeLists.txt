@@ -2,7 +2,7 @@ find_package(CLI11 REQUIRED)
 find_package(nlohmann_json REQUIRED)
 
 penstock_layer(cli SOURCES commands.cc status.cc terminal.cc
-  USES penstock_library penstock_protocol
+  USES penstock_library penstock_common_control
   PRIVATE nlohmann_json::nlohmann_json)
 
 add_executable(penstock main.cc)

@@ -7,8 +7,8 @@
 #include "base/text.h"
 #include "base/units.h"
 #include "cli/terminal.h"
-#include "protocol/paths.h"
-#include "protocol/words.h"
+#include "common/control/paths.h"
+#include "common/control/words.h"
 
 namespace penstock::cli {
 namespace {

@@ -3,12 +3,12 @@
 #include <CLI/CLI.hpp>
 #include <algorithm>
 
+#include "base/quantities.h"
+#include "base/suggestion.h"
 #include "base/text.h"
 #include "cli/commands.h"
 #include "cli/terminal.h"
-#include "protocol/channel.h"
-#include "protocol/quantities.h"
-#include "protocol/suggestion.h"
+#include "common/control/frame_socket.h"
 
 namespace penstock::cli {
 namespace {
@@ -48,12 +48,12 @@ constexpr std::array<Command, 16> kCommands = {{
 void add_flags(CLI::App& app, Arguments& arguments) {
   const auto command = [&](const char* name) -> CLI::App& { return *app.get_subcommand(name); };
   const auto set_timeout = [&](const std::string& text) {
-    const Result<Duration> timeout = protocol::parse_duration(text);
+    const Result<Duration> timeout = parse_duration(text);
     if (!timeout) throw CLI::ValidationError("--timeout", timeout.error().message);
     arguments.timeout = std::chrono::ceil<std::chrono::milliseconds>(*timeout);
   };
   const auto set_state = [&](const std::string& text) {
-    arguments.state = client::parse_state(protocol::lower_case(text));
+    arguments.state = client::parse_state(lower_case(text));
     if (arguments.state) return;
     throw CLI::ValidationError("--state",
                                "choose writing, queued, sending, delivered, blocked, held or lost");
@@ -133,8 +133,7 @@ std::string explain(const CLI::App& app, const CLI::ParseError& error) {
     return printable_message(error.what());
   std::vector<std::string_view> names(kCommands.size());
   std::ranges::transform(kCommands, names.begin(), &Command::name);
-  return fmt::format("there is no command `{}`.{}", printable(extra[0]),
-                     protocol::suggestion(extra[0], names));
+  return fmt::format("there is no command `{}`.{}", printable(extra[0]), suggestion(extra[0], names));
 }
 
 Exit run(std::vector<std::string> words) {

@@ -8,7 +8,7 @@
 #include "base/units.h"
 #include "cli/commands.h"
 #include "cli/terminal.h"
-#include "protocol/words.h"
+#include "common/control/words.h"
 
 namespace penstock::cli {
 namespace {

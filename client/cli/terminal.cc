@@ -9,7 +9,7 @@
 
 #include "base/result.h"
 #include "base/units.h"
-#include "protocol/words.h"
+#include "common/control/words.h"
 
 namespace penstock::cli {
 namespace {
@@ -78,14 +78,14 @@ std::string_view take_line(std::string_view& text, size_t columns) {
   return line;
 }
 
-ProgressBar::ProgressBar() : enabled_(is_terminal(STDERR_FILENO)), began_(steady_clock().now()) {}
+ProgressBar::ProgressBar() : enabled_(is_terminal(STDERR_FILENO)), began_(steady_time()) {}
 
 void ProgressBar::erase() {
   if (std::exchange(bar_is_shown, false)) print_error("\r\x1b[K");
 }
 
 uint64_t ProgressBar::measure_rate(uint64_t done_bytes) {
-  const Instant now = steady_clock().now();
+  const Instant now = steady_time();
   samples_.emplace_back(now, done_bytes);
   while (now - samples_.front().first > kRateWindow) samples_.pop_front();
   const auto [then, done_then] = samples_.front();
@@ -98,7 +98,7 @@ void ProgressBar::update(const client::Progress& progress) {
   total_bytes_ = std::max(total_bytes_, progress.done_bytes + progress.remaining_bytes);
   const uint64_t done_bytes = total_bytes_ - progress.remaining_bytes;
   const uint64_t rate = measure_rate(done_bytes);
-  const Duration elapsed = steady_clock().now() - began_;
+  const Duration elapsed = steady_time() - began_;
   for (const std::string& obstacle : progress.obstacles) {
     if (elapsed < kObstacleDelay || told_.size() == kMostObstaclesTold) break;
     if (std::ranges::find(told_, obstacle) != told_.end()) continue;

@@ -1,12 +1,12 @@
 penstock_layer(library
   SOURCES call.cc client.cc mounts.cc own_writers.cc put.cc put_plan.cc put_stream.cc
-  PRIVATE penstock_protocol)
+  PRIVATE penstock_common_control)
 target_include_directories(penstock_library PUBLIC ${PROJECT_SOURCE_DIR}/include)
 
 # What is installed: the same code as a shared library that exports only what include/penstock declares, so
 # that programs which link it need none of our dependencies' headers.
 add_library(penstock_client SHARED $<TARGET_OBJECTS:penstock_library>)
-target_link_libraries(penstock_client PRIVATE penstock_protocol)
+target_link_libraries(penstock_client PRIVATE penstock_common_control)
 target_include_directories(penstock_client INTERFACE $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/include>
                                                      $<INSTALL_INTERFACE:include>)
 target_compile_features(penstock_client INTERFACE cxx_std_17)

@@ -7,7 +7,7 @@
 #include "base/digest.h"
 #include "base/path.h"
 #include "base/text.h"
-#include "protocol/words.h"
+#include "common/control/words.h"
 
 namespace penstock::client {
 namespace {
@@ -59,7 +59,7 @@ void throw_error(const penstock::Error& error) {
 }
 
 Call::Call(const std::string& socket)
-    : socket_(socket), channel_(or_throw(protocol::Channel::connect(socket))) {}
+    : socket_(socket), channel_(or_throw(protocol::FrameSocket::connect(socket))) {}
 
 void Call::throw_broken(const penstock::Error& error) const {
   if (error.code != protocol::kGone) {
@@ -131,8 +131,7 @@ std::optional<std::vector<std::string>> Call::explain_silence() {
 std::optional<protocol::Reply> Call::next(Deadline deadline) {
   protocol::Reply reply;
   while (arrived_.empty()) {
-    if (channel_.readable(deadline ? std::min(*deadline - steady_clock().now(), kSilencePoll)
-                                   : kSilencePoll)) {
+    if (channel_.readable(deadline ? std::min(*deadline - steady_time(), kSilencePoll) : kSilencePoll)) {
       if (const Result<> taken = take_frame(); !taken) throw_broken(taken.error());
     } else if (protocol::has_passed(deadline)) {
       return std::nullopt;

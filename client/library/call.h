@@ -4,9 +4,9 @@
 #include <memory>
 #include <string>
 
+#include "common/control/control.pb.h"
+#include "common/control/frame_socket.h"
 #include "penstock/client.h"
-#include "protocol/channel.h"
-#include "protocol/control.pb.h"
 
 namespace penstock::client {
 
@@ -65,7 +65,7 @@ class Call {
   std::optional<std::vector<Mount>> inquire();
 
   std::string socket_;
-  protocol::Channel channel_;
+  protocol::FrameSocket channel_;
   std::deque<std::string> arrived_;
   std::optional<protocol::Request> first_request_;
   protocol::Progress last_progress_;

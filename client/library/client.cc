@@ -8,10 +8,10 @@
 #include "base/file_hasher.h"
 #include "base/path.h"
 #include "base/text.h"
+#include "common/control/paths.h"
+#include "common/control/words.h"
 #include "library/mounts.h"
 #include "library/own_writers.h"
-#include "protocol/paths.h"
-#include "protocol/words.h"
 
 namespace penstock::client {
 namespace {
@@ -159,7 +159,7 @@ WaitResult wait_for(const std::string& socket, Request::Command command, std::sp
   do {
     Request request = request_for(command);
     take_paths(request, paths);
-    const Duration left = deadline ? std::max(*deadline - steady_clock().now(), Duration()) : Duration();
+    const Duration left = deadline ? std::max(*deadline - steady_time(), Duration()) : Duration();
     if (deadline) request.set_timeout_ms(std::chrono::ceil<std::chrono::milliseconds>(left).count());
     const Deadline backstop = deadline ? Deadline(protocol::after(left + kVerdictGrace)) : std::nullopt;
     const bool answered = converse(socket, request, backstop, [&](const Reply& reply) {

@@ -4,7 +4,7 @@
 #include <thread>
 
 #include "base/text.h"
-#include "protocol/paths.h"
+#include "common/control/paths.h"
 
 namespace penstock::client {
 namespace {

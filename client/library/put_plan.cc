@@ -8,7 +8,7 @@
 #include "base/path.h"
 #include "base/patterns.h"
 #include "base/text.h"
-#include "protocol/paths.h"
+#include "common/control/paths.h"
 
 namespace penstock::client {
 namespace {

@@ -38,7 +38,7 @@ bool has_writer(const std::string& path) {
 }  // namespace
 
 PutStream::PutStream(const std::string& socket, const PutOptions& options, Deadline deadline)
-    : socket_(socket), options_(options), deadline_(deadline), last_flush_(steady_clock().now()) {
+    : socket_(socket), options_(options), deadline_(deadline), last_flush_(steady_time()) {
   batch_.set_command(protocol::Request::PUT);
 }
 
@@ -59,8 +59,7 @@ void PutStream::add(Source source, Fd data, const std::string& target) {
   batch_bytes_ += source.status.st_size;
   unanswered_.emplace(next_ticket_++, std::move(source));
   if (batch_data_.size() == protocol::kMaxFrameDescriptors || batch_bytes_ >= kBatchPayloadBytes ||
-      batch_.ByteSizeLong() >= protocol::kFullFrameBytes ||
-      steady_clock().now() - last_flush_ >= kBatchDelay) {
+      batch_.ByteSizeLong() >= protocol::kFullFrameBytes || steady_time() - last_flush_ >= kBatchDelay) {
     flush();
   }
 }
@@ -73,7 +72,7 @@ void PutStream::flush() {
   batch_.clear_paths();
   batch_data_.clear();
   batch_bytes_ = 0;
-  last_flush_ = steady_clock().now();
+  last_flush_ = steady_time();
   while (!result_.timed_out && take_reply(last_flush_)) {
   }
 }
@@ -94,8 +93,8 @@ void PutStream::await_reply() {
 bool PutStream::take_reply(Deadline deadline) {
   const std::optional<protocol::Reply> reply = call_->next(deadline);
   if (!reply) return false;
-  for (const protocol::File& file : reply->files()) settle(file, true);
-  for (const protocol::File& file : reply->failures()) settle(file, false);
+  for (const protocol::File& file : reply->files()) take_answer(file, true);
+  for (const protocol::File& file : reply->failures()) take_answer(file, false);
   if (!reply->has_progress()) return true;
 
   Progress& progress = result_.progress;
@@ -107,7 +106,7 @@ bool PutStream::take_reply(Deadline deadline) {
   return true;
 }
 
-void PutStream::settle(const protocol::File& answer, bool delivered) {
+void PutStream::take_answer(const protocol::File& answer, bool delivered) {
   auto entry = unanswered_.extract(answer.ticket());
   if (!entry) throw Error(EPROTO, "the daemon answered for a file that was not put");
   Source& source = entry.mapped();

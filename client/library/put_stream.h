@@ -44,7 +44,7 @@ class PutStream {
   void flush();
   bool take_reply(Deadline deadline);
   void await_reply();
-  void settle(const protocol::File& answer, bool delivered);
+  void take_answer(const protocol::File& answer, bool delivered);
   Result<> compare_with_receipt(const Source& source);
   Result<> remove_if_unchanged(const Source& source);
 

@@ -3,4 +3,4 @@ pkg_check_modules(TOML REQUIRED IMPORTED_TARGET tomlplusplus)
 penstock_layer(config
   SOURCES config.cc document.cc fields.cc keys.cc places.cc
   USES penstock_send penstock_receive penstock_spool
-  PRIVATE penstock_protocol PkgConfig::TOML)
+  PRIVATE penstock_common_control PkgConfig::TOML)

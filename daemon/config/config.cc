@@ -7,9 +7,9 @@
 
 #include "base/path.h"
 #include "base/text.h"
+#include "common/control/frame_socket.h"
+#include "common/control/paths.h"
 #include "config/keys.h"
-#include "protocol/channel.h"
-#include "protocol/paths.h"
 
 namespace penstock::config {
 namespace {

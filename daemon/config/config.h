@@ -9,7 +9,7 @@
 #include "base/log.h"
 #include "receive/options.h"
 #include "send/sender.h"
-#include "spool/options.h"
+#include "spool/api/options.h"
 
 namespace penstock::config {
 

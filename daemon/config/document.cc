@@ -4,8 +4,8 @@
 
 #include <algorithm>
 
+#include "base/quantities.h"
 #include "base/text.h"
-#include "protocol/quantities.h"
 
 namespace penstock::config {
 namespace {
@@ -52,7 +52,7 @@ Result<Table> read_table(std::string_view name, const toml::table& source, const
 std::string_view line_at(std::string_view text, size_t number) {
   for (; number > 1 && text.find('\n') != std::string_view::npos; --number)
     text.remove_prefix(text.find('\n') + 1);
-  return protocol::trim(text.substr(0, std::min<size_t>(text.find('\n'), 200)));
+  return trim(text.substr(0, std::min<size_t>(text.find('\n'), 200)));
 }
 
 /// What the writer of a line that is not TOML most likely meant.
@@ -67,7 +67,7 @@ std::string hint_for(std::string_view line, std::string_view cause) {
   }
   if (line.starts_with(';') || line.starts_with("//")) return " Comments begin with #.";
   if (!has("=")) return line.starts_with('[') ? "" : " Write settings as key = \"value\".";
-  const std::string_view value = protocol::trim(line.substr(0, line.find('#')).substr(line.find('=') + 1));
+  const std::string_view value = trim(line.substr(0, line.find('#')).substr(line.find('=') + 1));
   if (value.empty() || has("\"") || has("'") || value.starts_with('[')) return "";
   return fmt::format(" Put the value in quotes: \"{}\".", printable(value));
 }

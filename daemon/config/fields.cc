@@ -7,13 +7,11 @@
 #include <optional>
 
 #include "base/path.h"
+#include "base/quantities.h"
 #include "base/text.h"
-#include "protocol/quantities.h"
 
 namespace penstock::config {
 namespace {
-
-using protocol::lower_case;
 
 template <class Value>
 Reader stored(Value& out, Result<Value> (*parse)(std::string_view)) {
@@ -33,7 +31,7 @@ Result<> check_single(const Setting& setting) {
   if (setting.is_list) return fail(EINVAL, "give one value, not a list");
   if (setting.values.front().find('\0') != std::string::npos)
     return fail(EINVAL, "the value holds a NUL byte");
-  if (protocol::trim(setting.values.front()).empty()) return fail(EINVAL, "the value is empty");
+  if (trim(setting.values.front()).empty()) return fail(EINVAL, "the value is empty");
   return {};
 }
 
@@ -42,7 +40,7 @@ Result<> check_single(const Setting& setting) {
 Reader scalar(std::function<Result<>(std::string_view)> read) {
   return [read = std::move(read)](const Setting& setting) -> Result<> {
     TRY(check_single(setting));
-    return read(protocol::trim(setting.values.front()));
+    return read(trim(setting.values.front()));
   };
 }
 
@@ -82,7 +80,7 @@ Reader path(std::string& out, std::string directory) {
   return [&out, directory = std::move(directory)](const Setting& setting) -> Result<> {
     TRY(check_single(setting));
     std::string_view text = setting.values.front();
-    if (protocol::trim(text) != text)
+    if (trim(text) != text)
       return fail(EINVAL, "\"{}\" begins or ends with a space. Remove it.", printable(text));
     if (text.starts_with('~') || text.starts_with('$')) {
       return fail(EINVAL, "\"{}\": neither ~ nor variables are expanded. Write the path in full.",
@@ -96,13 +94,13 @@ Reader path(std::string& out, std::string directory) {
   };
 }
 
-Reader size(uint64_t& out) { return stored(out, protocol::parse_size); }
+Reader size(uint64_t& out) { return stored(out, parse_size); }
 
-Reader rate(uint64_t& out) { return stored(out, protocol::parse_rate); }
+Reader rate(uint64_t& out) { return stored(out, parse_rate); }
 
 Reader duration(Duration& out, Duration least) {
   return scalar([&out, least](std::string_view text) -> Result<> {
-    out = TRY(protocol::parse_duration(text));
+    out = TRY(parse_duration(text));
     if (out < least) return fail(EINVAL, "it must be at least {}", format_duration(least));
     return {};
   });

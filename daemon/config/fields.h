@@ -8,8 +8,8 @@
 #include <vector>
 
 #include "base/clock.h"
+#include "base/suggestion.h"
 #include "config/document.h"
-#include "protocol/suggestion.h"
 
 namespace penstock::config {
 
@@ -56,7 +56,5 @@ Reader choice(Value& out, std::vector<std::string_view> names) {
     return {};
   });
 }
-
-using protocol::suggestion;
 
 }  // namespace penstock::config

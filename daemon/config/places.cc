@@ -3,9 +3,9 @@
 #include "base/digest.h"
 #include "base/path.h"
 #include "base/text.h"
+#include "common/control/paths.h"
 #include "config/config.h"
 #include "config/document.h"
-#include "protocol/paths.h"
 
 namespace penstock::config {
 namespace {

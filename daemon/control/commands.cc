@@ -5,25 +5,25 @@
 #include "base/log.h"
 #include "base/path.h"
 #include "base/text.h"
-#include "control/session.h"
+#include "control/exchange.h"
 
 namespace penstock::control {
 namespace {
 
 using protocol::Request;
 
-Result<> send_text(Session& session, std::string_view text) {
+Result<> send_text(Exchange& exchange, std::string_view text) {
   for (; text.size() > protocol::kFullFrameBytes; text.remove_prefix(protocol::kFullFrameBytes)) {
-    session.reply().set_text(text.data(), protocol::kFullFrameBytes);
-    TRY(session.flush());
+    exchange.reply().set_text(text.data(), protocol::kFullFrameBytes);
+    TRY(exchange.flush());
   }
-  session.reply().set_text(text.data(), text.size());
-  return session.finish();
+  exchange.reply().set_text(text.data(), text.size());
+  return exchange.finish();
 }
 
-Result<> serve_mounts(Session& session) {
-  for (ServedMount* mount : session.mounts()) {
-    protocol::Mount& entry = *session.reply().add_mounts();
+Result<> serve_mounts(Exchange& exchange) {
+  for (ServedMount* mount : exchange.mounts()) {
+    protocol::Mount& entry = *exchange.reply().add_mounts();
     entry.set_path(mount->path());
     entry.set_device(mount->device());
     for (const std::string& pattern : mount->hold_patterns()) entry.add_hold(pattern);
@@ -32,27 +32,27 @@ Result<> serve_mounts(Session& session) {
     entry.set_stall_bars_entry(stall.bars_entry);
     entry.set_stall_is_lasting(stall.is_lasting);
   }
-  return session.finish();
+  return exchange.finish();
 }
 
-Result<> serve_list(Session& session, const Request& request) {
+Result<> serve_list(Exchange& exchange, const Request& request) {
   std::optional<spool::FileState> state;
   if (request.has_state()) {
     if (request.state() >= spool::kFileStateCount)
       return fail(EINVAL, "there is no state {}", request.state());
     state = static_cast<spool::FileState>(request.state());
   }
-  const std::vector<Place> places = TRY(session.scope(request));
-  TRY(session.pass_barriers(places));
+  const std::vector<Place> places = TRY(exchange.scope(request));
+  TRY(exchange.pass_barriers(places));
   for (const Place& place : places) {
     Result<> sent;
-    TRY(place.mount->admin().list(session.caller(), place.path, state, [&](const spool::FileReport& file) {
-      sent = session.add_file(*place.mount, file);
+    TRY(place.mount->admin().list(exchange.caller(), place.path, state, [&](const spool::FileReport& file) {
+      sent = exchange.add_file(*place.mount, file);
       return sent.has_value();
     }));
     TRY(sent);
   }
-  return session.finish();
+  return exchange.finish();
 }
 
 Result<uint64_t> act(Request::Command command, const spool::Caller& caller, const Place& place) {
@@ -81,73 +81,74 @@ Result<uint64_t> act(Request::Command command, const spool::Caller& caller, cons
 }
 
 /// `verb` is for the log, which records who decided what.
-Result<> serve_action(Session& session, const Request& request, std::string_view verb, bool needs_barrier) {
+Result<> serve_action(Exchange& exchange, const Request& request, std::string_view verb, bool needs_barrier) {
   if (needs_barrier && request.paths().empty()) return fail(EINVAL, "{} needs a path", verb);
-  const std::vector<Place> places = TRY(session.scope(request));
-  if (needs_barrier) TRY(session.pass_barriers(places));
+  const std::vector<Place> places = TRY(exchange.scope(request));
+  if (needs_barrier) TRY(exchange.pass_barriers(places));
   uint64_t count = 0;
   for (const Place& place : places) {
-    TRY(session.await_entry(*place.mount));
-    count += TRY(act(request.command(), session.caller(), place));
-    log::write(request.command() == Request::RETRY ? log::Level::debug : log::Level::info,
-               fmt::format("{} {}, asked by user {}", verb,
-                           printable(join_path(place.mount->path(), place.path)), session.caller().user.uid));
+    TRY(exchange.await_entry(*place.mount));
+    count += TRY(act(request.command(), exchange.caller(), place));
+    log::write(
+        request.command() == Request::RETRY ? log::Level::debug : log::Level::info,
+        fmt::format("{} {}, asked by user {}", verb, printable(join_path(place.mount->path(), place.path)),
+                    exchange.caller().user.uid));
   }
-  session.reply().set_count(count);
-  return session.finish();
+  exchange.reply().set_count(count);
+  return exchange.finish();
 }
 
-Result<> serve_acknowledge(Session& session, const Request& request) {
-  if (spool::is_administrator(session.caller().user.uid)) {
+Result<> serve_acknowledge(Exchange& exchange, const Request& request) {
+  if (spool::is_administrator(exchange.caller().user.uid)) {
     // The register of spools often lies on the same disk as they do.
-    for (ServedMount* mount : session.mounts()) {
+    for (ServedMount* mount : exchange.mounts()) {
       if (request.paths().empty() || std::ranges::count(request.paths(), mount->path()) > 0)
-        TRY(session.await_entry(*mount));
+        TRY(exchange.await_entry(*mount));
     }
     if (request.paths().empty()) {
-      session.host().give_up_stray_spools("");
-      TRY(session.host().acknowledge_exports());
+      exchange.host().give_up_stray_spools("");
+      TRY(exchange.host().acknowledge_exports());
     }
-    for (const std::string& path : request.paths()) session.host().give_up_stray_spools(path);
-    if (request.paths().empty() && session.mounts().empty()) return session.finish();
-  } else if (session.mounts().empty()) {
+    for (const std::string& path : request.paths()) exchange.host().give_up_stray_spools(path);
+    if (request.paths().empty() && exchange.mounts().empty()) return exchange.finish();
+  } else if (exchange.mounts().empty()) {
     return fail(EPERM, "this concerns every sender, so only root or the daemon's own user may do it.");
   }
-  return serve_action(session, request, "acknowledge", false);
+  return serve_action(exchange, request, "acknowledge", false);
 }
 
-Result<> dispatch(Session& session, Incoming incoming) {
+Result<> dispatch(Exchange& exchange, ReceivedRequest incoming) {
   const Request& request = incoming.request;
-  if (request.command() == Request::PUT) return serve_put(session, std::move(incoming));
+  if (request.command() == Request::PUT) return serve_put(exchange, std::move(incoming));
   if (!incoming.descriptors.empty()) return fail(EBADMSG, "only a put takes descriptors");
   switch (request.command()) {
     case Request::STATUS:
-      return send_text(session, status_json(session.host().snapshot(session.caller())));
+      return send_text(exchange, status_json(exchange.host().snapshot(exchange.caller())));
     case Request::METRICS:
-      return send_text(session, metrics_text(session.host().snapshot(session.caller())));
+      return send_text(exchange, metrics_text(exchange.host().snapshot(exchange.caller())));
     case Request::MOUNTS:
-      return serve_mounts(session);
+      return serve_mounts(exchange);
     case Request::WAIT:
     case Request::WAIT_STRICTLY:
-      return serve_wait(session, request);
+      return serve_wait(exchange, request);
     case Request::LIST:
-      return serve_list(session, request);
+      return serve_list(exchange, request);
     case Request::VERIFY:
-      return serve_verify(session, request);
+      return serve_verify(exchange, request);
     case Request::PUBLISH:
-      return serve_action(session, request, "publish", true);
+      return serve_action(exchange, request, "publish", true);
     case Request::DISCARD:
-      return serve_action(session, request, "discard", true);
+      return serve_action(exchange, request, "discard", true);
     case Request::FORGET:
-      return serve_action(session, request, "forget", true);
+      return serve_action(exchange, request, "forget", true);
     case Request::RETRY:
-      return serve_action(session, request, "retry", false);
+      return serve_action(exchange, request, "retry", false);
     case Request::PAUSE:
-      return serve_action(session, request, "pause", false);
+      return serve_action(exchange, request, "pause", false);
     case Request::RESUME:
-      return serve_action(session, request, "resume", false);
+      return serve_action(exchange, request, "resume", false);
     case Request::ACKNOWLEDGE:
-      return serve_acknowledge(session, request);
+      return serve_acknowledge(exchange, request);
     default:
       return fail(ENOSYS, "the daemon does not know this command. Restart it after an upgrade.");
   }
@@ -155,7 +156,7 @@ Result<> dispatch(Session& session, Incoming incoming) {
 
 }  // namespace
 
-void refuse(protocol::Channel& channel, const Error& error) {
+void refuse(protocol::FrameSocket& channel, const Error& error) {
   protocol::Reply reply;
   reply.set_error(error.code == 0 ? EIO : error.code);
   reply.set_text(error.message.substr(0, protocol::kFullFrameBytes));
@@ -163,14 +164,14 @@ void refuse(protocol::Channel& channel, const Error& error) {
   std::ignore = channel.send(reply.SerializeAsString(), protocol::after(Duration()));
 }
 
-void serve(Host& host, protocol::Channel& channel, const spool::Caller& caller,
+void serve(Host& host, protocol::FrameSocket& channel, const spool::Caller& caller,
            const std::atomic<bool>& closing, Duration request_timeout) {
-  Session session(host, channel, caller, closing);
-  Result<Incoming> incoming = session.receive(request_timeout);
-  const Result<> served = incoming ? dispatch(session, std::move(*incoming)) : fail(incoming.error());
+  Exchange exchange(host, channel, caller, closing);
+  Result<ReceivedRequest> incoming = exchange.receive(request_timeout);
+  const Result<> served = incoming ? dispatch(exchange, std::move(*incoming)) : fail(incoming.error());
   if (served) return;
   refuse(channel,
-         closing && served.error().code == protocol::kGone ? Session::stopping().value() : served.error());
+         closing && served.error().code == protocol::kGone ? Exchange::stopping().value() : served.error());
 }
 
 }  // namespace penstock::control

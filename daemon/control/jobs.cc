@@ -7,8 +7,8 @@
 #include <map>
 
 #include "base/text.h"
-#include "control/session.h"
-#include "protocol/words.h"
+#include "common/control/words.h"
+#include "control/exchange.h"
 
 namespace penstock::control {
 namespace {
@@ -27,8 +27,8 @@ constexpr Duration kIdlePutTimeout = 1h;
 /// The jobs of one connection in one mount. Destroying it cancels those that are unfinished.
 class JobStream {
  public:
-  JobStream(Session& session, ServedMount& mount)
-      : session_(session), mount_(mount), jobs_(mount.admin().jobs(session.caller())) {}
+  JobStream(Exchange& exchange, ServedMount& mount)
+      : exchange_(exchange), mount_(mount), jobs_(mount.admin().jobs(exchange.caller())) {}
 
   spool::Jobs& jobs() { return *jobs_; }
   size_t unfinished() const { return unfinished_.size(); }
@@ -43,18 +43,18 @@ class JobStream {
 
   /// Sends the results that are there within `longest`, and progress when it is due. Returns how many.
   Result<size_t> pump(Duration longest) {
-    const Result<> running = session_.check_running();
+    const Result<> running = exchange_.check_running();
     std::vector<spool::JobResult> results = jobs_->collect(unfinished_.empty() ? Duration() : longest);
     for (const spool::JobResult& result : results) {
       auto entry = unfinished_.extract(result.ticket);
       CHECK(!entry.empty());
       unfinished_bytes_ -= entry.mapped().size_bytes;
-      TRY(result.file ? session_.add_file(mount_, *result.file, result.ticket)
+      TRY(result.file ? exchange_.add_file(mount_, *result.file, result.ticket)
                       : report_failure(result.ticket, std::move(entry.mapped()), result.file.error()));
     }
     const bool due = protocol::has_passed(next_report_);
     if (due) add_progress();
-    if (due || session_.reply().files_size() + session_.reply().failures_size() > 0) TRY(session_.flush());
+    if (due || exchange_.reply().files_size() + exchange_.reply().failures_size() > 0) TRY(exchange_.flush());
     if (!unfinished_.empty()) TRY(running);
     return results.size();
   }
@@ -62,19 +62,19 @@ class JobStream {
  private:
   Result<> report_failure(uint64_t ticket, spool::FileReport file, const Error& error) {
     file.cause = error.message;
-    return session_.add_failure(mount_, file, ticket);
+    return exchange_.add_failure(mount_, file, ticket);
   }
 
   void add_progress() {
-    protocol::Progress& progress = *session_.reply().mutable_progress();
+    protocol::Progress& progress = *exchange_.reply().mutable_progress();
     progress.set_remaining_files(unfinished_.size());
     progress.set_remaining_bytes(unfinished_bytes_);
     progress.set_done_bytes(jobs_->done_bytes());
-    session_.add_all_obstacles(mount_);
-    next_report_ = protocol::after(Session::kReportInterval);
+    exchange_.add_all_obstacles(mount_);
+    next_report_ = protocol::after(Exchange::kReportInterval);
   }
 
-  Session& session_;
+  Exchange& exchange_;
   ServedMount& mount_;
   std::unique_ptr<spool::Jobs> jobs_;
   std::map<uint64_t, spool::FileReport> unfinished_;
@@ -83,14 +83,14 @@ class JobStream {
 };
 
 /// The size of a descriptor that is fit to be put. Holding it is the proof that the caller may read the file.
-Result<uint64_t> examine(const Session& session, const Fd& source) {
+Result<uint64_t> examine(const Exchange& exchange, const Fd& source) {
   // Cached attributes only: asking a mount of our own for fresh ones would be entering it.
   struct statx status{};
   if (::statx(source.get(), "", AT_EMPTY_PATH | AT_STATX_DONT_SYNC, STATX_TYPE | STATX_SIZE, &status) != 0) {
     return fail_errno("cannot examine the source");
   }
   const dev_t device = makedev(status.stx_dev_major, status.stx_dev_minor);
-  if (std::ranges::any_of(session.mounts(),
+  if (std::ranges::any_of(exchange.mounts(),
                           [&](const ServedMount* mount) { return mount->device() == device; })) {
     return fail(EXDEV, "the source is in a mount already. Use cp or mv.");
   }
@@ -102,7 +102,7 @@ Result<uint64_t> examine(const Session& session, const Fd& source) {
   return status.stx_size;
 }
 
-Result<> start_puts(Session& session, const ServedMount& mount, JobStream& stream, Incoming batch,
+Result<> start_puts(Exchange& exchange, const ServedMount& mount, JobStream& stream, ReceivedRequest batch,
                     uint64_t& next_ticket) {
   if (batch.request.command() != protocol::Request::PUT ||
       batch.descriptors.size() != static_cast<size_t>(batch.request.paths_size())) {
@@ -110,10 +110,10 @@ Result<> start_puts(Session& session, const ServedMount& mount, JobStream& strea
   }
   auto source = batch.descriptors.begin();
   for (const std::string& path : batch.request.paths()) {
-    const Place place = TRY(session.locate(path));
+    const Place place = TRY(exchange.locate(path));
     if (place.mount != &mount) return fail(EXDEV, "one put cannot go to two mounts");
     const uint64_t ticket = next_ticket++;
-    const Result<uint64_t> size_bytes = examine(session, *source);
+    const Result<uint64_t> size_bytes = examine(exchange, *source);
     TRY(stream.track(
         ticket, {.path = place.path, .size_bytes = size_bytes.value_or(0)},
         size_bytes ? stream.jobs().put(ticket, place.path, std::move(*source)) : fail(size_bytes.error())));
@@ -123,7 +123,7 @@ Result<> start_puts(Session& session, const ServedMount& mount, JobStream& strea
 }
 
 Result<> start_verification(JobStream& stream, uint64_t ticket, const spool::FileReport& file) {
-  while (stream.unfinished() >= kMaxVerificationsOut) TRY(stream.pump(Session::kReportInterval));
+  while (stream.unfinished() >= kMaxVerificationsOut) TRY(stream.pump(Exchange::kReportInterval));
   if (file.state == spool::FileState::delivered) {
     return stream.track(ticket, file, stream.jobs().verify(ticket, file.path));
   }
@@ -132,57 +132,57 @@ Result<> start_verification(JobStream& stream, uint64_t ticket, const spool::Fil
                            protocol::kStateNames.at(static_cast<size_t>(file.state))));
 }
 
-Result<> verify_in(Session& session, ServedMount& mount, const std::vector<Place>& places) {
-  JobStream stream(session, mount);
+Result<> verify_in(Exchange& exchange, ServedMount& mount, const std::vector<Place>& places) {
+  JobStream stream(exchange, mount);
   uint64_t next_ticket = 0;
   for (const Place& place : places) {
     if (place.mount != &mount) continue;
     Result<> going;
-    TRY(mount.admin().list(session.caller(), place.path, std::nullopt, [&](const spool::FileReport& file) {
+    TRY(mount.admin().list(exchange.caller(), place.path, std::nullopt, [&](const spool::FileReport& file) {
       if (S_ISREG(file.attributes.mode)) going = start_verification(stream, next_ticket++, file);
       return going.has_value();
     }));
     TRY(going);
   }
-  while (stream.unfinished() > 0) TRY(stream.pump(Session::kReportInterval));
+  while (stream.unfinished() > 0) TRY(stream.pump(Exchange::kReportInterval));
   return {};
 }
 
 }  // namespace
 
 // It ends with an error even when all is well: the client hangs up once it has every answer.
-Result<> serve_put(Session& session, Incoming first) {
+Result<> serve_put(Exchange& exchange, ReceivedRequest first) {
   if (first.request.paths().empty()) return fail(EBADMSG, "a put needs a path");
-  if (session.host().draining()) return Session::stopping();
-  ServedMount& mount = *TRY(session.locate(first.request.paths(0))).mount;
-  TRY(session.await_entry(mount));
+  if (exchange.host().draining()) return Exchange::stopping();
+  ServedMount& mount = *TRY(exchange.locate(first.request.paths(0))).mount;
+  TRY(exchange.await_entry(mount));
   TRY(mount.barrier());
-  JobStream stream(session, mount);
+  JobStream stream(exchange, mount);
   uint64_t next_ticket = 0;
-  TRY(start_puts(session, mount, stream, std::move(first), next_ticket));
+  TRY(start_puts(exchange, mount, stream, std::move(first), next_ticket));
 
   for (Duration pause = kShortestPause;;) {
-    const bool more_waiting = session.has_request();
-    const bool has_room = stream.unfinished() < protocol::kMaxPutsOut && !session.host().draining();
+    const bool more_waiting = exchange.has_request();
+    const bool has_room = stream.unfinished() < protocol::kMaxPutsOut && !exchange.host().draining();
     const size_t ended = TRY(stream.pump(more_waiting && has_room ? Duration() : pause));
-    if (session.client_has_left()) return fail(protocol::kGone, "the put has ended");
+    if (exchange.client_has_left()) return fail(protocol::kGone, "the put has ended");
     pause = ended > 0 ? kShortestPause : std::min(2 * pause, kLongestPause);
     if (stream.unfinished() > 0 && !(more_waiting && has_room)) continue;
 
-    Incoming batch = TRY(session.receive(kIdlePutTimeout));
-    if (session.host().draining()) return Session::stopping();
-    TRY(start_puts(session, mount, stream, std::move(batch), next_ticket));
+    ReceivedRequest batch = TRY(exchange.receive(kIdlePutTimeout));
+    if (exchange.host().draining()) return Exchange::stopping();
+    TRY(start_puts(exchange, mount, stream, std::move(batch), next_ticket));
     pause = kShortestPause;
   }
 }
 
-Result<> serve_verify(Session& session, const protocol::Request& request) {
-  const std::vector<Place> places = TRY(session.scope(request));
-  TRY(session.pass_barriers(places));
-  for (ServedMount* mount : session.mounts()) {
-    if (std::ranges::count(places, mount, &Place::mount) > 0) TRY(verify_in(session, *mount, places));
+Result<> serve_verify(Exchange& exchange, const protocol::Request& request) {
+  const std::vector<Place> places = TRY(exchange.scope(request));
+  TRY(exchange.pass_barriers(places));
+  for (ServedMount* mount : exchange.mounts()) {
+    if (std::ranges::count(places, mount, &Place::mount) > 0) TRY(verify_in(exchange, *mount, places));
   }
-  return session.finish();
+  return exchange.finish();
 }
 
 }  // namespace penstock::control

@@ -2,8 +2,8 @@
 #include <functional>
 
 #include "base/text.h"
+#include "common/control/words.h"
 #include "control/snapshot.h"
-#include "protocol/words.h"
 
 namespace penstock::control {
 namespace {
@@ -63,7 +63,7 @@ void write_mounts(Exposition& out, const Snapshot& snapshot) {
     }
   };
   const auto each_state = [&](std::string_view name, std::string_view help,
-                              uint64_t spool::Tally::* measure) {
+                              uint64_t spool::FileCount::* measure) {
     out.family(name, help);
     for (Mount mount : snapshot.mounts) {
       for (size_t state = 0; is_known(mount) && state < spool::kFileStateCount; ++state) {
@@ -72,8 +72,8 @@ void write_mounts(Exposition& out, const Snapshot& snapshot) {
       }
     }
   };
-  each_state("files", "Files in the mount, by state.", &spool::Tally::files);
-  each_state("file_bytes", "Size of the files in the mount, by state.", &spool::Tally::bytes);
+  each_state("files", "Files in the mount, by state.", &spool::FileCount::files);
+  each_state("file_bytes", "Size of the files in the mount, by state.", &spool::FileCount::bytes);
   each_figure("spool_bytes", "File data in the spool.", [](Mount m) { return m.spool.spool_bytes; });
   each_figure("spool_limit_bytes", "The spool's limit; 0 if it has none.",
               [](Mount m) { return m.spool.limit_bytes; });

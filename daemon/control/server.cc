@@ -11,7 +11,7 @@
 #include "base/path.h"
 #include "base/text.h"
 #include "base/thread_pool.h"
-#include "control/session.h"
+#include "control/exchange.h"
 
 namespace penstock::control {
 namespace {
@@ -49,7 +49,7 @@ Result<> remove_stale_socket(const std::string& path) {
     return fail(EEXIST, "{} exists and is not a socket. Move it, or choose another `socket`.",
                 printable(path));
   }
-  if (protocol::Channel::connect(path)) return in_use(path);  // Its lock file was removed.
+  if (protocol::FrameSocket::connect(path)) return in_use(path);  // Its lock file was removed.
   if (::unlink(path.c_str()) != 0) return fail_errno("cannot remove the stale socket {}", printable(path));
   return {};
 }
@@ -116,7 +116,7 @@ void Server::accept_all(Host& host) {
     if (socket) {
       failing = false;
       spares_.refill();
-      admit(host, protocol::Channel(std::move(socket)));
+      admit(host, protocol::FrameSocket(std::move(socket)));
       spares_.refill();
     } else if (const int code = errno; !closing_ && code != EINTR && code != ECONNABORTED) {
       if ((code == EMFILE || code == ENFILE) && spares_.release_one()) continue;
@@ -150,7 +150,7 @@ Result<> Server::check_room(uint32_t uid) const {
               own);
 }
 
-void Server::admit(Host& host, protocol::Channel channel) {
+void Server::admit(Host& host, protocol::FrameSocket channel) {
   Result<spool::Caller> caller = identify(channel.fd());
   if (!caller) return refuse(channel, caller.error());
   // The last one is for telling the clients that come next, who would otherwise hang behind a few long waits.

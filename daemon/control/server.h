@@ -7,9 +7,9 @@
 #include <mutex>
 #include <thread>
 
+#include "common/control/frame_socket.h"
 #include "control/host.h"
 #include "control/spare_descriptors.h"
-#include "protocol/channel.h"
 
 namespace penstock::control {
 
@@ -41,13 +41,13 @@ class Server {
  private:
   struct Connection {
     uint32_t uid = 0;
-    std::optional<protocol::Channel> channel;  ///< Empty once its thread is ending.
+    std::optional<protocol::FrameSocket> channel;  ///< Empty once its thread is ending.
     std::thread thread;
   };
 
   Server(std::string path, Limits limits, Fd lock, Fd listener);
   void accept_all(Host& host);
-  void admit(Host& host, protocol::Channel channel);
+  void admit(Host& host, protocol::FrameSocket channel);
   Result<> check_room(uint32_t uid) const;
   void reap();
 

@@ -6,7 +6,7 @@
 
 #include "receive/status.h"
 #include "send/sender.h"
-#include "spool/admin.h"
+#include "spool/api/admin.h"
 
 namespace penstock::control {
 
@@ -62,7 +62,7 @@ std::string status_line(const Snapshot& snapshot);
 std::vector<std::string> all_problems(const Snapshot& snapshot);
 
 /// The files that are closed and on their way: queued, sending or blocked.
-spool::Tally backlog_of(const spool::Summary& summary);
+spool::FileCount backlog_of(const spool::Summary& summary);
 
 std::string_view transport_name(link::Transport transport);
 

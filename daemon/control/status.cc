@@ -4,8 +4,8 @@
 
 #include "base/path.h"
 #include "base/text.h"
+#include "common/control/words.h"
 #include "control/snapshot.h"
-#include "protocol/words.h"
 
 namespace penstock::control {
 namespace {
@@ -15,7 +15,7 @@ using spool::FileState;
 
 constexpr int kStatusFormat = 1;
 
-const spool::Tally& tally(const spool::Summary& summary, FileState state) {
+const spool::FileCount& tally(const spool::Summary& summary, FileState state) {
   return summary.by_state.at(static_cast<size_t>(state));
 }
 
@@ -76,7 +76,7 @@ Json to_json(const std::string& mount_path, const std::vector<spool::FileReport>
   return list;
 }
 
-Json by_state(const spool::Summary& summary, uint64_t spool::Tally::* measure) {
+Json by_state(const spool::Summary& summary, uint64_t spool::FileCount::* measure) {
   Json counts;
   for (size_t state = 0; state < spool::kFileStateCount; ++state) {
     counts[std::string(protocol::kStateNames.at(state))] = summary.by_state.at(state).*measure;
@@ -93,7 +93,7 @@ const char* method_name(const disk::EngineInfo& disk) {
 }
 
 Json seconds_left(const MountSnapshot& mount) {
-  const spool::Tally backlog = backlog_of(mount.spool);
+  const spool::FileCount backlog = backlog_of(mount.spool);
   if (mount.is_stale) return {};
   if (backlog.files == 0) return 0;
   if (mount.bytes_per_second == 0) return {};
@@ -132,8 +132,8 @@ Json to_json(const MountSnapshot& mount, int64_t now_ns) {
       {"mismatches", sender.mismatches},
       {"completion_errors", sender.link.completion_errors},
       {"missing_since", time_or_null(mount.spool.missing_since_ns)},
-      {"files", by_state(mount.spool, &spool::Tally::files)},
-      {"bytes", by_state(mount.spool, &spool::Tally::bytes)},
+      {"files", by_state(mount.spool, &spool::FileCount::files)},
+      {"bytes", by_state(mount.spool, &spool::FileCount::bytes)},
       {"sending", to_json(mount.path, mount.spool.sending)},
       {"troubled", to_json(mount.path, mount.spool.troubled)},
       {"problems", to_json(problems_of(mount))},
@@ -202,8 +202,8 @@ std::string_view transport_name(link::Transport transport) {
   return transport == link::Transport::rdma ? "rdma" : "tcp";
 }
 
-spool::Tally backlog_of(const spool::Summary& summary) {
-  spool::Tally backlog;
+spool::FileCount backlog_of(const spool::Summary& summary) {
+  spool::FileCount backlog;
   for (const FileState state : {FileState::queued, FileState::sending, FileState::blocked}) {
     backlog.files += tally(summary, state).files;
     backlog.bytes += tally(summary, state).bytes;
@@ -230,7 +230,7 @@ std::string status_line(const Snapshot& snapshot) {
       line += fmt::format("{}: backlog unknown; ", printable(mount.path));
       continue;
     }
-    const spool::Tally backlog = backlog_of(mount.spool);
+    const spool::FileCount backlog = backlog_of(mount.spool);
     line += fmt::format("{}: {} ({}) to send, {}/s; ", printable(mount.path),
                         protocol::count_of(backlog.files, "file"), format_bytes(backlog.bytes),
                         format_bytes(mount.bytes_per_second));

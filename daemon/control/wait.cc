@@ -5,8 +5,8 @@
 
 #include "base/path.h"
 #include "base/text.h"
-#include "control/session.h"
-#include "protocol/words.h"
+#include "common/control/words.h"
+#include "control/exchange.h"
 
 namespace penstock::control {
 namespace {
@@ -21,9 +21,9 @@ struct Part {
   spool::WaitReport report;
 };
 
-Result<std::vector<Part>> divide(Session& session, const protocol::Request& request) {
+Result<std::vector<Part>> divide(Exchange& exchange, const protocol::Request& request) {
   std::vector<Part> parts;
-  for (Place& place : TRY(session.scope(request))) {
+  for (Place& place : TRY(exchange.scope(request))) {
     auto part = std::ranges::find(parts, place.mount, &Part::mount);
     if (part == parts.end()) part = parts.insert(part, {.mount = place.mount});
     part->paths.push_back(std::move(place.path));
@@ -32,7 +32,7 @@ Result<std::vector<Part>> divide(Session& session, const protocol::Request& requ
 }
 
 /// Polls the unfinished parts that are not stalled, for `longest` in all. Returns whether all are finished.
-Result<bool> advance(Session& session, bool is_strict, std::vector<Part>& parts, Duration longest) {
+Result<bool> advance(Exchange& exchange, bool is_strict, std::vector<Part>& parts, Duration longest) {
   const Instant end = protocol::after(longest);
   // Every part begins before any is polled, so that a slow mount cannot widen what another must deliver.
   std::vector<Part*> going;
@@ -42,53 +42,52 @@ Result<bool> advance(Session& session, bool is_strict, std::vector<Part>& parts,
     if (part.wait) continue;
     TRY(part.mount->barrier());
     spool::Admin& admin = part.mount->admin();
-    part.wait = TRY(is_strict ? admin.wait_strictly(session.caller(), part.paths)
-                              : admin.wait(session.caller(), part.paths));
+    part.wait = TRY(is_strict ? admin.wait_strictly(exchange.caller(), part.paths)
+                              : admin.wait(exchange.caller(), part.paths));
   }
-  for (Part* part : going)
-    part->report = TRY(part->wait->poll(std::max(end - steady_clock().now(), Duration())));
+  for (Part* part : going) part->report = TRY(part->wait->poll(std::max(end - steady_time(), Duration())));
   if (std::ranges::all_of(parts, [](const Part& part) { return part.report.finished; })) return true;
   if (going.empty()) std::this_thread::sleep_until(end);
   return false;
 }
 
-void add_progress(Session& session, const std::vector<Part>& parts, bool is_ending) {
-  protocol::Progress& progress = *session.reply().mutable_progress();
+void add_progress(Exchange& exchange, const std::vector<Part>& parts, bool is_ending) {
+  protocol::Progress& progress = *exchange.reply().mutable_progress();
   for (const Part& part : parts) {
     if (part.report.finished) continue;
     progress.set_remaining_files(progress.remaining_files() + part.report.remaining.files);
     progress.set_remaining_bytes(progress.remaining_bytes() + part.report.remaining.bytes);
-    session.add_all_obstacles(*part.mount, is_ending);
+    exchange.add_all_obstacles(*part.mount, is_ending);
     if (const std::optional<std::string>& path = part.report.awaited_path; path && !is_ending) {
-      session.add_obstacles(*part.mount, {fmt::format("a file is still open for writing, at {}.",
-                                                      printable(join_path(part.mount->path(), *path)))});
+      exchange.add_obstacles(*part.mount, {fmt::format("a file is still open for writing, at {}.",
+                                                       printable(join_path(part.mount->path(), *path)))});
     }
   }
 }
 
-Result<> conclude(Session& session, const std::vector<Part>& parts, bool finished) {
+Result<> conclude(Exchange& exchange, const std::vector<Part>& parts, bool finished) {
   uint64_t failure_count = 0;
   int64_t missing_since_ns = 0;
   for (const auto& [mount, paths, wait, report] : parts) {
-    for (const spool::FileReport& file : report.failures) TRY(session.add_failure(*mount, file));
-    for (const spool::FileReport& file : report.open) TRY(session.add_file(*mount, file));
+    for (const spool::FileReport& file : report.failures) TRY(exchange.add_failure(*mount, file));
+    for (const spool::FileReport& file : report.open) TRY(exchange.add_file(*mount, file));
     failure_count += std::max<uint64_t>(report.failure_count, report.failures.size());
     missing_since_ns = protocol::earlier_of(missing_since_ns, report.missing_since_ns);
   }
-  add_progress(session, parts, true);
-  Reply& reply = session.reply();
+  add_progress(exchange, parts, true);
+  Reply& reply = exchange.reply();
   reply.set_count(failure_count);
   reply.set_missing_since_ns(missing_since_ns);
   const bool clean = failure_count == 0 && missing_since_ns == 0;
   reply.set_verdict(!finished ? Reply::TIMED_OUT : clean ? Reply::DELIVERED : Reply::FAILED);
-  return session.finish();
+  return exchange.finish();
 }
 
 /// What was written to a mount's path may lie beneath the mount, or in a spool that it had before.
-Result<> check_nothing_is_astray(Session& session, const protocol::Request& request,
+Result<> check_nothing_is_astray(Exchange& exchange, const protocol::Request& request,
                                  const std::vector<Part>& parts) {
   for (const Part& part : parts) TRY(part.mount->check_hides_nothing());
-  for (const StraySpool& stray : session.host().stray_spools()) {
+  for (const StraySpool& stray : exchange.host().stray_spools()) {
     const auto served = [&](const Part& part) {
       return stray.mount.empty() || part.mount->path() == stray.mount;
     };
@@ -105,20 +104,20 @@ protocol::Deadline deadline_of(const protocol::Request& request) {
 
 }  // namespace
 
-Result<> serve_wait(Session& session, const protocol::Request& request) {
+Result<> serve_wait(Exchange& exchange, const protocol::Request& request) {
   const protocol::Deadline deadline = deadline_of(request);
-  std::vector<Part> parts = TRY(divide(session, request));
+  std::vector<Part> parts = TRY(divide(exchange, request));
   const bool is_strict = request.command() == protocol::Request::WAIT_STRICTLY;
   while (true) {
     // Read before the poll, so that the last look comes after the last delivery.
-    const Result<> running = session.check_running();
-    const Duration left = deadline ? *deadline - steady_clock().now() : Session::kReportInterval;
-    const bool finished = TRY(advance(session, is_strict, parts, std::min(left, Session::kReportInterval)));
-    if (finished) TRY(check_nothing_is_astray(session, request, parts));
-    if (finished || protocol::has_passed(deadline)) return conclude(session, parts, finished);
+    const Result<> running = exchange.check_running();
+    const Duration left = deadline ? *deadline - steady_time() : Exchange::kReportInterval;
+    const bool finished = TRY(advance(exchange, is_strict, parts, std::min(left, Exchange::kReportInterval)));
+    if (finished) TRY(check_nothing_is_astray(exchange, request, parts));
+    if (finished || protocol::has_passed(deadline)) return conclude(exchange, parts, finished);
     TRY(running);
-    add_progress(session, parts, false);
-    TRY(session.flush());
+    add_progress(exchange, parts, false);
+    TRY(exchange.flush());
   }
 }
 

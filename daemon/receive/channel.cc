@@ -66,7 +66,7 @@ void Channel::reply(const wire::Command& command) {
 }
 
 void Channel::answer(const wire::Request& request, const Result<>& result, bool maybe_done) {
-  if (result) return reply(wire::Answer{request.id, wire::Verdict::done});
+  if (result) return reply(wire::Answer{request.id, wire::AnswerKind::done});
   if (link_ == nullptr) return;
   const Error error = explain(scope_->options, request, result.error());
   const log::Level level = ++refusals_ <= kLoggedRefusals ? log::Level::warning : log::Level::debug;
@@ -75,13 +75,13 @@ void Channel::answer(const wire::Request& request, const Result<>& result, bool 
     ++status.refusals;
     status.last_refusal = error.message;
   });
-  reply(wire::Answer{request.id, wire::Verdict::refused, error, maybe_done});
+  reply(wire::Answer{request.id, wire::AnswerKind::refused, error, maybe_done});
 }
 
 void Channel::answer(const Arrival& file, Instant ended) {
   if (file.mismatch) {
     const Error error = explain(scope_->options, file.request, file.result.error());
-    return reply(wire::Answer{file.request.id, wire::Verdict::mismatch, error});
+    return reply(wire::Answer{file.request.id, wire::AnswerKind::mismatch, error});
   }
   if (file.result) {
     services_.tally.update([&](Status& status) {

@@ -36,7 +36,7 @@ bool Fetch::advance() {
     answered_ = true;
     if (file_) channel_.dispose_of(std::move(file_));
     if (more && result_) {
-      channel_.reply(wire::Answer{request_.id, wire::Verdict::stopped});
+      channel_.reply(wire::Answer{request_.id, wire::AnswerKind::stopped});
     } else {
       channel_.answer(request_, result_);
     }

@@ -17,7 +17,7 @@ class Fetch {
   uint64_t id() const { return request_.id; }
   /// Starts reading at most one more piece, and returns whether it did. Call it whenever the channel wakes.
   bool advance();
-  /// Answers with Verdict::stopped, behind the pieces that have been begun.
+  /// Answers with AnswerKind::stopped, behind the pieces that have been begun.
   void stop() { stopped_ = true; }
   bool is_over() const { return answered_; }
 

@@ -47,7 +47,7 @@ const std::vector<gid_t>& groups_of(uid_t uid) {
     Instant expiry;
     std::vector<gid_t> groups;
   } last;
-  const Instant now = steady_clock().now();
+  const Instant now = steady_time();
   if (last.uid != uid || now >= last.expiry) last = {uid, now + kGroupsLifetime, look_up_groups(uid)};
   return last.groups;
 }

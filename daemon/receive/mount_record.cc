@@ -91,14 +91,14 @@ Result<Directory> MountRecord::open_root() {
     const MountPlace found = TRY(find_mount_place(root.fd()));
     if (!recorded_) {
       recorded_ = found;
-      save_at_ = steady_clock().now();
+      save_at_ = steady_time();
     }
     refused_ = found;
     TRY(compare(found));
     accepted_ = glimpse;
   }
   refused_.reset();
-  if (save_at_ && steady_clock().now() >= *save_at_) save_first();
+  if (save_at_ && steady_time() >= *save_at_) save_first();
   return root;
 }
 
@@ -152,7 +152,7 @@ void MountRecord::save_first() {
   // A full state directory is no reason to refuse files: while this run lasts, its memory serves.
   if (const Result<> saved = save(*recorded_); !saved) {
     log::warning("{}", saved.error().message);
-    save_at_ = steady_clock().now() + kSaveAgainAfter;
+    save_at_ = steady_time() + kSaveAgainAfter;
     return;
   }
   save_at_.reset();

@@ -152,7 +152,7 @@ void Session::refuse(const Error& cause) {
     is_news = std::exchange(status.last_refusal, cause.message) != cause.message;
   });
   if (is_news) log::warning("refused the sender at {}: {}", address_, cause.message);
-  say_last(wire::Answer{0, wire::Verdict::refused, cause});
+  say_last(wire::Answer{0, wire::AnswerKind::refused, cause});
 }
 
 void Session::say_last(const wire::Command& command) {

@@ -167,10 +167,10 @@ Result<> Courier::handle(const std::vector<wire::Command>& commands, link::Messa
     if (const auto* answer = std::get_if<wire::Answer>(&command)) {
       const std::shared_ptr<Job> job = expecting(answer->id);
       forget(answer->id);
-      if (answer->verdict == wire::Verdict::stopped && job && !yielding_) {
+      if (answer->kind == wire::AnswerKind::stopped && job && !yielding_) {
         return fail(EPROTO, "the receiver stopped a request for no reason");
       }
-      if (answer->verdict == wire::Verdict::mismatch) ++totals_.mismatches;
+      if (answer->kind == wire::AnswerKind::mismatch) ++totals_.mismatches;
       crash_point("send.answered");
       if (job) job->on_answer(*answer);
     } else if (const auto* inventory = std::get_if<wire::Inventory>(&command)) {

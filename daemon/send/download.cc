@@ -49,8 +49,8 @@ class Download final : public OperationJob {
 
   void on_answer(const wire::Answer& answer) override {
     request_id_ = 0;
-    if (answer.verdict == wire::Verdict::stopped) return desk_.enqueue(*this);  // For the next link.
-    if (answer.verdict != wire::Verdict::done) return conclude({Kind::refused, answer.error});
+    if (answer.kind == wire::AnswerKind::stopped) return desk_.enqueue(*this);  // For the next link.
+    if (answer.kind != wire::AnswerKind::done) return conclude({Kind::refused, answer.error});
     hasher_.resize(operation_.size_bytes);
     // The pieces ascend, so the hasher reads nothing back and cannot fail.
     conclude({.kind = Kind::done, .checksum = *hasher_.finish(-1)});

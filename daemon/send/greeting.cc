@@ -75,7 +75,7 @@ wire::Hello make_hello(const Options& options, spool::Writer writer, std::string
 
 Result<wire::Welcome> read_welcome(const wire::Command& command) {
   if (const auto* answer = std::get_if<wire::Answer>(&command);
-      answer && answer->verdict == wire::Verdict::refused) {
+      answer && answer->kind == wire::AnswerKind::refused) {
     return fail(answer->error);
   }
   const auto* welcome = std::get_if<wire::Welcome>(&command);

@@ -91,7 +91,7 @@ void OperationJob::finish(spool::Outcome outcome) {
 }
 
 void OperationJob::finish(const wire::Answer& answer, std::optional<Checksum> checksum, bool skipped_holes) {
-  if (answer.verdict != wire::Verdict::done) {
+  if (answer.kind != wire::AnswerKind::done) {
     return finish(
         spool::Outcome{.kind = Kind::refused, .error = answer.error, .maybe_done = answer.maybe_done});
   }

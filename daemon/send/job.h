@@ -4,7 +4,7 @@
 
 #include "disk/workers.h"
 #include "send/outgoing.h"
-#include "spool/outbox.h"
+#include "spool/api/outbox.h"
 
 namespace penstock::send {
 

@@ -7,7 +7,7 @@
 
 #include "disk/engine.h"
 #include "link/endpoint.h"
-#include "spool/outbox.h"
+#include "spool/api/outbox.h"
 
 namespace penstock::send {
 

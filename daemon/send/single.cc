@@ -74,7 +74,7 @@ class PackedJob final : public OperationJob {
   }
 
   void on_answer(const wire::Answer& answer) override {
-    if (answer.verdict == wire::Verdict::mismatch) {
+    if (answer.kind == wire::AnswerKind::mismatch) {
       stream_instead({.mismatched = sent_digest_});
     } else {
       finish(answer, std::move(checksum_));

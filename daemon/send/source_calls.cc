@@ -102,7 +102,7 @@ void SourceCalls::start(std::vector<Call> calls) {
   const auto batch = batches_.emplace(batches_.end());
   batch->calls = std::move(calls);
   batch->device = *batch->calls.front().job->source_device();
-  batch->last_answer = batch->started = steady_clock().now();
+  batch->last_answer = batch->started = steady_time();
   const Result<> started = run_detached([batch, &own = *batch, mailbox = mailbox_] {
     run(own);
     const std::lock_guard lock(mailbox->mutex);
@@ -119,7 +119,7 @@ void SourceCalls::start(std::vector<Call> calls) {
 
 void SourceCalls::run(Batch& batch) {
   const GoOn go_on = [&batch] {
-    batch.last_answer = steady_clock().now();
+    batch.last_answer = steady_time();
     return !batch.calls[batch.current].job->is_over();
   };
   for (size_t index = 0; index < batch.calls.size(); ++index) {
@@ -154,7 +154,7 @@ void SourceCalls::review() {
   std::erase_if(records_, [](const auto& record) { return record.second.put.expired(); });
   std::set<OperationJob*> hung;
   for (Batch& batch : batches_) {
-    batch.is_late = steady_clock().now() - batch.started >= kLate;
+    batch.is_late = steady_time() - batch.started >= kLate;
     if (!has_run_out_of_patience(batch)) continue;
     for (const Call& call : batch.calls) hung.insert(call.job.get());
   }
@@ -181,7 +181,7 @@ void SourceCalls::note_silent_devices() {
   std::map<uint64_t, std::string> silent;
   std::string problem;
   for (const Batch& batch : batches_) {
-    if (steady_clock().now() - batch.last_answer.load() < kSilence || silent.contains(batch.device)) continue;
+    if (steady_time() - batch.last_answer.load() < kSilence || silent.contains(batch.device)) continue;
     std::string& text = silent[batch.device];
     text = silent_[batch.device];
     if (text.empty()) {
@@ -201,7 +201,7 @@ bool SourceCalls::has_run_out_of_patience(const Batch& batch) const {
   // Once a file system is known to hang, its other files are not given kSilence each.
   const auto record = records_.find(batch.calls[batch.current].job->operation().id);
   const int doublings = record == records_.end() ? 0 : std::min(record->second.postponements, kMaxDoublings);
-  return steady_clock().now() - batch.last_answer.load() >= kLate * (1 << doublings);
+  return steady_time() - batch.last_answer.load() >= kLate * (1 << doublings);
 }
 
 void SourceCalls::postpone(OperationJob& job) {

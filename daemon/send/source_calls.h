@@ -10,7 +10,7 @@
 
 #include "base/event_loop.h"
 #include "base/sparse.h"
-#include "spool/types.h"
+#include "spool/api/types.h"
 
 namespace penstock::send {
 

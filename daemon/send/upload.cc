@@ -291,12 +291,12 @@ Result<> Upload::confirm_unchanged() const {
 void Upload::on_answer(const wire::Answer& answer) {
   // A file that the receiver has already is done without an End, but never without a digest.
   const bool has_digest = state_ == State::ended || (state_ == State::comparing && request_.digest);
-  if (answer.verdict == wire::Verdict::refused) return finish(answer);
+  if (answer.kind == wire::AnswerKind::refused) return finish(answer);
   if (!has_digest) {
     return give_up(Kind::refused,
                    {EPROTO, "the receiver answered before the end of the file. Upgrade both nodes."});
   }
-  if (answer.verdict != wire::Verdict::mismatch) {
+  if (answer.kind != wire::AnswerKind::mismatch) {
     return finish(answer, operation_.digest ? std::nullopt : std::optional(std::move(known_)),
                   skipped_holes_);
   }

@@ -11,7 +11,7 @@ constexpr Duration kGatherChanges = std::chrono::milliseconds(50);
 }  // namespace
 
 void Alarm::ring_within(Duration delay) {
-  const Instant wanted = steady_clock().now() + delay;
+  const Instant wanted = steady_time() + delay;
   const std::lock_guard lock(mutex_);
   if (wanted >= time_) return;
   time_ = wanted;
@@ -20,8 +20,8 @@ void Alarm::ring_within(Duration delay) {
 
 void Alarm::sleep() {
   std::unique_lock lock(mutex_);
-  while (steady_clock().now() < time_) moved_.wait_until(lock, Instant(time_));
-  time_ = steady_clock().now() + std::chrono::hours(1);
+  while (steady_time() < time_) moved_.wait_until(lock, Instant(time_));
+  time_ = steady_time() + std::chrono::hours(1);
 }
 
 Core::Core(Options spool_options, std::unique_ptr<Ledger> opened, Fd data_directory, const Meta& meta)
@@ -52,7 +52,7 @@ Result<> Core::await(Call& call, const std::function<Result<bool>()>& check) {
   std::optional<Stall> own;
   std::optional<Stall>& stall = call.can_park() ? call.bookmark.stall : own;
   while (!TRY(transact_locked(check))) {
-    const Instant now = steady_clock().now();
+    const Instant now = steady_time();
     const uint64_t activity = traffic.activity();
     if (!stall || stall->activity != activity) stall = {activity, now + options.stall_timeout};
     if (now >= stall->deadline) {

@@ -4,13 +4,13 @@
 #include <mutex>
 #include <unordered_map>
 
-#include "spool/blob_stock.h"
-#include "spool/call.h"
-#include "spool/mover.h"
-#include "spool/open_file.h"
-#include "spool/previews.h"
+#include "spool/api/call.h"
+#include "spool/content/open_files.h"
+#include "spool/dispatch/previews.h"
+#include "spool/ledger/power_cut_marker.h"
 #include "spool/progress_signal.h"
-#include "spool/witness.h"
+#include "spool/queue/rename_planner.h"
+#include "spool/store/blob_stock.h"
 
 namespace penstock::spool {
 
@@ -88,14 +88,14 @@ struct Core {
   const std::unique_ptr<Ledger> ledger;
   Rows& rows;
   const std::string spool_id;
-  const Witness witness;
+  const PowerCutMarker witness;
   Tree tree;
   Queue queue;
-  Store store;
+  BlobStore store;
   BlobStock stock{*ledger, store};
   Planner planner;
-  Traffic traffic;
-  Mover mover;
+  InFlight traffic;
+  RenamePlanner mover;
   Previews previews;
   std::unordered_map<Id, std::shared_ptr<OpenFile>> open_files;
 

@@ -1,4 +1,4 @@
-#include "spool/spool.h"
+#include "spool/api/spool.h"
 
 #include <sys/file.h>
 
@@ -7,11 +7,11 @@
 #include "base/log.h"
 #include "base/path.h"
 #include "base/text.h"
-#include "spool/desk.h"
-#include "spool/file_system.h"
-#include "spool/orphans.h"
-#include "spool/pump.h"
-#include "spool/recovery.h"
+#include "spool/admin/admin_service.h"
+#include "spool/api/file_system.h"
+#include "spool/dispatch/dispatcher.h"
+#include "spool/recovery/orphans.h"
+#include "spool/recovery/recovery.h"
 
 namespace penstock::spool {
 namespace {
@@ -63,10 +63,10 @@ class OpenSpool final : public Spool {
  private:
   const Fd lock_;
   const std::unique_ptr<Core> core_;
-  Courier courier_;
+  SenderMailbox courier_;
   FileSystem file_system_;
-  Desk desk_;
-  std::optional<Pump> pump_;
+  AdminService desk_;
+  std::optional<Dispatcher> pump_;
   std::jthread sweeper_;
 };
 

@@ -118,8 +118,8 @@ struct Encoder {
   void operator()(const Answer& from) const {
     pb::Answer& to = *command.mutable_answer();
     to.set_id(from.id);
-    to.set_verdict(static_cast<uint32_t>(from.verdict));
-    if (from.verdict == Verdict::done) return;
+    to.set_kind(static_cast<uint32_t>(from.kind));
+    if (from.kind == AnswerKind::done) return;
     to.set_code(from.error.code);
     to.set_maybe_done(from.maybe_done);
     // The cause and the remedy follow the names, which may be long: it is the middle that goes.
@@ -243,15 +243,15 @@ Result<Command> get(const pb::ClearRange& from) {
 }
 
 Result<Command> get(const pb::Answer& from) {
-  if (from.verdict() < static_cast<uint32_t>(Verdict::done) ||
-      from.verdict() > static_cast<uint32_t>(Verdict::stopped)) {
-    return malformed("an unknown verdict");
+  if (from.kind() < static_cast<uint32_t>(AnswerKind::done) ||
+      from.kind() > static_cast<uint32_t>(AnswerKind::stopped)) {
+    return malformed("an unknown kind of answer");
   }
   // The code may reach a program through FUSE, which takes nothing but an errno value.
   const int code = from.code() > 0 && from.code() <= EHWPOISON ? from.code() : EIO;
   const std::string_view cause = std::string_view(from.cause()).substr(0, kMaxCauseBytes);
   return Answer{
-      from.id(), static_cast<Verdict>(from.verdict()), {code, printable_message(cause)}, from.maybe_done()};
+      from.id(), static_cast<AnswerKind>(from.kind()), {code, printable_message(cause)}, from.maybe_done()};
 }
 
 Result<Command> get(const pb::Inventory& from) {

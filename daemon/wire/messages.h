@@ -141,7 +141,7 @@ struct Welcome {
 };
 
 /// These numbers are on the wire. None is 0, so that an empty Answer cannot read as success.
-enum class Verdict : uint32_t {
+enum class AnswerKind : uint32_t {
   done = 1,      ///< Durable; or sent or checked in full.
   refused = 2,   ///< See `error`.
   mismatch = 3,  ///< What arrived does not have the digest. A stream stays open for another Begin.
@@ -150,7 +150,7 @@ enum class Verdict : uint32_t {
 
 struct Answer {
   uint64_t id = 0;
-  Verdict verdict = Verdict::refused;
+  AnswerKind kind = AnswerKind::refused;
   Error error;
   bool maybe_done = false;  ///< For a refusal: the step that failed came after the change, which may stand.
 };

@@ -1,4 +1,4 @@
 penstock_test(control
-  SOURCES client_test.cc config_test.cc quantities_test.cc server_test.cc status_test.cc
+  SOURCES client_test.cc config_test.cc server_test.cc status_test.cc
   USES penstock_config penstock_control penstock_library)
 target_compile_definitions(control_test PRIVATE PENSTOCK_SOURCE_DIR="${PROJECT_SOURCE_DIR}")

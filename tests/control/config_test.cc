@@ -2,7 +2,7 @@
 
 #include <unistd.h>
 
-#include "protocol/paths.h"
+#include "common/control/paths.h"
 #include "support/expect.h"
 #include "support/files.h"
 

@@ -1,9 +1,9 @@
 #pragma once
 
+#include "common/control/paths.h"
 #include "control/server.h"
 #include "fake_host.h"
 #include "penstock/client.h"
-#include "protocol/paths.h"
 #include "support/expect.h"
 #include "support/files.h"
 

@@ -3,18 +3,18 @@
 
 #include <future>
 
-#include "protocol/control.pb.h"
+#include "common/control/control.pb.h"
 #include "served.h"
 
 namespace penstock::testing {
 namespace {
 
 using namespace std::chrono_literals;
-using protocol::Channel;
+using protocol::FrameSocket;
 using protocol::Reply;
 using protocol::Request;
 
-Reply next_reply(Channel& channel) {
+Reply next_reply(FrameSocket& channel) {
   Reply reply;
   EXPECT_TRUE(reply.ParseFromString(must(channel.receive(protocol::after(60s))).body));
   return reply;
@@ -25,7 +25,7 @@ class ControlSocket : public Served {
   ControlSocket() : Served({.administrators = 8}) {}
 
   Reply answer_to_bytes(std::string_view bytes) {
-    Channel channel = must(Channel::connect(socket));
+    FrameSocket channel = must(FrameSocket::connect(socket));
     EXPECT_EQ(::write(channel.fd(), bytes.data(), bytes.size()), static_cast<ssize_t>(bytes.size()));
     return next_reply(channel);
   }
@@ -35,7 +35,7 @@ class ControlSocket : public Served {
     Request request;
     request.set_command(command);
     for (const std::string& path : paths) request.add_paths(path);
-    Channel channel = must(Channel::connect(socket));
+    FrameSocket channel = must(FrameSocket::connect(socket));
     must(channel.send(request.SerializeAsString(), {}, files));
     return next_reply(channel);
   }
@@ -132,9 +132,9 @@ TEST_F(ControlSocket, APutNeedsARegularFileOpenForReadingOutsideTheMounts) {
 }
 
 TEST_F(ControlSocket, ClientsAreBoundedAndMakeRoomWhenTheyLeave) {
-  std::vector<Channel> idle;
+  std::vector<FrameSocket> idle;
   idle.reserve(8);
-  for (int i = 0; i < 8; ++i) idle.push_back(must(Channel::connect(socket)));
+  for (int i = 0; i < 8; ++i) idle.push_back(must(FrameSocket::connect(socket)));
   EXPECT_TRUE(mentions(complaint_of([&] { daemon.mounts(); }), "too many commands"));
   idle.pop_back();
   EXPECT_TRUE(comes_true([&] { return complaint_of([&] { daemon.mounts(); }) == "(it succeeded)"; }));
@@ -143,7 +143,7 @@ TEST_F(ControlSocket, ClientsAreBoundedAndMakeRoomWhenTheyLeave) {
 TEST_F(ControlSocket, ASilentClientIsDropped) {
   const auto strict = must(control::Server::claim(root + "/strict", {.request_timeout = 20ms}));
   must(strict->start(host));
-  Channel channel = must(Channel::connect(root + "/strict"));
+  FrameSocket channel = must(FrameSocket::connect(root + "/strict"));
   EXPECT_EQ(next_reply(channel).error(), ETIMEDOUT);
   EXPECT_EQ(code_of(channel.receive(protocol::after(60s))), protocol::kGone);
 }

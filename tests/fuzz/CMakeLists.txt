@@ -20,11 +20,11 @@ penstock_fuzzer(link USES penstock_link)
 
 # The control layer needs only the headers of the layers below it. Compiling its sources here spares the fuzz
 # build all of theirs.
-penstock_fuzzer(control USES penstock_protocol penstock_library)
+penstock_fuzzer(control USES penstock_common_control penstock_library)
 target_include_directories(control_fuzz PRIVATE ../control
                                                 $<TARGET_PROPERTY:penstock_control,INCLUDE_DIRECTORIES>)
 if(PENSTOCK_FUZZ)
-  foreach(name commands jobs metrics session status wait)
+  foreach(name commands exchange jobs metrics status wait)
     target_sources(control_fuzz PRIVATE ${PROJECT_SOURCE_DIR}/daemon/control/${name}.cc)
   endforeach()
 endif()

@@ -5,14 +5,14 @@
 #include <unistd.h>
 
 #include "base/log.h"
-#include "control/session.h"
+#include "control/exchange.h"
 #include "fake_host.h"
 #include "library/call.h"
 
 namespace penstock {
 namespace {
 
-using protocol::Channel;
+using protocol::FrameSocket;
 
 /// Replies are read only afterwards, so they must fit the socket's buffer.
 constexpr size_t kMaxInputBytes = 4096;
@@ -31,8 +31,8 @@ void check_reached_only_legal_paths(testing::FakeMount& mount) {
 void feed_daemon(std::string_view input, bool framed) {
   std::array<int, 2> ends{};
   CHECK(::socketpair(AF_UNIX, SOCK_STREAM, 0, ends.data()) == 0);
-  Channel client{Fd(ends[0])};
-  Channel daemon{Fd(ends[1])};
+  FrameSocket client{Fd(ends[0])};
+  FrameSocket daemon{Fd(ends[1])};
   CHECK(framed ? client.send(input, {}).has_value() : ::write(client.fd(), input.data(), input.size()) >= 0);
   ::shutdown(client.fd(), SHUT_WR);
 

@@ -5,7 +5,7 @@
 #include <mutex>
 #include <thread>
 
-#include "spool/outbox.h"
+#include "spool/api/outbox.h"
 
 namespace penstock::testing {
 

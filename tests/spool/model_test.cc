@@ -158,7 +158,7 @@ class Model {
     EXPECT_EQ(describe_tree(rig_.directory / "destination", false), expected);
     const auto timed = describe_tree(rig_.directory / "destination", true);
     for (const auto& [path, text] : timed) {
-      const Result<spool::Status> status = rig_.stat(path);
+      const Result<spool::NodeStat> status = rig_.stat(path);
       if (status && S_ISREG(status->attributes.mode)) {
         EXPECT_TRUE(mentions(text, fmt::format(" at {}", status->attributes.mtime_ns))) << path;
       }

@@ -63,7 +63,7 @@ std::string Rig::witness() const {
   return "";
 }
 
-Result<spool::Status> Rig::stat(std::string_view path) {
+Result<spool::NodeStat> Rig::stat(std::string_view path) {
   if (path.empty()) return fs().status(1);
   return fs().lookup(TRY(parent(path)), name_of(path));
 }
@@ -71,7 +71,7 @@ Result<spool::Status> Rig::stat(std::string_view path) {
 Result<spool::Id> Rig::parent(std::string_view path) { return TRY(stat(parent_of(path))).node; }
 
 Result<spool::Handle*> Rig::open(std::string_view path, int flags) {
-  const Result<spool::Status> existing = stat(path);
+  const Result<spool::NodeStat> existing = stat(path);
   if (existing) return files().open(call, existing->node, flags);
   if ((flags & O_CREAT) == 0) return fail(existing.error());
   return TRY(files().create(call, TRY(parent(path)), name_of(path), 0644, flags)).first;

@@ -3,9 +3,9 @@
 #include <optional>
 
 #include "destination.h"
-#include "spool/admin.h"
-#include "spool/file_system.h"
-#include "spool/spool.h"
+#include "spool/api/admin.h"
+#include "spool/api/file_system.h"
+#include "spool/api/spool.h"
 #include "support/expect.h"
 #include "support/files.h"
 
@@ -46,7 +46,7 @@ class Rig {
   spool::Admin& admin() { return spool_->admin(); }
   spool::Outbox& outbox() { return spool_->outbox(); }
 
-  Result<spool::Status> stat(std::string_view path);
+  Result<spool::NodeStat> stat(std::string_view path);
   Result<spool::Handle*> open(std::string_view path, int flags);
   Result<> write(spool::Handle* handle, uint64_t offset, std::string_view data);
   Result<> close(spool::Handle* handle, const spool::Closer& closer = {});

@@ -31,9 +31,9 @@ inline ::testing::AssertionResult mentions(std::string_view text, std::string_vi
 
 /// Whether `condition` comes true within a time that no loaded machine needs.
 inline bool comes_true(const std::function<bool()>& condition) {
-  const Instant deadline = steady_clock().now() + std::chrono::seconds(60);
+  const Instant deadline = steady_time() + std::chrono::seconds(60);
   while (!condition()) {
-    if (steady_clock().now() >= deadline) return false;
+    if (steady_time() >= deadline) return false;
     std::this_thread::sleep_for(std::chrono::milliseconds(2));
   }
   return true;

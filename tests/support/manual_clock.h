@@ -2,12 +2,12 @@
 
 #include <atomic>
 
-#include "base/clock.h"
+#include "base/runtime.h"
 
 namespace penstock::testing {
 
 /// Time that passes only when the test says so.
-class ManualClock final : public Clock {
+class ManualClock final : public Runtime {
  public:
   Instant now() const override { return Instant(Duration(ns_.load())); }
   void advance(Duration duration) { ns_ += duration.count(); }

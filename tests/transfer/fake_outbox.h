@@ -4,7 +4,7 @@
 #include <map>
 #include <set>
 
-#include "spool/outbox.h"
+#include "spool/api/outbox.h"
 
 namespace penstock::testing {
 

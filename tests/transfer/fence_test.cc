@@ -70,7 +70,7 @@ TEST_F(Fence, AFileWaitsForAPingThatFollowsItsTemporary) {
   EXPECT_TRUE(stays_silent());
   EXPECT_EQ(listing(), (Paths{"TEMPORARY", "one"}));
   say({wire::Pong{second.number}});
-  EXPECT_EQ(hear<wire::Answer>().verdict, wire::Verdict::done);
+  EXPECT_EQ(hear<wire::Answer>().kind, wire::AnswerKind::done);
   EXPECT_EQ(listing(), (Paths{"one", "two"}));
 }
 
@@ -90,7 +90,7 @@ TEST_F(Fence, FewPingsAreOutAndOneServesMany) {
       pong();
       ++pings;
     } else {
-      EXPECT_EQ(hear<wire::Answer>().verdict, wire::Verdict::done);
+      EXPECT_EQ(hear<wire::Answer>().kind, wire::AnswerKind::done);
       ++answers;
     }
   }
@@ -105,7 +105,7 @@ TEST_F(Fence, AStreamIsPingedAtItsStartAndEndsOnlyAfterTheAnswer) {
   EXPECT_TRUE(stays_silent());
   EXPECT_EQ(listing(), Paths{"TEMPORARY"});
   say({wire::Pong{ping.number}});
-  EXPECT_EQ(hear<wire::Answer>().verdict, wire::Verdict::done);
+  EXPECT_EQ(hear<wire::Answer>().kind, wire::AnswerKind::done);
   EXPECT_TRUE(holds("f", "four"));
 }
 
@@ -117,7 +117,7 @@ TEST_F(Fence, AnOperationIsGuardedUntilJustBeforeItsAnswer) {
   EXPECT_EQ(listing(), Paths{"TEMPORARY"});
   EXPECT_NE(::flock(must(open_path(guard_path(), O_RDWR)).get(), LOCK_EX | LOCK_NB), 0);
   say({wire::Pong{ping.number}});
-  EXPECT_EQ(hear<wire::Answer>().verdict, wire::Verdict::done);
+  EXPECT_EQ(hear<wire::Answer>().kind, wire::AnswerKind::done);
   EXPECT_EQ(listing(), Paths{"d"});
 }
 
@@ -138,7 +138,7 @@ TEST_F(Fence, WithoutAGuardThePingAloneDecides) {
   const wire::Ping ping = hear<wire::Ping>();
   EXPECT_TRUE(stays_silent());
   say({wire::Pong{ping.number}});
-  EXPECT_EQ(hear<wire::Answer>().verdict, wire::Verdict::done);
+  EXPECT_EQ(hear<wire::Answer>().kind, wire::AnswerKind::done);
 }
 
 TEST_F(Fence, NothingHappensOrStaysIfTheLinkEndsUnanswered) {
@@ -178,7 +178,7 @@ TEST_F(Fence, AReplayThatFindsItsFileSetsNoModeUnasked) {
   EXPECT_EQ(listing(), Paths{"f"});
   say({replay});
   pong();
-  EXPECT_EQ(hear<wire::Answer>().verdict, wire::Verdict::done);
+  EXPECT_EQ(hear<wire::Answer>().kind, wire::AnswerKind::done);
   EXPECT_EQ(mode_there("f"), 0644);
   EXPECT_EQ(listing(), Paths{"f"});
 }
@@ -202,7 +202,7 @@ TEST_F(Fence, AFencedFileCannotBePublished) {
   join();
   say({begin(4), wire::Data{9, 0, 4, 0}}, "four");
   pong();
-  EXPECT_EQ(fence("f").verdict, wire::Verdict::done);
+  EXPECT_EQ(fence("f").kind, wire::AnswerKind::done);
   say({wire::End{9, digest_of("four")}});
   EXPECT_EQ(hear<wire::Answer>().error.code, ESTALE);
   EXPECT_EQ(listing(), Paths{});
@@ -216,7 +216,7 @@ TEST_F(Fence, AHeldGuardRefusesAndAnIdleOneGoes) {
   EXPECT_TRUE(mentions(refusal.message, "stop or kill"));
   EXPECT_EQ(listing(), Paths{"TEMPORARY"});
   guard = Fd();
-  EXPECT_EQ(fence("d").verdict, wire::Verdict::done);
+  EXPECT_EQ(fence("d").kind, wire::AnswerKind::done);
   EXPECT_EQ(listing(), Paths{});
 }
 
@@ -225,9 +225,9 @@ TEST_F(Fence, WhatIsMissingIsDoneAndNothingElseIsTouched) {
   ASSERT_EQ(::symlink(".", there("link").c_str()), 0);
   join('y');
   for (const char* path : {"", "f", "f/below", "link", "link/below", "no/such/path"}) {
-    EXPECT_EQ(fence(path).verdict, wire::Verdict::done) << path;
+    EXPECT_EQ(fence(path).kind, wire::AnswerKind::done) << path;
   }
-  EXPECT_EQ(fence("../outside").verdict, wire::Verdict::refused);
+  EXPECT_EQ(fence("../outside").kind, wire::AnswerKind::refused);
   EXPECT_EQ(listing(), (Paths{"f", "link"}));
 }
 
@@ -257,8 +257,8 @@ TEST_F(Fence, AReceiverKeepsItsIdAndSharesItWithNoOther) {
 TEST_F(Fence, AnOlderSenderIsNotPingedAndItsStatusSaysSo) {
   greet();
   say({small_file(1, "f"), new_directory()}, "four");
-  EXPECT_EQ(hear<wire::Answer>().verdict, wire::Verdict::done);
-  EXPECT_EQ(hear<wire::Answer>().verdict, wire::Verdict::done);
+  EXPECT_EQ(hear<wire::Answer>().kind, wire::AnswerKind::done);
+  EXPECT_EQ(hear<wire::Answer>().kind, wire::AnswerKind::done);
   EXPECT_EQ(receiver().status().senders.at(0).missing_protections, Capabilities().missing_protections());
 }
 

@@ -53,7 +53,7 @@ TEST_F(ScriptedPeer, OneThatIgnoresTheLineIsAskedAndThenLosesItsWindow) {
 TEST_F(ScriptedPeer, AMissingBlockPublishesNothing) {
   greet();
   say({begin(8), wire::Data{9, 0, 4, 0}, wire::End{9, digest_of("fourmore")}}, "four");
-  EXPECT_EQ(hear<wire::Answer>().verdict, wire::Verdict::mismatch);
+  EXPECT_EQ(hear<wire::Answer>().kind, wire::AnswerKind::mismatch);
   EXPECT_EQ(listing(), Paths{"TEMPORARY"});
 }
 
@@ -79,7 +79,7 @@ TEST_F(ScriptedPeer, FillingAHoleInAGrowingFileCutsNothingOff) {
   sealed.resume = true;
   say({sealed, wire::End{9, must(whole.finish(-1)).digest()}});
   for (int count = 0; count < 3; ++count) hear<wire::Inventory>();
-  ASSERT_EQ(hear<wire::Answer>().verdict, wire::Verdict::done);
+  ASSERT_EQ(hear<wire::Answer>().kind, wire::AnswerKind::done);
   const Fd published = must(open_path(there("f"), O_RDONLY));
   EXPECT_EQ(must(checksum_file(published.get(), kGiB + 4)).digest(), must(whole.finish(-1)).digest());
 }
@@ -112,7 +112,7 @@ TEST_F(ScriptedPeer, AbsurdCommandsCostTheLinkAndNothingElse) {
                                          wire::encode(packed),
                                          wire::encode(wire::Request{.id = 1, .action = wire::Action{77}}),
                                          wire::encode(wire::Hello{}),
-                                         wire::encode(wire::Answer{1, wire::Verdict::done}),
+                                         wire::encode(wire::Answer{1, wire::AnswerKind::done}),
                                          noise(100)};
   for (const std::string& script : scripts) {
     greet();
@@ -144,7 +144,7 @@ TEST_F(ScriptedPeer, TwoRequestsNeverShareATemporary) {
   second.path = "two";
   say({first, second}, "four");
   EXPECT_EQ(hear<wire::Answer>().error.code, EBUSY);
-  EXPECT_EQ(hear<wire::Answer>().verdict, wire::Verdict::done);
+  EXPECT_EQ(hear<wire::Answer>().kind, wire::AnswerKind::done);
   EXPECT_EQ(listing(), Paths{"one"});
 }
 
@@ -152,7 +152,7 @@ TEST_F(ScriptedPeer, AnAnswerBeforeTheEndOfFileIsNoDelivery) {
   serve();
   outbox().is_paused = true;
   const spool::Id id = start(file("f", noise(2 * kMiB)));
-  say({wire::Answer{hear<wire::Begin>().request.id, wire::Verdict::done}});
+  say({wire::Answer{hear<wire::Begin>().request.id, wire::AnswerKind::done}});
   EXPECT_EQ(await(id).kind, Kind::refused);
 }
 

@@ -41,8 +41,8 @@ std::vector<Recording> recordings() {
       {wire::Drop{43, "f", {1001, 101}}, "0a0c3a0a082b12016618e9072065"},
       {wire::Cancel{9}, "0a0442020809"},
       {wire::Welcome{1, kTiB}, "0a0b4a09080110808080808020"},
-      {wire::Answer{7, wire::Verdict::done}, "0a06520408071001"},
-      {wire::Answer{8, wire::Verdict::refused, {ENOSPC, "full"}}, "0a0e520c08081002181c220466756c6c"},
+      {wire::Answer{7, wire::AnswerKind::done}, "0a06520408071001"},
+      {wire::Answer{8, wire::AnswerKind::refused, {ENOSPC, "full"}}, "0a0e520c08081002181c220466756c6c"},
       {wire::Inventory{8, {{2, digest}, {3, wire::kStoredZeros}}, true},
        "0a385a360808123002000000000000003031323334353637383961626364656603000000000000000000000000000000"
        "00000000000000001801"},

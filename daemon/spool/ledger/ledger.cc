@@ -190,7 +190,7 @@ void Ledger::checkpoint(std::mutex& transactions) {
     const bool busy = std::exchange(pages_last_seen_, pages) != pages;
     if (busy && has_reserve_ && pages < kCatchUpPages) return;
     if (move_log() && log_pages_ == 0) return;
-  } else if (steady_clock().now() < next_checkpoint_) {
+  } else if (steady_time() < next_checkpoint_) {
     return;
   }
   const std::lock_guard lock(transactions);
@@ -207,7 +207,7 @@ void Ledger::checkpoint_now() {
   const std::string failure = moved ? "" : moved.error().message;
   if (!moved && failure != checkpoint_failure_) log::error("{}", failure);
   checkpoint_failure_ = failure;
-  next_checkpoint_ = steady_clock().now() + kCheckpointRetry;
+  next_checkpoint_ = steady_time() + kCheckpointRetry;
 }
 
 bool Ledger::give_up_reserve() { return has_reserve_.exchange(false) && ::ftruncate(reserve_.get(), 0) == 0; }

@@ -4,7 +4,7 @@
 #include <tuple>
 #include <vector>
 
-#include "spool/records.h"
+#include "spool/ledger/records.h"
 
 namespace penstock::spool {
 

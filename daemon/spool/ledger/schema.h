@@ -5,7 +5,7 @@
 #include <array>
 #include <tuple>
 
-#include "spool/records.h"
+#include "spool/ledger/records.h"
 
 namespace penstock::spool::schema {
 
@@ -34,7 +34,7 @@ CREATE TRIGGER tally_delete AFTER DELETE ON nodes BEGIN
   UPDATE tally SET files = files - 1, bytes = bytes - old.size_bytes WHERE uid = old.uid AND state = old.state;
 END;
 
-CREATE TABLE names(id INTEGER PRIMARY KEY, parent, text, node, announced, shadows, needs_content,
+CREATE TABLE names(id INTEGER PRIMARY KEY, parent, text, node, announced, replaces_remote, needs_content,
                    needs_attributes, made_like_temporary, due, since, changed_ns);
 CREATE UNIQUE INDEX names_by_text ON names(parent, text);
 CREATE INDEX names_by_age ON names(parent);
@@ -132,11 +132,12 @@ template <>
 struct Table<Name> {
   static constexpr const char* kName = "names";
   static constexpr const char* kColumns =
-      "parent, text, node, announced, shadows, needs_content, needs_attributes, made_like_temporary, due, "
+      "parent, text, node, announced, replaces_remote, needs_content, needs_attributes, made_like_temporary, "
+      "due, "
       "since, changed_ns";
   static auto fields(auto& r) {
-    return std::tie(r.parent, r.text, r.node, r.announced, r.shadows, r.needs_content, r.needs_attributes,
-                    r.made_like_temporary, r.due, r.since, r.changed_ns);
+    return std::tie(r.parent, r.text, r.node, r.announced, r.replaces_remote, r.needs_content,
+                    r.needs_attributes, r.made_like_temporary, r.due, r.since, r.changed_ns);
   }
 };
 

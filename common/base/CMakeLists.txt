@@ -1,0 +1,18 @@
+find_package(fmt REQUIRED)
+find_package(spdlog REQUIRED)
+find_package(tl-expected REQUIRED)
+pkg_check_modules(XXHASH REQUIRED IMPORTED_TARGET libxxhash)
+
+penstock_layer(base
+  SOURCES buffer_pool.cc capabilities.cc clock.cc crash_point.cc detached.cc digest.cc event_loop.cc fd.cc
+          file_hasher.cc log.cc path.cc quantities.cc result.cc runtime.cc sparse.cc suggestion.cc text.cc
+          thread_pool.cc units.cc
+  USES fmt::fmt tl::expected Threads::Threads
+  PRIVATE spdlog::spdlog PkgConfig::XXHASH)
+
+# Where xxHash was built with its dispatcher, AVX2 or AVX-512 code is picked at run time.
+include(CheckLibraryExists)
+check_library_exists(xxhash XXH3_128bits_update_dispatch "${XXHASH_LIBDIR}" PENSTOCK_XXH_DISPATCH)
+if(PENSTOCK_XXH_DISPATCH)
+  set_source_files_properties(digest.cc PROPERTIES COMPILE_DEFINITIONS PENSTOCK_XXH_DISPATCH)
+endif()

@@ -1,0 +1,73 @@
+#pragma once
+
+// A mutex whose rules Clang checks: clang.llvm.org/docs/ThreadSafetyAnalysis.html. Mark each member that it
+// guards, and each function or lambda that needs it held.
+
+#include <condition_variable>
+#include <mutex>
+
+#include "base/clock.h"
+
+#ifdef __clang__
+#define LOCK_RULE(rule) __attribute__((rule))
+#else
+#define LOCK_RULE(rule)
+#endif
+
+#define GUARDED_BY(mutex) LOCK_RULE(guarded_by(mutex))
+#define REQUIRES(...) LOCK_RULE(requires_capability(__VA_ARGS__))
+#define EXCLUDES(...) LOCK_RULE(locks_excluded(__VA_ARGS__))
+#define ACQUIRES(...) LOCK_RULE(acquire_capability(__VA_ARGS__))
+#define RELEASES(...) LOCK_RULE(release_capability(__VA_ARGS__))
+
+namespace penstock {
+
+class LOCK_RULE(capability("mutex")) Mutex {
+ public:
+  void lock() ACQUIRES() { mutex_.lock(); }
+  bool try_lock() LOCK_RULE(try_acquire_capability(true)) { return mutex_.try_lock(); }
+  void unlock() RELEASES() { mutex_.unlock(); }
+
+ private:
+  friend class Condition;
+  std::mutex mutex_;
+};
+
+/// Holds a mutex until the end of its scope, or until unlock().
+class LOCK_RULE(scoped_lockable) Lock {
+ public:
+  explicit Lock(Mutex& mutex) ACQUIRES(mutex) : lock_(mutex) {}
+  ~Lock() RELEASES() {}
+
+  void lock() ACQUIRES() { lock_.lock(); }
+  void unlock() RELEASES() { lock_.unlock(); }
+
+ private:
+  std::unique_lock<Mutex> lock_;
+};
+
+/// A condition variable. A wait may end for no reason, so loop over it.
+class Condition {
+ public:
+  void wait(Mutex& mutex) REQUIRES(mutex) {
+    std::unique_lock held(mutex.mutex_, std::adopt_lock);
+    variable_.wait(held);
+    held.release();
+  }
+
+  /// Returns false once `deadline`, which is by steady_time(), has passed.
+  bool wait_until(Mutex& mutex, Instant deadline) REQUIRES(mutex) {
+    std::unique_lock held(mutex.mutex_, std::adopt_lock);
+    const std::cv_status status = variable_.wait_until(held, deadline);
+    held.release();
+    return status == std::cv_status::no_timeout;
+  }
+
+  void notify_one() { variable_.notify_one(); }
+  void notify_all() { variable_.notify_all(); }
+
+ private:
+  std::condition_variable variable_;
+};
+
+}  // namespace penstock

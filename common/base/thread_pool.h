@@ -1,0 +1,38 @@
+#pragma once
+
+#include <condition_variable>
+#include <deque>
+#include <mutex>
+#include <string>
+#include <thread>
+#include <vector>
+
+#include "base/runtime.h"
+
+namespace penstock {
+
+/// Names the calling thread for `top` and `perf`. The kernel keeps 15 bytes.
+void name_this_thread(const std::string& name);
+
+/// Runs blocking work, in order of submission, on threads that are started as they are needed.
+class ThreadPool final : public Executor {
+ public:
+  ThreadPool(std::string name, size_t most_threads) : name_(std::move(name)), most_threads_(most_threads) {}
+  ~ThreadPool() override;
+
+  void submit(Task task) override;
+
+ private:
+  void work();
+
+  const std::string name_;
+  const size_t most_threads_;
+  std::mutex mutex_;
+  std::condition_variable wake_;
+  std::deque<Task> tasks_;
+  std::vector<std::thread> threads_;
+  size_t idle_ = 0;
+  bool stopping_ = false;
+};
+
+}  // namespace penstock

@@ -1,0 +1,283 @@
+#include "app/doctor.h"
+
+#include <netdb.h>
+#include <sys/socket.h>
+#include <sys/stat.h>
+#include <sys/statvfs.h>
+#include <unistd.h>
+
+#include <algorithm>
+#include <cstdlib>
+
+#include "base/path.h"
+#include "base/text.h"
+#include "common/control/frame_socket.h"
+#include "config/config.h"
+#include "fuse/mount_point.h"
+#include "link/probe.h"
+#include "receive/mount_record.h"
+#include "spool/api/spool.h"
+
+namespace penstock {
+namespace {
+
+using Grade = Finding::Grade;
+using link::TransportChoice;
+
+/// Less than this is as good as full.
+constexpr uint64_t kLeastFreeBytes = 16 * kMiB;
+
+/// The free space in `path` or, if it is yet to be made, in the directory in which it would be.
+Result<uint64_t> writable_space(std::string path, bool may_be_missing) {
+  struct stat status{};
+  while (::stat(path.c_str(), &status) != 0) {
+    if (errno != ENOENT || !may_be_missing) return fail_errno("cannot use {}", printable(path));
+    path = parent_of(path).empty() ? "/" : std::string(parent_of(path));
+  }
+  if (!S_ISDIR(status.st_mode)) return fail(ENOTDIR, "{} is not a directory", printable(path));
+  struct statvfs space{};
+  if (::faccessat(AT_FDCWD, path.c_str(), W_OK | X_OK, AT_EACCESS) != 0 ||
+      ::statvfs(path.c_str(), &space) != 0) {
+    return fail_errno("user {} cannot write in {}", ::geteuid(), printable(path));
+  }
+  return space.f_bavail * space.f_frsize;
+}
+
+bool is_on_path(std::string_view program) {
+  const char* const variable = ::secure_getenv("PATH");
+  // libfuse also looks in /usr/bin.
+  const std::string list = fmt::format("{}:/usr/bin:", variable == nullptr ? "" : variable);
+  for (size_t from = 0, end = 0; (end = list.find(':', from)) != std::string::npos; from = end + 1) {
+    if (::access(join_path(list.substr(from, end - from), program).c_str(), X_OK) == 0) return true;
+  }
+  return false;
+}
+
+Result<> check_fuse(const config::Config& config) {
+  if (const Result<Fd> device = open_path("/dev/fuse", O_RDWR); !device) {
+    return fail(device.error().code,
+                "{}. Run `modprobe fuse`; a container needs that device and CAP_SYS_ADMIN.",
+                device.error().message);
+  }
+  if (::geteuid() == 0) return {};
+  if (!is_on_path("fusermount3")) return fail(ENOENT, "fusermount3 is missing. Install the package fuse3.");
+  const std::string permissions = '\n' + read_small_file("/etc/fuse.conf").value_or("");
+  if (std::ranges::any_of(config.mounts, &config::Mount::allow_other) &&
+      permissions.find("\nuser_allow_other") == std::string::npos) {
+    return fail(EPERM, "only root may use allow_other. Add the line user_allow_other to /etc/fuse.conf.");
+  }
+  return {};
+}
+
+Result<> check_mount_point(const std::string& path) {
+  struct stat status{};
+  if (::stat(path.c_str(), &status) == 0) {
+    return S_ISDIR(status.st_mode) ? fuse::check_mount_point_is_empty(path)
+                                   : fail(ENOTDIR, "{} is not a directory. Move it.", printable(path));
+  }
+  if (errno == ENOTCONN) return {};  // A stale mount, which the daemon clears.
+  const Result<uint64_t> space = writable_space(path, true);
+  return space ? Result<>()
+               : fail(space.error().code, "{}. Create {} for that user.", space.error().message,
+                      printable(path));
+}
+
+Result<> check_listen(const link::Address& address) {
+  const addrinfo hints{.ai_flags = AI_PASSIVE, .ai_socktype = SOCK_STREAM};
+  addrinfo* found = nullptr;
+  if (const int code =
+          ::getaddrinfo(address.host.c_str(), std::to_string(address.port).c_str(), &hints, &found)) {
+    return fail(ENOENT, "cannot resolve {}: {}. Correct `listen`.", printable(address.host),
+                ::gai_strerror(code));
+  }
+  const std::unique_ptr<addrinfo, void (*)(addrinfo*)> list(found, ::freeaddrinfo);
+  const Fd socket(::socket(found->ai_family, SOCK_STREAM | SOCK_CLOEXEC, 0));
+  const int yes = 1;
+  ::setsockopt(socket.get(), SOL_SOCKET, SO_REUSEADDR, &yes, sizeof yes);
+  if (::bind(socket.get(), found->ai_addr, found->ai_addrlen) == 0) return {};
+  const int code = errno;
+  return fail(code, "cannot listen at {}: {}. Give `listen` a free port at an address of this node.",
+              link::to_string(address), errno_text(code));
+}
+
+Result<> check_export_mount(const std::string& state_directory, const receive::ExportOptions& exported) {
+  return TRY(receive::MountRecord::open(state_directory, exported))->inspect();
+}
+
+std::string describe(const link::RdmaPort& port) {
+  return fmt::format("{} port {} ({}, {})", port.device, port.port, port.fabric, port.state);
+}
+
+class Doctor {
+ public:
+  Doctor(config::Config config, const std::function<void(const Finding&)>& report)
+      : config_(std::move(config)),
+        report_(report),
+        running_(protocol::FrameSocket::connect(config_.socket)) {}
+
+  void run() {
+    const Result<std::vector<link::Key>> keys = config::load_keys(config_);
+    judge("key", keys, "readable, and private");
+    check_space("state", config_.state_dir, true);
+    check_socket();
+    if (!config_.mounts.empty()) judge("fuse", check_fuse(config_), "available");
+    check_io_uring();
+    check_rdma();
+    for (const config::Mount& mount : config_.mounts) {
+      judge("mount", running_ ? fuse::check_mount_point_is_empty(mount.path) : check_mount_point(mount.path),
+            printable(mount.path));
+      check_spool(mount);
+      if (keys) check_peer(mount, *keys);
+    }
+    if (config_.receive) check_receiver(*config_.receive);
+  }
+
+ private:
+  void say(Grade grade, std::string_view check, std::string message) const {
+    report_({grade, std::string(check), std::move(message)});
+  }
+
+  template <class T>
+  void judge(std::string_view check, const Result<T>& result, std::string if_well,
+             Grade if_not = Grade::failure) const {
+    result ? say(Grade::ok, check, std::move(if_well)) : say(if_not, check, result.error().message);
+  }
+
+  std::optional<uint64_t> check_space(std::string_view check, const std::string& path,
+                                      bool may_be_missing) const {
+    const Result<uint64_t> space = writable_space(path, may_be_missing);
+    if (!space) {
+      say(Grade::failure, check,
+          space.error().message + ". Create or mount that directory for the daemon's user.");
+    } else if (*space < kLeastFreeBytes) {
+      say(Grade::failure, check,
+          fmt::format("{} has only {} free. Make room.", printable(path), format_bytes(*space)));
+    } else {
+      say(Grade::ok, check, fmt::format("{} has {} free", printable(path), format_bytes(*space)));
+      return *space;
+    }
+    return std::nullopt;
+  }
+
+  void check_socket() const {
+    if (running_) return say(Grade::ok, "socket", "a daemon answers at " + printable(config_.socket));
+    const Result<uint64_t> space = writable_space(std::string(parent_of(config_.socket)), true);
+    if (!space) return say(Grade::failure, "socket", space.error().message + ". Choose another `socket`.");
+    say(Grade::ok, "socket", "no daemon is running at " + printable(config_.socket));
+  }
+
+  void check_spool(const config::Mount& mount) const {
+    if (const Result<> usable = spool::Spool::check(mount.spool); !usable)
+      return say(Grade::failure, "spool", usable.error().message);
+    const std::optional<uint64_t> free_bytes = check_space("spool", mount.spool.directory, true);
+    if (!free_bytes || *free_bytes >= mount.spool.limit_bytes) return;
+    say(Grade::warning, "spool",
+        fmt::format(
+            "less is free than the spool_limit of {}. Unless the spool holds the rest already, the disk "
+            "will fill first: lower the limit, or make room.",
+            format_bytes(mount.spool.limit_bytes)));
+  }
+
+  void check_io_uring() const {
+    const disk::Method wanted = config_.receive ? config_.receive->disk : config_.mounts.front().send.disk;
+    if (wanted == disk::Method::plain)
+      return say(Grade::ok, "io_uring", "switched off; plain calls are used");
+    const auto loop = EventLoop::create();
+    const auto pool = BufferPool::create(link::kMaxPayloadBytes, link::Settings().window);
+    if (!loop || !pool) return say(Grade::failure, "io_uring", (loop ? pool.error() : loop.error()).message);
+    const disk::EngineInfo info = disk::Engine::create(**loop, {pool->get()}, wanted)->info();
+    info.note.empty() ? say(Grade::ok, "io_uring", "available, with registered buffers")
+                      : say(Grade::warning, "io_uring", info.note);
+  }
+
+  static Grade grade_without_rdma(const link::Settings& link) {
+    return link.transport == TransportChoice::rdma ? Grade::failure : Grade::warning;
+  }
+
+  void check_rdma() {
+    uint64_t locked_bytes = 0;
+    Grade grade = Grade::ok;
+    const auto count_in = [&](const link::Settings& link, link::Role role) {
+      if (link.transport == TransportChoice::tcp) return;
+      locked_bytes += link::pool_bytes(link, role);
+      grade = std::max(grade, grade_without_rdma(link));
+    };
+    for (const config::Mount& mount : config_.mounts) count_in(mount.send.link, link::Role::sending);
+    if (config_.receive) count_in(config_.receive->link, link::Role::receiving);
+    if (grade == Grade::ok) return say(Grade::ok, "rdma", "not used: the configuration asks for TCP");
+
+    judge("memlock", link::check_locked_memory(locked_bytes), format_bytes(locked_bytes) + " can be locked",
+          grade);
+    const Result<std::vector<link::RdmaPort>> ports = link::rdma_ports();
+    if (!ports) return say(grade, "rdma", ports.error().message);
+    has_rdma_ = std::ranges::any_of(*ports, &link::RdmaPort::active);
+    for (const link::RdmaPort& port : *ports) {
+      // A spare port that is down harms nobody; the checks of the addresses tell if it is needed.
+      say(has_rdma_ ? Grade::ok : grade, "rdma",
+          describe(port) + (has_rdma_ ? "" : ". Check its cable, its interface and the subnet manager."));
+    }
+  }
+
+  void check_route(const link::Settings& link, const link::Address& address,
+                   Result<link::RdmaPort> (*find_port)(const link::Address&)) const {
+    if (!has_rdma_ || link.transport == TransportChoice::tcp) return;
+    const Result<link::RdmaPort> port = find_port(address);
+    if (!port) return say(grade_without_rdma(link), "route", port.error().message);
+    say(port->active ? Grade::ok : grade_without_rdma(link), "route",
+        fmt::format("{} is on {}{}", link::to_string(address), describe(*port),
+                    port->active ? "" : ". Bring that port up."));
+  }
+
+  void check_peer(const config::Mount& mount, const std::vector<link::Key>& keys) const {
+    check_route(mount.send.link, mount.send.peer, link::rdma_port_for_dialing);
+    send::Options options = mount.send;
+    options.keys = config::keys_for(mount, keys);
+    const Result<send::ProbeReport> peer = send::probe(options);
+    const std::string name = printable(mount.to);
+    if (!peer) return say(Grade::failure, "peer", name + ": " + peer.error().message);
+    if (peer->free_bytes < kLeastFreeBytes) {
+      return say(Grade::failure, "peer",
+                 fmt::format("{} has only {} free. Make room there.", name, format_bytes(peer->free_bytes)));
+    }
+    say(Grade::ok, "peer",
+        fmt::format("{} takes the key over {}, and has {} free", name,
+                    peer->transport == link::Transport::rdma ? "RDMA" : "TCP",
+                    format_bytes(peer->free_bytes)));
+    if (has_rdma_ && !peer->fallback_reason.empty())
+      say(Grade::warning, "peer", name + ": " + peer->fallback_reason);
+  }
+
+  void check_receiver(const receive::Options& options) const {
+    const Result<> bound = check_listen(options.listen);
+    const bool is_ours = running_ && !bound && bound.error().code == EADDRINUSE;
+    judge("listen", is_ours ? Result<>() : bound, link::to_string(options.listen));
+    check_route(options.link, options.listen, link::rdma_port_for_listening);
+    for (const receive::ExportOptions& exported : options.exports) {
+      if (check_space("export", exported.path, false)) {
+        const Result<> placed = check_export_mount(options.state_directory, exported);
+        if (!placed) say(Grade::failure, "export", placed.error().message);
+      }
+      if (exported.owners == receive::Owners::preserve && ::geteuid() != 0) {
+        say(Grade::failure, "export",
+            printable(exported.name) + ": owners = \"preserve\" needs a daemon that runs as root.");
+      }
+    }
+  }
+
+  const config::Config config_;
+  const std::function<void(const Finding&)>& report_;
+  const bool running_;
+  bool has_rdma_ = false;
+};
+
+}  // namespace
+
+void examine(const std::string& config_file, const std::function<void(const Finding&)>& report) {
+  Result<config::Config> config = config::read(config_file);
+  const Result<> sound = config ? config::resolve_places(*config) : fail(config.error());
+  if (!sound) return report({Grade::failure, "config", sound.error().message});
+  report({Grade::ok, "config", printable(config->file)});
+  Doctor(std::move(*config), report).run();
+}
+
+}  // namespace penstock

@@ -1,0 +1,74 @@
+#pragma once
+
+#include <functional>
+#include <memory>
+#include <mutex>
+#include <shared_mutex>
+
+#include "app/rate_meter.h"
+#include "app/summary_cache.h"
+#include "config/config.h"
+#include "control/host.h"
+#include "fuse/mount.h"
+
+namespace penstock {
+
+/// One [[mount]]: its spool, the FUSE mount before it and the sender behind it. What it has from ServedMount,
+/// and snapshot(), are thread-safe; the rest is for the main thread.
+class MountService final : public control::ServedMount {
+ public:
+  /// Opens the spool and mounts it. `on_unmounted` is called on another thread if somebody else unmounts it.
+  static Result<std::unique_ptr<MountService>> mount(const config::Mount& settings,
+                                                     std::function<void()> on_unmounted);
+
+  Result<> start_sending(const std::vector<link::Key>& keys);
+  /// Applies what a reload may change.
+  void update(const config::Mount& settings, const std::vector<link::Key>& keys);
+  /// Call it about once a second. It never waits for the spool.
+  void sample();
+  bool is_deadlocked() const { return detector_->is_deadlocked(); }
+  control::MountSnapshot snapshot(const spool::Caller& caller);
+
+  /// Unmounts, and has all that is closed sent without further delay.
+  void begin_drain();
+  /// Whether there is no point in waiting longer: all is delivered, or nothing more is being delivered.
+  bool drained();
+  /// Logs what stays in the spool for the next start, and returns whether anything does.
+  bool report_leftovers();
+  std::string spool_id() const { return spool_->outbox().spool_id(); }
+
+  const std::string& path() const override { return settings_.path; }
+  dev_t device() const override { return device_; }
+  const std::vector<std::string>& hold_patterns() const override { return settings_.spool.hold; }
+  spool::Admin& admin() override { return spool_->admin(); }
+  Result<> barrier() override;
+  Result<> check_hides_nothing() const override { return hides_nothing_; }
+  std::vector<std::string> obstacles() override;
+  std::optional<control::Stall> stall() override { return detector_->look(); }
+  control::Figures figures(const spool::Caller& caller) override { return summaries_->get(caller); }
+
+ private:
+  explicit MountService(config::Mount settings) : settings_(std::move(settings)) {}
+
+  const config::Mount settings_;
+  std::unique_ptr<spool::Spool> spool_;
+  std::unique_ptr<StallDetector> detector_;
+  std::optional<SummaryCache> summaries_;
+  std::unique_ptr<send::Sender> sender_;
+  std::shared_mutex mount_mutex_;
+  std::unique_ptr<fuse::Mount> mount_;  ///< Empty once the drain has begun.
+  dev_t device_ = 0;
+  Result<> hides_nothing_;
+
+  std::mutex rate_mutex_;
+  RateMeter rate_;
+
+  std::unique_ptr<spool::Wait> drain_;
+  std::array<uint64_t, 3> drain_marks_{};  ///< These change while delivery advances.
+  Instant last_advance_;
+};
+
+/// The daemon's own user, who sees everything.
+spool::Caller own_caller();
+
+}  // namespace penstock

@@ -1,0 +1,158 @@
+#include "control/exchange.h"
+
+#include <algorithm>
+#include <set>
+#include <thread>
+
+#include "base/path.h"
+#include "base/text.h"
+#include "common/control/words.h"
+
+namespace penstock::control {
+namespace {
+
+static_assert(protocol::kStateNames.size() == spool::kFileStateCount);
+
+/// Long enough for `penstock ls | less`.
+constexpr Duration kReaderTimeout = std::chrono::hours(1);
+
+constexpr Duration kProblemsInterval = std::chrono::seconds(2);
+
+/// These keep any reply within a frame.
+constexpr size_t kMaxCauseBytes = 32 * kKiB;
+constexpr int kMaxObstacles = 16;
+constexpr size_t kMaxObstacleBytes = 2 * kKiB;
+
+bool is_canonical(std::string_view path) {
+  if (!path.starts_with('/') || path.find('\0') != std::string_view::npos) return false;
+  if (path.size() > 1 && path.ends_with('/')) return false;
+  for (path.remove_prefix(1); !path.empty();) {
+    const std::string_view name = pop_component(path);
+    if (name.empty() || name == "." || name == "..") return false;
+  }
+  return true;
+}
+
+}  // namespace
+
+Result<ReceivedRequest> Exchange::receive(Duration longest) {
+  protocol::Frame frame = TRY(channel_.receive(protocol::after(longest)));
+  ReceivedRequest incoming{.descriptors = std::move(frame.descriptors)};
+  if (!incoming.request.ParseFromString(frame.body)) return fail(EBADMSG, "the request is malformed");
+  return incoming;
+}
+
+Result<Place> Exchange::locate(const std::string& path) const {
+  if (path.size() > 2 * kMaxPathBytes)
+    return fail(ENAMETOOLONG, "a path of {} bytes is too long", path.size());
+  if (!is_canonical(path)) return fail(EINVAL, "{} is not an absolute, canonical path", printable(path));
+  for (ServedMount* mount : mounts_) {
+    if (is_within(path, mount->path())) {
+      return Place{mount, path.substr(std::min(path.size(), mount->path().size() + 1))};
+    }
+  }
+  return fail(ENOENT, "{} is not in a mount of this daemon. `penstock status` lists the mounts.",
+              printable(path));
+}
+
+Result<std::vector<Place>> Exchange::scope(const protocol::Request& request) const {
+  std::vector<Place> places;
+  for (const std::string& path : request.paths()) places.push_back(TRY(locate(path)));
+  if (!places.empty()) return places;
+  if (mounts_.empty()) return fail(ENOENT, "this daemon only receives. Run the command on the sending node.");
+  for (ServedMount* mount : mounts_) places.push_back({mount, ""});
+  return places;
+}
+
+Result<> Exchange::await_entry(ServedMount& mount) {
+  for (std::optional<Stall> stall = mount.stall(); stall && stall->bars_entry; stall = mount.stall()) {
+    if (stall->is_lasting) return fail(EIO, "{}: {}", printable(mount.path()), stall->cause);
+    TRY(check_running());
+    if (client_has_left()) return fail(protocol::kGone, "the client has left");
+    std::this_thread::sleep_for(kReportInterval);
+  }
+  return {};
+}
+
+Result<> Exchange::pass_barriers(const std::vector<Place>& places) {
+  std::set<const ServedMount*> passed;
+  for (const Place& place : places) {
+    if (!passed.insert(place.mount).second) continue;
+    TRY(await_entry(*place.mount));
+    TRY(place.mount->barrier());
+  }
+  return {};
+}
+
+void Exchange::describe(protocol::File& entry, const ServedMount& mount, const spool::FileReport& file,
+                        uint64_t ticket) {
+  entry.set_path(join_path(mount.path(), file.path));
+  entry.set_state(static_cast<uint32_t>(file.state));
+  entry.set_mode(file.attributes.mode);
+  entry.set_size_bytes(file.size_bytes);
+  if (file.digest) entry.set_digest(std::string(file.digest->raw()));
+  entry.set_delivered_ns(file.delivered_ns);
+  entry.set_cause(file.cause.substr(0, kMaxCauseBytes));
+  entry.set_ticket(ticket);
+  entry.set_skipped_holes(file.skipped_holes);
+  reply_bytes_ += entry.ByteSizeLong() + 4;
+}
+
+Result<> Exchange::make_room() { return reply_bytes_ < protocol::kFullFrameBytes ? Result<>() : flush(); }
+
+Result<> Exchange::add_file(const ServedMount& mount, const spool::FileReport& file, uint64_t ticket) {
+  TRY(make_room());
+  describe(*reply_.add_files(), mount, file, ticket);
+  return {};
+}
+
+Result<> Exchange::add_failure(const ServedMount& mount, const spool::FileReport& file, uint64_t ticket) {
+  TRY(make_room());
+  describe(*reply_.add_failures(), mount, file, ticket);
+  return {};
+}
+
+void Exchange::add_obstacles(const ServedMount& mount, const std::vector<std::string>& obstacles) {
+  protocol::Progress& progress = *reply_.mutable_progress();
+  for (const std::string& obstacle : obstacles) {
+    if (progress.obstacles_size() == kMaxObstacles) break;
+    progress.add_obstacles((printable(mount.path()) + ": " + obstacle).substr(0, kMaxObstacleBytes));
+  }
+}
+
+void Exchange::add_all_obstacles(ServedMount& mount, bool is_ending) {
+  const Instant now = steady_time();
+  Problems& problems =
+      problems_.try_emplace(&mount, Problems{.next_look = now + kProblemsInterval}).first->second;
+  if (is_ending || now >= problems.next_look) {
+    Figures figures = mount.figures(caller_);
+    if (!figures.is_stale) problems.known = std::move(figures.summary.problems);
+    // Summing up a large backlog, for every task of a job, must not take the lock from the work itself.
+    problems.next_look =
+        now + std::clamp<Duration>((steady_time() - now) * 50, kProblemsInterval, std::chrono::minutes(1));
+  }
+  add_obstacles(mount, mount.obstacles());
+  add_obstacles(mount, problems.known);
+}
+
+Result<> Exchange::flush() {
+  const std::string body = reply_.SerializeAsString();
+  reply_.Clear();
+  reply_bytes_ = 0;
+  return channel_.send(body, protocol::after(kReaderTimeout));
+}
+
+Result<> Exchange::finish() {
+  reply_.set_last(true);
+  return flush();
+}
+
+Result<> Exchange::check_running() const { return closing_ ? stopping() : Result<>(); }
+
+Failure Exchange::stopping() {
+  return fail(protocol::kGone,
+              "the daemon is stopping, and the command is unfinished. "
+              "Run it again once the daemon is back.");
+}
+
+}  // namespace penstock::control

@@ -1,0 +1,110 @@
+#include "spool/admin/name_snapshot.h"
+
+namespace penstock::spool {
+namespace {
+
+constexpr size_t kRollPage = 256;
+/// Requests to the mount wait while these are read.
+constexpr size_t kNamesPerTurn = 2048;
+
+constexpr unsigned kBitsPerByte = 7;
+constexpr Id kMoreFollows = Id{1} << kBitsPerByte;
+
+}  // namespace
+
+void NameSnapshot::IdList::add(Id id) {
+  Id rest = id - std::exchange(last_added_, id);
+  for (; rest >= kMoreFollows; rest /= kMoreFollows)
+    bytes_ += static_cast<char>(rest % kMoreFollows + kMoreFollows);
+  bytes_ += static_cast<char>(rest);
+  ++size_;
+}
+
+std::optional<Id> NameSnapshot::IdList::take() {
+  if (size_ == 0) return std::nullopt;
+  --size_;
+  for (unsigned shift = 0;; shift += kBitsPerByte) {
+    const Id byte = static_cast<unsigned char>(bytes_[read_bytes_++]);
+    last_taken_ += (byte % kMoreFollows) << shift;
+    if (byte < kMoreFollows) return last_taken_;
+  }
+}
+
+NameSnapshot::NameSnapshot(Core& core, Reporter& reporter, const std::vector<Top>& tops)
+    : core_(core), reporter_(reporter) {
+  // A tree inside another is read once, and then for the wider circle of owners.
+  for (const Top& top : tops) {
+    const auto node = core_.rows.get<Node>(top.name.node);
+    if (node.is_directory()) {
+      add_directory(top.name, node, top.every_owner);
+    } else {
+      single_names_.push_back(top.name.id);
+    }
+  }
+}
+
+void NameSnapshot::add_directory(const Name& name, const Node& node, bool every_owner) {
+  const auto known = listings_.find(node.id);
+  if (known != listings_.end() && (known->second.every_owner || !every_owner)) return;
+  listings_[node.id] = {.name = name.id, .every_owner = every_owner, .ctime_ns = node.ctime_ns};
+  unread_.push_back(node.id);
+}
+
+size_t NameSnapshot::read_page() {
+  const Id directory = unread_.back();
+  Listing& listing = listings_.at(directory);
+  const std::vector<Name> page = core_.rows.children_by_age(directory, listing.read_up_to, kRollPage);
+  if (page.size() < kRollPage) unread_.pop_back();
+  for (const Name& name : page) {
+    listing.read_up_to = name.id;
+    const auto node = core_.rows.get<Node>(name.node);
+    const bool counts = listing.every_owner || reporter_.may_have_written(node.attributes);
+    listing.vouched_for |= counts;
+    if (node.is_directory()) {
+      add_directory(name, node, listing.every_owner);
+    } else if (counts) {
+      listing.files.add(name.id);
+    }
+  }
+  return page.size() + 1;
+}
+
+void NameSnapshot::reread_changed() {
+  for (auto& [directory, listing] : listings_) {
+    const std::optional<Node> node = core_.rows.find<Node>(directory);
+    if (!node || node->ctime_ns == listing.ctime_ns) continue;
+    listing = {.name = listing.name, .every_owner = listing.every_owner};
+    unread_.push_back(directory);
+  }
+  while (!unread_.empty()) read_page();
+}
+
+bool NameSnapshot::fill() {
+  for (size_t read = 0; !unread_.empty(); read += read_page()) {
+    if (read < kNamesPerTurn) continue;
+    was_interrupted_ = true;
+    return false;
+  }
+  if (was_interrupted_) reread_changed();
+  for (const auto& [directory, listing] : listings_) {
+    size_ += listing.files.size();
+    const std::optional<Node> node = core_.rows.find<Node>(directory);
+    const bool counts = node && (listing.every_owner || reporter_.owns(node->attributes));
+    if (counts && !listing.vouched_for && listing.name != 0) single_names_.push_back(listing.name);
+  }
+  size_ += single_names_.size();
+  return true;
+}
+
+std::optional<Id> NameSnapshot::take() {
+  if (size_ == 0) return std::nullopt;
+  --size_;
+  for (; !listings_.empty(); listings_.erase(listings_.begin())) {
+    if (const std::optional<Id> file = listings_.begin()->second.files.take()) return file;
+  }
+  const Id name = single_names_.back();
+  single_names_.pop_back();
+  return name;
+}
+
+}  // namespace penstock::spool

@@ -1,0 +1,117 @@
+#include "spool/admin/put_source.h"
+
+#include <fcntl.h>
+#include <sys/sysmacros.h>
+#include <unistd.h>
+
+#include <deque>
+#include <map>
+#include <mutex>
+
+#include "base/clock.h"
+#include "base/detached.h"
+#include "base/units.h"
+
+namespace penstock::spool {
+namespace {
+
+/// Closes the sources of one file system. On FUSE and NFS that waits for the server, and the last reference
+/// to a source may be dropped anywhere, even under the spool's lock. Thread-safe.
+class SourceCloser : public std::enable_shared_from_this<SourceCloser> {
+ public:
+  static std::shared_ptr<SourceCloser> of(dev_t device) {
+    static std::mutex mutex;
+    static std::map<dev_t, std::weak_ptr<SourceCloser>> closers;
+    const std::lock_guard lock(mutex);
+    if (std::shared_ptr<SourceCloser> closer = closers[device].lock()) return closer;
+    std::erase_if(closers, [](const auto& entry) { return entry.second.expired(); });
+    auto closer = std::make_shared<SourceCloser>();
+    closers[device] = closer;
+    return closer;
+  }
+
+  void close(std::unique_ptr<const Fd> source) {
+    const std::lock_guard lock(mutex_);
+    queue_.push_back(std::move(source));
+    const Instant now = steady_time();
+    if (threads_ == kMaxThreads || (threads_ > 0 && now - last_advance_ < kPatience)) return;
+    last_advance_ = now;
+    // Without a thread it is closed with the next one, or with this object.
+    if (run_detached([self = shared_from_this()] { self->drain(); })) ++threads_;
+  }
+
+ private:
+  /// One thread is enough, unless it hangs.
+  static constexpr size_t kMaxThreads = 16;
+  static constexpr Duration kPatience = std::chrono::milliseconds(200);
+
+  void drain() {
+    std::unique_lock lock(mutex_);
+    while (!queue_.empty()) {
+      std::unique_ptr<const Fd> source = std::move(queue_.front());
+      queue_.pop_front();
+      last_advance_ = steady_time();
+      lock.unlock();
+      source.reset();
+      lock.lock();
+    }
+    --threads_;
+  }
+
+  std::mutex mutex_;
+  std::deque<std::unique_ptr<const Fd>> queue_;
+  size_t threads_ = 0;
+  Instant last_advance_;
+};
+
+Result<struct stat> cached_status_of(int fd) {
+  struct statx cached{};
+  if (::statx(fd, "", AT_EMPTY_PATH | AT_STATX_DONT_SYNC, STATX_BASIC_STATS, &cached) != 0) {
+    return fail_errno("cannot examine the source");
+  }
+  const auto convert = [](const statx_timestamp& time) { return timespec{time.tv_sec, time.tv_nsec}; };
+  struct stat status{};
+  status.st_dev = makedev(cached.stx_dev_major, cached.stx_dev_minor);
+  status.st_mode = cached.stx_mode;
+  status.st_nlink = cached.stx_nlink;
+  status.st_size = static_cast<off_t>(cached.stx_size);
+  status.st_atim = convert(cached.stx_atime);
+  status.st_mtim = convert(cached.stx_mtime);
+  status.st_ctim = convert(cached.stx_ctime);
+  return status;
+}
+
+}  // namespace
+
+Result<struct stat> examine_source(int fd) {
+  const struct stat status = TRY(cached_status_of(fd));
+  const int flags = ::fcntl(fd, F_GETFL);
+  if (!S_ISREG(status.st_mode) || (flags & O_PATH) != 0 || (flags & O_ACCMODE) == O_WRONLY) {
+    return fail(EINVAL, "the source is not a regular file that is open for reading");
+  }
+  if (static_cast<uint64_t>(status.st_size) > kMaxFileBytes) {
+    return fail(EFBIG, "a file may have at most {}", format_bytes(kMaxFileBytes));
+  }
+  return status;
+}
+
+Content content_of(Fd source, const struct stat& before) {
+  const std::shared_ptr<const Fd> data(new Fd(std::move(source)),
+                                       [closer = SourceCloser::of(before.st_dev)](const Fd* last) {
+                                         closer->close(std::unique_ptr<const Fd>(last));
+                                       });
+  const auto confirm = [data, before]() -> Result<> {
+    struct stat now{};
+    if (::fstat(data->get(), &now) != 0) return fail_errno("cannot examine the source");
+    // Removing another link to the file changes its ctime too.
+    const bool touched = now.st_nlink == before.st_nlink && to_ns(now.st_ctim) != to_ns(before.st_ctim);
+    if (now.st_size != before.st_size || to_ns(now.st_mtim) != to_ns(before.st_mtim) || touched) {
+      return fail(ESTALE, "the source changed while it was being sent. Put it again when it is complete.");
+    }
+    if (char beyond = 0; ::pread(data->get(), &beyond, 1, before.st_size) <= 0) return {};
+    return fail(ESTALE, "the source has more bytes than its size says, as files in /proc do. Use cp.");
+  };
+  return {.data = data, .confirm_unchanged = confirm, .device = before.st_dev};
+}
+
+}  // namespace penstock::spool
