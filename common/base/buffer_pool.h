@@ -3,9 +3,11 @@
 #include <atomic>
 #include <functional>
 #include <memory>
+#include <utility>
 #include <vector>
 
 #include "base/fd.h"
+#include "base/result.h"
 #include "base/units.h"
 
 namespace penstock {

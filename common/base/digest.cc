@@ -2,6 +2,8 @@
 
 #include <endian.h>
 #include <xxhash.h>
+
+#include "base/result.h"
 #ifdef PENSTOCK_XXH_DISPATCH
 #include <xxh_x86dispatch.h>
 #endif

@@ -5,6 +5,8 @@
 
 #include <algorithm>
 #include <array>
+#include <chrono>
+#include <span>
 
 namespace penstock {
 namespace {
@@ -27,7 +29,7 @@ EventLoop::EventLoop(Runtime& runtime, Fd epoll, Fd wakeup)
     : runtime_(runtime), epoll_(std::move(epoll)), wakeup_(std::move(wakeup)) {}
 
 void EventLoop::post(Task task) {
-  const std::lock_guard lock(posted_mutex_);
+  const Lock lock(posted_mutex_);
   if (posted_.empty()) ::eventfd_write(wakeup_.get(), 1);
   posted_.push_back(std::move(task));
 }
@@ -73,7 +75,7 @@ void EventLoop::run_timers() {
 void EventLoop::run_posted() {
   std::vector<Task> tasks;
   {
-    const std::lock_guard lock(posted_mutex_);
+    const Lock lock(posted_mutex_);
     eventfd_t ignored = 0;
     ::eventfd_read(wakeup_.get(), &ignored);
     tasks.swap(posted_);

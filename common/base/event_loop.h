@@ -5,12 +5,15 @@
 #include <functional>
 #include <map>
 #include <memory>
-#include <mutex>
+#include <optional>
 #include <unordered_map>
+#include <utility>
 #include <vector>
 
 #include "base/clock.h"
 #include "base/fd.h"
+#include "base/mutex.h"
+#include "base/result.h"
 #include "base/runtime.h"
 #include "base/task.h"
 
@@ -53,8 +56,8 @@ class EventLoop {
   std::map<TimerKey, Timer*> timers_;
   std::unordered_map<uint64_t, Watch*> watches_;
   std::atomic<bool> stopped_ = false;
-  std::mutex posted_mutex_;
-  std::vector<Task> posted_;
+  Mutex posted_mutex_;
+  std::vector<Task> posted_ GUARDED_BY(posted_mutex_);
 };
 
 /// Calls back once for each start(). Destroying it cancels the call, so start(0) is the safe way for an

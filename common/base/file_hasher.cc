@@ -1,6 +1,11 @@
 #include "base/file_hasher.h"
 
 #include <algorithm>
+#include <array>
+#include <utility>
+#include <vector>
+
+#include "base/units.h"
 
 namespace penstock {
 namespace {

@@ -1,9 +1,13 @@
 #pragma once
 
+#include <cstdint>
 #include <map>
 #include <optional>
+#include <span>
 
 #include "base/digest.h"
+#include "base/fd.h"
+#include "base/result.h"
 #include "base/sparse.h"
 
 namespace penstock {

@@ -5,6 +5,7 @@
 
 #include <condition_variable>
 #include <mutex>
+#include <shared_mutex>
 
 #include "base/clock.h"
 
@@ -44,6 +45,32 @@ class LOCK_RULE(scoped_lockable) Lock {
 
  private:
   std::unique_lock<Mutex> lock_;
+};
+
+/// For many readers or one writer.
+class LOCK_RULE(capability("mutex")) SharedMutex {
+ private:
+  friend class ReadLock;
+  friend class WriteLock;
+  std::shared_mutex mutex_;
+};
+
+class LOCK_RULE(scoped_lockable) ReadLock {
+ public:
+  explicit ReadLock(SharedMutex& mutex) LOCK_RULE(acquire_shared_capability(mutex)) : lock_(mutex.mutex_) {}
+  ~ReadLock() RELEASES() {}
+
+ private:
+  std::shared_lock<std::shared_mutex> lock_;
+};
+
+class LOCK_RULE(scoped_lockable) WriteLock {
+ public:
+  explicit WriteLock(SharedMutex& mutex) ACQUIRES(mutex) : lock_(mutex.mutex_) {}
+  ~WriteLock() RELEASES() {}
+
+ private:
+  std::lock_guard<std::shared_mutex> lock_;
 };
 
 /// A condition variable. A wait may end for no reason, so loop over it.

@@ -3,6 +3,7 @@
 #include <fnmatch.h>
 
 #include <string>
+#include <string_view>
 
 #include "base/path.h"
 

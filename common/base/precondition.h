@@ -1,10 +1,12 @@
 #pragma once
 
+#include <cstdint>
 #include <optional>
 #include <string_view>
 #include <vector>
 
 #include "base/digest.h"
+#include "base/fd.h"
 
 namespace penstock {
 

@@ -3,6 +3,7 @@
 // Quantities as people type them, in the configuration and on the command line. Letter case does not matter,
 // nor does a space before the unit. An error's message says what would be understood.
 
+#include <cstdint>
 #include <string>
 #include <string_view>
 

@@ -1,5 +1,7 @@
 #include "base/runtime.h"
 
+#include <utility>
+
 #include "base/text.h"
 #include "base/thread_pool.h"
 

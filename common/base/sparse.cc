@@ -6,8 +6,10 @@
 #include <sys/stat.h>
 
 #include <algorithm>
+#include <utility>
 
 #include "base/digest.h"
+#include "base/units.h"
 
 namespace penstock {
 namespace {

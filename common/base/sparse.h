@@ -2,11 +2,14 @@
 
 // Finding the data of a file without taking the file system's word for its holes.
 
+#include <cstdint>
 #include <functional>
+#include <optional>
 #include <span>
 #include <vector>
 
 #include "base/fd.h"
+#include "base/result.h"
 
 namespace penstock {
 

@@ -11,7 +11,7 @@ void name_this_thread(const std::string& name) { ::prctl(PR_SET_NAME, name.c_str
 
 ThreadPool::~ThreadPool() {
   {
-    const std::lock_guard lock(mutex_);
+    const Lock lock(mutex_);
     stopping_ = true;
   }
   wake_.notify_all();
@@ -20,7 +20,7 @@ ThreadPool::~ThreadPool() {
 
 void ThreadPool::submit(Task task) {
   {
-    const std::lock_guard lock(mutex_);
+    const Lock lock(mutex_);
     tasks_.push_back(std::move(task));
     if (tasks_.size() > idle_ && threads_.size() < most_threads_ && !stopping_) {
       try {
@@ -35,10 +35,10 @@ void ThreadPool::submit(Task task) {
 
 void ThreadPool::work() {
   name_this_thread(name_);
-  std::unique_lock lock(mutex_);
+  Lock lock(mutex_);
   while (true) {
     ++idle_;
-    wake_.wait(lock, [this] { return stopping_ || !tasks_.empty(); });
+    while (!stopping_ && tasks_.empty()) wake_.wait(mutex_);
     --idle_;
     if (tasks_.empty()) return;
     Task task = std::move(tasks_.front());
