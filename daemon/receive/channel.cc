@@ -37,7 +37,7 @@ Channel::Channel(Services& services, Export& destination, const wire::Hello& hel
                                  .key_name = printable(link.key_name()),
                                  .export_name = printable(destination.options().name),
                                  .transport = link.transport(),
-                                 .connected_at_ns = wall_time_ns(),
+                                 .connected_at_ns = services_.loop.runtime().wall_ns(),
                                  .missing_protections = scope_->capabilities.missing_protections()});
 }
 

@@ -37,7 +37,7 @@ std::string line_for(const Scope& scope, const wire::Request& request) {
   if (event.empty()) return {};
   std::string line = fmt::format(
       R"({{"version":1,"time":"{}","event":"{}","sender":{},"spool":"{}","uid":{},"export":{},"path":{})",
-      format_time(wall_time_ns()), event, json_string(scope.node), scope.spool_id, request.user.uid,
+      format_time(scope.runtime.wall_ns()), event, json_string(scope.node), scope.spool_id, request.user.uid,
       json_string(printable(scope.options.name)), json_string(printable(request.path)));
   if (!request.source.empty()) line += fmt::format(R"(,"source":{})", json_string(printable(request.source)));
   if (request.digest && !S_ISLNK(request.attributes.mode))

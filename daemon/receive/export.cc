@@ -24,9 +24,10 @@ constexpr size_t kMaxParked = 512;
 Result<std::unique_ptr<Export>> Export::create(EventLoop& loop, const Options& all, size_t index,
                                                Tally& tally, std::unique_ptr<disk::Engine> engine) {
   const ExportOptions& options = all.exports[index];
-  if (options.owners == Owners::preserve) TRY(Identity::probe());
+  if (options.owners == Owners::preserve) TRY(Identity::probe(loop.runtime()));
   std::unique_ptr<Litter> litter = TRY(Litter::open(all.state_directory, options));
-  std::shared_ptr<MountRecord> mount_record = TRY(MountRecord::open(all.state_directory, options));
+  std::shared_ptr<MountRecord> mount_record =
+      TRY(MountRecord::open(all.state_directory, options, loop.runtime()));
   return std::unique_ptr<Export>(
       new Export(loop, all, index, tally, std::move(litter), std::move(mount_record), std::move(engine)));
 }
@@ -61,7 +62,7 @@ void Export::stop() {
 
 std::unique_ptr<Scope> Export::scope_for(const wire::Hello& hello) {
   return std::make_unique<Scope>(
-      options_, syncs_, *litter_, to_hex(hello.writer_id),
+      loop_.runtime(), options_, syncs_, *litter_, to_hex(hello.writer_id),
       to_hex(hello.spool_id.size() == wire::kSpoolIdBytes ? hello.spool_id : hello.writer_id),
       hello.subdirectory, printable(hello.node.substr(0, kMaxNameBytes)),
       hello.capabilities.shared_with(Capabilities::own()), mount_record_);

@@ -30,7 +30,7 @@ Result<> fence_temporary(const Scope& scope, const Directory& root, const wire::
   // A file server that squashes root lets only the user in.
   if (scope.options.owners == Owners::preserve &&
       (removed ? !*removed : lacks_rights(removed.error().code))) {
-    const Identity identity = TRY(Identity::assume(request.user));
+    const Identity identity = TRY(Identity::assume(request.user, scope.runtime));
     removed = remove_fenced_temporary(root, parent_of(request.path), name);
   }
   // Where neither may look, the earlier receiver may not rename.

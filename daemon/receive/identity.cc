@@ -7,7 +7,6 @@
 #include <unistd.h>
 
 #include <algorithm>
-#include <future>
 
 #include "base/clock.h"
 
@@ -41,13 +40,12 @@ std::vector<gid_t> look_up_groups(uid_t uid) {
   return groups;
 }
 
-const std::vector<gid_t>& groups_of(uid_t uid) {
+const std::vector<gid_t>& groups_of(uid_t uid, Instant now) {
   thread_local struct {
     uid_t uid = 0;
     Instant expiry;
     std::vector<gid_t> groups;
   } last;
-  const Instant now = steady_time();
   if (last.uid != uid || now >= last.expiry) last = {uid, now + kGroupsLifetime, look_up_groups(uid)};
   return last.groups;
 }
@@ -58,12 +56,12 @@ User current_user() {
   return {static_cast<uint32_t>(::setfsuid(kOnlyAsk)), static_cast<uint32_t>(::setfsgid(kOnlyAsk))};
 }
 
-Result<Identity> Identity::assume(User user) {
+Result<Identity> Identity::assume(User user, const Runtime& runtime) {
   if (user.uid == 0) user = {kNobody, kNobody};
   if (user.gid == 0) user.gid = kNobody;
   Own own{current_user(), std::vector<gid_t>(std::max(::getgroups(0, nullptr), 0))};
   own.groups.resize(std::max(::getgroups(static_cast<int>(own.groups.size()), own.groups.data()), 0));
-  if (!become(user, groups_of(user.uid))) {
+  if (!become(user, groups_of(user.uid, runtime.now()))) {
     become(own.user, own.groups);
     return fail(
         EPERM,
@@ -75,12 +73,16 @@ Result<Identity> Identity::assume(User user) {
   return identity;
 }
 
-Result<> Identity::probe() {
-  const auto attempt = []() -> Result<> {
-    TRY(assume({kNobody, kNobody}));
-    return {};
-  };
-  return std::async(std::launch::async, attempt).get();
+Result<> Identity::probe(Runtime& runtime) {
+  Result<> result;
+  std::unique_ptr<Executor> thread = runtime.make_executor("probe", 1);
+  thread->submit([&] {
+    if (const Result<Identity> identity = assume({kNobody, kNobody}, runtime); !identity) {
+      result = fail(identity.error());
+    }
+  });
+  thread.reset();
+  return result;
 }
 
 Identity::~Identity() {

@@ -7,6 +7,7 @@
 
 #include "base/attributes.h"
 #include "base/result.h"
+#include "base/runtime.h"
 
 namespace penstock::receive {
 
@@ -25,9 +26,9 @@ class Identity {
   ~Identity();
 
   /// Root is squashed. Needs CAP_SETUID and CAP_SETGID.
-  static Result<Identity> assume(User user);
+  static Result<Identity> assume(User user, const Runtime& runtime);
   /// Whether assume() works. Leaves the calling thread untouched.
-  static Result<> probe();
+  static Result<> probe(Runtime& runtime);
 
  private:
   struct Own {

@@ -41,6 +41,7 @@ Result<bool> sweep_directory(const Directory& root, std::string_view path, Durat
     }
     const auto status = entry.look_up();
     if (status && (!*status || S_ISDIR((*status)->st_mode))) return true;
+    // The real clock, because the kernel stamped the file by it.
     if (status && wall_time_ns() - to_ns((*status)->st_ctim) >= lifetime.count() && entry.unlink()) {
       log::info("removed the abandoned temporary {}", printable(join_path(directory->path(), name)));
     } else {

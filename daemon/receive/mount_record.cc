@@ -42,12 +42,12 @@ std::string describe_mount(const MountPlace& place) {
 }  // namespace
 
 Result<std::shared_ptr<MountRecord>> MountRecord::open(const std::string& state_directory,
-                                                       const ExportOptions& options) {
+                                                       const ExportOptions& options, const Runtime& runtime) {
   // An export that is given another path in the configuration starts afresh.
   Hash hash;
   hash.update(bytes_of(options.name + '\0' + options.path));
   const std::string path = join_path(state_directory, "mount-" + hash.digest().hex().substr(0, 16));
-  std::shared_ptr<MountRecord> record(new MountRecord(path, options));
+  std::shared_ptr<MountRecord> record(new MountRecord(path, options, runtime));
 
   const Result<std::string> content = read_small_file(path);
   if (!content && content.error().code == ENOENT) return record;
@@ -91,14 +91,14 @@ Result<Directory> MountRecord::open_root() {
     const MountPlace found = TRY(find_mount_place(root.fd()));
     if (!recorded_) {
       recorded_ = found;
-      save_at_ = steady_time();
+      save_at_ = runtime_.now();
     }
     refused_ = found;
     TRY(compare(found));
     accepted_ = glimpse;
   }
   refused_.reset();
-  if (save_at_ && steady_time() >= *save_at_) save_first();
+  if (save_at_ && runtime_.now() >= *save_at_) save_first();
   return root;
 }
 
@@ -152,7 +152,7 @@ void MountRecord::save_first() {
   // A full state directory is no reason to refuse files: while this run lasts, its memory serves.
   if (const Result<> saved = save(*recorded_); !saved) {
     log::warning("{}", saved.error().message);
-    save_at_ = steady_time() + kSaveAgainAfter;
+    save_at_ = runtime_.now() + kSaveAgainAfter;
     return;
   }
   save_at_.reset();

@@ -7,6 +7,7 @@
 #include <tuple>
 
 #include "base/clock.h"
+#include "base/runtime.h"
 #include "receive/directory.h"
 #include "receive/mount_table.h"
 #include "receive/options.h"
@@ -20,7 +21,8 @@ class MountRecord {
  public:
   /// Touches only the state directory, and changes nothing. Fails if the record is of a newer format.
   static Result<std::shared_ptr<MountRecord>> open(const std::string& state_directory,
-                                                   const ExportOptions& options);
+                                                   const ExportOptions& options,
+                                                   const Runtime& runtime = system_runtime());
 
   /// Opens the root of the export, unless it lies under another mount than the recorded one. The error gives
   /// cause and remedy. Blocks.
@@ -37,13 +39,14 @@ class MountRecord {
   /// The mount's id, the device and the inode: cheap to get, but meaningless after a reboot.
   using Glimpse = std::tuple<uint64_t, dev_t, ino_t>;
 
-  MountRecord(std::string path, ExportOptions options)
-      : path_(std::move(path)), options_(std::move(options)) {}
+  MountRecord(std::string path, ExportOptions options, const Runtime& runtime)
+      : runtime_(runtime), path_(std::move(path)), options_(std::move(options)) {}
   Result<Directory> open_directory() const;
   Result<> compare(const MountPlace& found) const;
   Result<> save(const MountPlace& place) const;
   void save_first();
 
+  const Runtime& runtime_;
   const std::string path_;
   const ExportOptions options_;
   mutable std::mutex mutex_;

@@ -19,7 +19,8 @@ class Receiver {
   static Result<std::unique_ptr<Receiver>> start(Options options);
 
   /// Runs on the caller's loop, on whose thread it must be made and destroyed. Options::link and
-  /// Options::keys are the endpoint's business.
+  /// Options::keys are the endpoint's business. With disk::Method::plain, its time and its threads come from
+  /// the loop's Runtime, and no task waits for one that has not begun.
   static Result<std::unique_ptr<Receiver>> attach(EventLoop& loop, link::Endpoint& endpoint, Options options);
   virtual ~Receiver() = default;
 

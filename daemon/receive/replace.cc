@@ -85,6 +85,7 @@ bool is_leftover(const Scope& scope, const Entry& entry) {
   rest.remove_prefix(kTemporaryPrefix.size());
   if (rest.starts_with(scope.writer_id) || rest.find('-') != scope.writer_id.size()) return true;
   const auto status = entry.look_up();
+  // The real clock, because the kernel stamped the file by it.
   return status && (!*status || wall_time_ns() - to_ns((*status)->st_ctim) > kStillInUse.count());
 }
 

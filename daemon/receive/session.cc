@@ -114,7 +114,7 @@ wire::Welcome Session::make_welcome(uint64_t free_bytes) const {
   return {.free_bytes = free_bytes,
           .capabilities = channel_->scope().capabilities,
           .receiver_id = services_.receiver_id,
-          .time_ns = wall_time_ns(),
+          .time_ns = services_.loop.runtime().wall_ns(),
           .allow_delete = channel_->scope().options.allow_delete};
 }
 

@@ -23,7 +23,7 @@ bool Scope::is_owner_in(const wire::Request& request, uint32_t uid) const {
 Result<Visit> Visit::begin(const Scope& scope, User user) {
   Directory root = TRY(scope.mount_record->open_root());
   if (scope.options.owners == Owners::receiver) return Visit(scope, std::move(root), Identity());
-  return Visit(scope, std::move(root), TRY(Identity::assume(user)));
+  return Visit(scope, std::move(root), TRY(Identity::assume(user, scope.runtime)));
 }
 
 std::shared_ptr<const Lenders> Visit::lenders_for(const wire::Request& request) const {

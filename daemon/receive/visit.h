@@ -4,6 +4,7 @@
 #include <memory>
 #include <string>
 
+#include "base/runtime.h"
 #include "receive/directory.h"
 #include "receive/directory_syncs.h"
 #include "receive/identity.h"
@@ -16,6 +17,7 @@ namespace penstock::receive {
 
 /// One sender's access to one export, as the blocking threads see it.
 struct Scope {
+  const Runtime& runtime;
   const ExportOptions& options;
   DirectorySyncs& syncs;
   Litter& litter;
