@@ -1,7 +1,13 @@
 #include "base/detached.h"
 
+#include <deque>
 #include <system_error>
+#include <thread>
+#include <utility>
+#include <vector>
 
+#include "base/clock.h"
+#include "base/mutex.h"
 #include "base/thread_pool.h"
 
 namespace penstock {
@@ -11,7 +17,7 @@ class DetachedThreads {
  public:
   Result<> run(Task task) {
     {
-      const std::lock_guard lock(mutex_);
+      const Lock lock(mutex_);
       if (tasks_.size() >= idle_) TRY(add_thread());
       tasks_.push_back(std::move(task));
     }
@@ -22,7 +28,7 @@ class DetachedThreads {
  private:
   static constexpr std::chrono::seconds kLinger{2};
 
-  Result<> add_thread() {
+  Result<> add_thread() REQUIRES(mutex_) {
     try {
       std::thread([this] { work(); }).detach();
     } catch (const std::system_error& error) {
@@ -32,10 +38,19 @@ class DetachedThreads {
     return {};
   }
 
+  /// Returns false if none has come in time.
+  bool await_task() REQUIRES(mutex_) {
+    const Instant deadline = steady_time() + kLinger;
+    while (tasks_.empty()) {
+      if (!wake_.wait_until(mutex_, deadline)) break;
+    }
+    return !tasks_.empty();
+  }
+
   void work() {
     name_this_thread("detached");
-    std::unique_lock lock(mutex_);
-    while (wake_.wait_for(lock, kLinger, [this] { return !tasks_.empty(); })) {
+    Lock lock(mutex_);
+    while (await_task()) {
       Task task = std::move(tasks_.front());
       tasks_.pop_front();
       --idle_;
@@ -47,10 +62,10 @@ class DetachedThreads {
     --idle_;
   }
 
-  std::mutex mutex_;
-  std::condition_variable wake_;
-  std::deque<Task> tasks_;  ///< No more than there are idle threads.
-  size_t idle_ = 0;
+  Mutex mutex_;
+  Condition wake_;
+  std::deque<Task> tasks_ GUARDED_BY(mutex_);  ///< No more than there are idle threads.
+  size_t idle_ GUARDED_BY(mutex_) = 0;
 };
 
 }  // namespace
@@ -61,9 +76,9 @@ Result<> run_detached(Task task) {
 }
 
 void keep_for_ever(std::shared_ptr<void> thing) {
-  static std::mutex mutex;
+  static Mutex mutex;
   static auto* const kept = new std::vector<std::shared_ptr<void>>();
-  const std::lock_guard lock(mutex);
+  const Lock lock(mutex);
   kept->push_back(std::move(thing));
 }
 

@@ -9,15 +9,17 @@
 #include <utility>
 
 #include "base/event_loop.h"
-#include "base/thread_pool.h"
+#include "base/runtime.h"
+#include "base/task.h"
 
 namespace penstock::disk {
 
-/// Runs blocking calls for an event loop. It belongs to the thread of that loop.
+/// Runs blocking calls for an event loop, on an executor of its runtime. It belongs to the thread of that
+/// loop.
 class Workers {
  public:
   Workers(EventLoop& loop, std::string name, size_t most_threads)
-      : loop_(loop), threads_(std::move(name), most_threads) {}
+      : loop_(loop), threads_(loop.runtime().make_executor(std::move(name), most_threads)) {}
 
   /// Calls `work` on some thread, then `done` with its result on the loop, unless this object is gone by
   /// then. `work` is destroyed on that other thread. `done` is only ever destroyed on the loop's, so it is
@@ -28,7 +30,7 @@ class Workers {
     const auto job = pending_->emplace(pending_->end());
     auto value = std::make_shared<std::optional<Value>>();
     job->finish = [value, done = std::move(done)]() mutable { done(std::move(**value)); };
-    threads_.submit([this, job, value = std::move(value), work = std::optional(std::move(work))]() mutable {
+    threads_->submit([this, job, value = std::move(value), work = std::optional(std::move(work))]() mutable {
       job->thread_clock = own_thread_clock();
       value->emplace((*work)());
       work.reset();
@@ -63,7 +65,8 @@ class Workers {
 
   EventLoop& loop_;
   const std::shared_ptr<std::list<Job>> pending_ = std::make_shared<std::list<Job>>();
-  ThreadPool threads_;  ///< Last, so that the threads end before the callbacks are dropped.
+  /// Last, so that the threads end before the callbacks are dropped.
+  const std::unique_ptr<Executor> threads_;
 };
 
 }  // namespace penstock::disk

@@ -1,10 +1,11 @@
 #pragma once
 
 #include <functional>
-#include <mutex>
+#include <memory>
 #include <set>
 
-#include "base/thread_pool.h"
+#include "base/mutex.h"
+#include "base/runtime.h"
 #include "link/channel.h"
 #include "link/endpoint.h"
 #include "link/tls.h"
@@ -30,11 +31,11 @@ struct Layout {
 /// What the parts of one endpoint share. It belongs to the loop's thread.
 struct Context {
   void count(uint64_t Counters::* counter) {
-    const std::lock_guard lock(counters_mutex);
+    const Lock lock(counters_mutex);
     ++(counters.*counter);
   }
   void count_completion_error(const std::string& status) {
-    const std::lock_guard lock(counters_mutex);
+    const Lock lock(counters_mutex);
     ++counters.completion_errors[status];
   }
   bool has_free_window() const { return receive_pool->available() >= layout.link_buffers; }
@@ -49,10 +50,10 @@ struct Context {
   std::unique_ptr<BufferPool> send_pool;
   std::unique_ptr<BufferPool> receive_pool;
   std::set<Session*> sessions;
-  ThreadPool resolver{"resolve", 1};
+  std::unique_ptr<Executor> resolver = loop.runtime().make_executor("resolve", 1);
 
-  mutable std::mutex counters_mutex;
-  Counters counters;
+  mutable Mutex counters_mutex;
+  Counters counters GUARDED_BY(counters_mutex);
 };
 
 /// The transports of an endpoint. The second is used where the first cannot be.

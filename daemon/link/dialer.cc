@@ -19,7 +19,7 @@ class RetryingDialer final : public Dialer {
         carriers_(carriers),
         peer_(std::move(peer)),
         handler_(handler),
-        backoff_(context.settings.timeouts),
+        backoff_(context.loop.runtime(), context.settings.timeouts),
         pause_(context.loop, [this] { begin_attempt(); }) {}
 
   void connect() override {
@@ -61,7 +61,7 @@ class RetryingDialer final : public Dialer {
     if (auto addresses = resolve_numeric(peer_)) {
       on_resolved(std::move(addresses));
     } else if (!std::exchange(resolving_, true)) {
-      context_.resolver.submit([this, peer = peer_, &loop = context_.loop, alive = std::weak_ptr(alive_)] {
+      context_.resolver->submit([this, peer = peer_, &loop = context_.loop, alive = std::weak_ptr(alive_)] {
         loop.post([this, alive, addresses = resolve(peer)]() mutable {
           if (alive.expired()) return;
           resolving_ = false;

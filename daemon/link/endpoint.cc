@@ -57,7 +57,7 @@ class PooledEndpoint final : public Endpoint {
   }
 
   Counters counters() const override {
-    const std::lock_guard lock(context_.counters_mutex);
+    const Lock lock(context_.counters_mutex);
     return context_.counters;
   }
 

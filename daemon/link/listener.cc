@@ -24,7 +24,7 @@ class Door {
   Door(Context& context, Carrier& carrier, Acceptor::Callbacks callbacks)
       : carrier_(carrier),
         callbacks_(std::move(callbacks)),
-        backoff_(context.settings.timeouts),
+        backoff_(context.loop.runtime(), context.settings.timeouts),
         retry_(context.loop, [this] { reopen(); }) {
     callbacks_.broken = [this](const Error& cause) { on_broken(cause); };
   }

@@ -51,12 +51,13 @@ bool Connection::stop() {
 std::unique_ptr<disk::Engine> Connection::make_engine() {
   auto engine =
       disk::Engine::create(loop_, {&endpoint_.send_pool(), &endpoint_.receive_pool()}, options_.disk);
+  const Lock lock(mutex_);
   status_.disk = engine->info();
   return engine;
 }
 
 Status Connection::status() const {
-  std::unique_lock lock(mutex_);
+  Lock lock(mutex_);
   Status status = status_;
   lock.unlock();
   status.peer_failing = !status.problem.empty();
@@ -73,7 +74,7 @@ Status Connection::status() const {
 }
 
 void Connection::set_rate_limit(uint64_t bytes_per_second) {
-  const std::lock_guard lock(mutex_);
+  const Lock lock(mutex_);
   status_.rate_limit_bytes_per_second = bytes_per_second;
   post([this, bytes_per_second] { courier_.set_rate_limit(bytes_per_second); });
 }
@@ -157,7 +158,7 @@ void Connection::on_welcome(const Result<wire::Welcome>& welcome) {
   state_ = State::connected;
   timeout_.cancel();
   {
-    const std::lock_guard lock(mutex_);
+    const Lock lock(mutex_);
     if (status_.transport != link_->transport()) {
       log::info("connected to {} over {}", peer_, link::to_string(link_->transport()));
     }
@@ -180,19 +181,19 @@ void Connection::meet(const wire::Welcome& welcome) {
   if (std::exchange(receiver_id_, welcome.receiver_id) != welcome.receiver_id) courier_.interrupt();
   const Capabilities shared = welcome.capabilities.shared_with(Capabilities::own());
   {
-    const std::lock_guard lock(mutex_);
+    const Lock lock(mutex_);
     status_.missing_protections = shared.missing_protections();
   }
   outbox_.meet({.id = welcome.receiver_id,
                 .address = peer_,
                 .capabilities = shared,
-                .clock_ahead_ns = welcome.time_ns <= 0 ? 0 : welcome.time_ns - wall_time_ns(),
+                .clock_ahead_ns = welcome.time_ns <= 0 ? 0 : welcome.time_ns - loop_.runtime().wall_ns(),
                 .allow_delete = welcome.allow_delete,
                 .has_earlier_work = welcome.early});
 }
 
 void Connection::on_stall(const wire::Stall& stall) {
-  const std::lock_guard lock(mutex_);
+  const Lock lock(mutex_);
   status_.problem = stall.cause.empty() ? "" : fmt::format("{} is stalled: {}", peer_, stall.cause);
 }
 
@@ -252,7 +253,7 @@ void Connection::hang_up() {
 
 void Connection::report(PeerState state, const std::string& problem) {
   {
-    const std::lock_guard lock(mutex_);
+    const Lock lock(mutex_);
     if (!problem.empty() && problem != status_.problem) log::warning("{}", problem);
     if (!problem.empty()) status_.transport.reset();
     status_.problem = problem;

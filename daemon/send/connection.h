@@ -1,8 +1,8 @@
 #pragma once
 
 #include <memory>
-#include <mutex>
 
+#include "base/mutex.h"
 #include "send/courier.h"
 #include "send/sender.h"
 
@@ -54,8 +54,8 @@ class Connection final : public Sender, private link::Dialer::Handler, private l
   const std::string peer_;
   const std::shared_ptr<bool> alive_ = std::make_shared<bool>();
   std::atomic<bool> refresh_posted_ = false;
-  mutable std::mutex mutex_;
-  Status status_;  ///< Under `mutex_`, without its totals.
+  mutable Mutex mutex_;
+  Status status_ GUARDED_BY(mutex_);  ///< Without its totals.
 
   State state_ = State::idle;
   std::string receiver_id_;  ///< Of the latest welcome.

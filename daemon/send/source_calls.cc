@@ -5,6 +5,7 @@
 #include <algorithm>
 #include <set>
 #include <sstream>
+#include <system_error>
 
 #include "base/detached.h"
 #include "base/log.h"
@@ -22,6 +23,8 @@ constexpr size_t kMaxLateBatches = 16;
 /// A postponed put starts over. One that has sent this much keeps its place for as long as it can.
 constexpr uint64_t kWorthKeepingBytes = 64 * kMiB;
 constexpr int kMaxDoublings = 10;
+/// Idle threads end after this long without a call.
+constexpr Duration kLinger = std::chrono::seconds(2);
 constexpr Duration kStopPatience = std::chrono::seconds(2);
 
 /// Asks the kernel's table, since the file system itself would not answer.
@@ -56,11 +59,12 @@ SourceCalls::SourceCalls(EventLoop& loop, Hooks hooks)
                     [this] {
                       for (auto& [device, calls] : std::exchange(gathered_, {})) start(std::move(calls));
                     }),
-      review_timer_(loop, [this] { review(); }) {
-  mailbox_->notify = [this, mailbox = std::weak_ptr(mailbox_)] {
-    loop_.post([this, mailbox] {
-      // Only the loop changes `notify`.
-      if (const auto open = mailbox.lock(); open && open->notify) collect();
+      review_timer_(loop, [this] { review(); }),
+      linger_timer_(loop, [this] { idle_threads_.clear(); }) {
+  const Lock lock(mailbox_->mutex);
+  mailbox_->notify = [this] {
+    loop_.post([this, is_running = is_running_] {
+      if (*is_running) collect();
     });
   };
 }
@@ -102,24 +106,36 @@ void SourceCalls::start(std::vector<Call> calls) {
   const auto batch = batches_.emplace(batches_.end());
   batch->calls = std::move(calls);
   batch->device = *batch->calls.front().job->source_device();
-  batch->last_answer = batch->started = steady_time();
-  const Result<> started = run_detached([batch, &own = *batch, mailbox = mailbox_] {
-    run(own);
-    const std::lock_guard lock(mailbox->mutex);
-    mailbox->returned.push_back(batch);
-    if (mailbox->notify && mailbox->returned.size() == 1) mailbox->notify();
-    mailbox->arrived.notify_all();
-  });
-  if (!started) {
+  batch->last_answer = batch->started = loop_.now();
+  if (const Result<> started = launch(batch); !started) {
     for (const Call& call : batch->calls) call.job->postpone(started.error());
     batches_.erase(batch);
   }
   if (!review_timer_.running()) review_timer_.start(kLate / 2);
 }
 
-void SourceCalls::run(Batch& batch) {
-  const GoOn go_on = [&batch] {
-    batch.last_answer = steady_time();
+Result<> SourceCalls::launch(Batches::iterator batch) {
+  if (idle_threads_.empty()) idle_threads_.push_back(loop_.runtime().make_executor("source", 1));
+  batch->thread = std::move(idle_threads_.back());
+  idle_threads_.pop_back();
+  try {
+    batch->thread->submit([batch, &own = *batch, &runtime = loop_.runtime(), shared = mailbox_] {
+      run(own, runtime);
+      Mailbox& mailbox = *shared;
+      const Lock lock(mailbox.mutex);
+      mailbox.returned.push_back(batch);
+      if (mailbox.notify && mailbox.returned.size() == 1) mailbox.notify();
+      mailbox.arrived.notify_all();
+    });
+  } catch (const std::system_error& error) {
+    return fail(EAGAIN, "cannot start a thread: {}. Raise the daemon's limit on tasks.", error.what());
+  }
+  return {};
+}
+
+void SourceCalls::run(Batch& batch, const Runtime& runtime) {
+  const GoOn go_on = [&batch, &runtime] {
+    batch.last_answer = runtime.now();
     return !batch.calls[batch.current].job->is_over();
   };
   for (size_t index = 0; index < batch.calls.size(); ++index) {
@@ -129,16 +145,18 @@ void SourceCalls::run(Batch& batch) {
 }
 
 void SourceCalls::collect() {
-  std::unique_lock lock(mailbox_->mutex);
+  Lock lock(mailbox_->mutex);
   const std::vector<Batches::iterator> returned = std::exchange(mailbox_->returned, {});
   lock.unlock();
   for (const auto batch : returned) {
     const std::vector<Call> calls = std::move(batch->calls);
+    idle_threads_.push_back(std::move(batch->thread));
     batches_.erase(batch);
     for (const Call& call : calls) {
       if (call.done) call.done();
     }
   }
+  linger_timer_.start(kLinger);
   release_waiting();
 }
 
@@ -154,7 +172,7 @@ void SourceCalls::review() {
   std::erase_if(records_, [](const auto& record) { return record.second.put.expired(); });
   std::set<OperationJob*> hung;
   for (Batch& batch : batches_) {
-    batch.is_late = steady_time() - batch.started >= kLate;
+    batch.is_late = loop_.now() - batch.started >= kLate;
     if (!has_run_out_of_patience(batch)) continue;
     for (const Call& call : batch.calls) hung.insert(call.job.get());
   }
@@ -181,7 +199,7 @@ void SourceCalls::note_silent_devices() {
   std::map<uint64_t, std::string> silent;
   std::string problem;
   for (const Batch& batch : batches_) {
-    if (steady_time() - batch.last_answer.load() < kSilence || silent.contains(batch.device)) continue;
+    if (loop_.now() - batch.last_answer.load() < kSilence || silent.contains(batch.device)) continue;
     std::string& text = silent[batch.device];
     text = silent_[batch.device];
     if (text.empty()) {
@@ -192,7 +210,7 @@ void SourceCalls::note_silent_devices() {
   }
   if (silent.size() > 1) problem += fmt::format(" The log names {} more like it.", silent.size() - 1);
   silent_ = std::move(silent);
-  const std::lock_guard lock(problem_mutex_);
+  const Lock lock(problem_mutex_);
   problem_ = std::move(problem);
 }
 
@@ -201,7 +219,7 @@ bool SourceCalls::has_run_out_of_patience(const Batch& batch) const {
   // Once a file system is known to hang, its other files are not given kSilence each.
   const auto record = records_.find(batch.calls[batch.current].job->operation().id);
   const int doublings = record == records_.end() ? 0 : std::min(record->second.postponements, kMaxDoublings);
-  return steady_time() - batch.last_answer.load() >= kLate * (1 << doublings);
+  return loop_.now() - batch.last_answer.load() >= kLate * (1 << doublings);
 }
 
 void SourceCalls::postpone(OperationJob& job) {
@@ -211,19 +229,24 @@ void SourceCalls::postpone(OperationJob& job) {
 }
 
 bool SourceCalls::stop() {
-  std::unique_lock lock(mailbox_->mutex);
+  *is_running_ = false;
+  const Instant deadline = steady_time() + kStopPatience;  // Only real threads are worth waiting for.
+  Lock lock(mailbox_->mutex);
   mailbox_->notify = {};
-  mailbox_->arrived.wait_for(lock, kStopPatience,
-                             [this] { return mailbox_->returned.size() >= batches_.size(); });
+  while (mailbox_->returned.size() < batches_.size()) {
+    if (!mailbox_->arrived.wait_until(mailbox_->mutex, deadline)) break;
+  }
   if (batches_.empty()) return true;
-  for (const auto batch : std::exchange(mailbox_->returned, {})) batches_.erase(batch);
+  const std::vector<Batches::iterator> returned = std::exchange(mailbox_->returned, {});
+  lock.unlock();
+  for (const auto batch : returned) batches_.erase(batch);
   if (batches_.empty()) return true;
   keep_for_ever(std::make_shared<Batches>(std::exchange(batches_, {})));
   return false;
 }
 
 std::string SourceCalls::problem() const {
-  const std::lock_guard lock(problem_mutex_);
+  const Lock lock(problem_mutex_);
   return problem_;
 }
 

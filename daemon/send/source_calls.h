@@ -1,14 +1,14 @@
 #pragma once
 
 #include <atomic>
-#include <condition_variable>
 #include <list>
 #include <map>
 #include <memory>
-#include <mutex>
 #include <vector>
 
 #include "base/event_loop.h"
+#include "base/mutex.h"
+#include "base/runtime.h"
 #include "base/sparse.h"
 #include "spool/api/types.h"
 
@@ -67,15 +67,16 @@ class SourceCalls {
     std::atomic<size_t> current = 0;
     std::atomic<Instant> last_answer;
     bool is_late = false;
+    std::unique_ptr<Executor> thread;  ///< Its own, so that a call that hangs holds up no other batch.
   };
   using Batches = std::list<Batch>;
 
   /// What the threads share with the loop.
   struct Mailbox {
-    std::mutex mutex;
-    std::condition_variable arrived;
-    std::vector<Batches::iterator> returned;
-    std::function<void()> notify;
+    Mutex mutex;
+    Condition arrived;
+    std::vector<Batches::iterator> returned GUARDED_BY(mutex);
+    std::function<void()> notify GUARDED_BY(mutex);
   };
 
   /// A put that has been postponed waits twice as long the next time, so that a slow source gets through.
@@ -84,7 +85,8 @@ class SourceCalls {
     int postponements = 0;
   };
 
-  static void run(Batch& batch);
+  static void run(Batch& batch, const Runtime& runtime);
+  Result<> launch(Batches::iterator batch);
   bool is_in_call(const OperationJob& job) const;
   void collect();
   void review();
@@ -96,15 +98,18 @@ class SourceCalls {
   EventLoop& loop_;
   const Hooks hooks_;
   const std::shared_ptr<Mailbox> mailbox_ = std::make_shared<Mailbox>();
+  const std::shared_ptr<bool> is_running_ = std::make_shared<bool>(true);
   Batches batches_;
+  std::vector<std::unique_ptr<Executor>> idle_threads_;
   std::map<uint64_t, std::vector<Call>> gathered_;  ///< By device.
   std::vector<std::shared_ptr<OperationJob>> waiting_;
   std::map<uint64_t, std::string> silent_;  ///< What to say of each device on which a call hangs.
   std::map<spool::Id, Record> records_;
   Timer gather_timer_;
   Timer review_timer_;
-  mutable std::mutex problem_mutex_;
-  std::string problem_;
+  Timer linger_timer_;
+  mutable Mutex problem_mutex_;
+  std::string problem_ GUARDED_BY(problem_mutex_);
 };
 
 }  // namespace penstock::send

@@ -106,7 +106,7 @@ TEST(LinkSettings, DefaultPoolsHaveTheirDocumentedSize) {
 }
 
 TEST(LinkBackoff, DoublesToItsLimitWithJitter) {
-  link::Backoff backoff({.first_backoff = 100ms, .longest_backoff = 1s});
+  link::Backoff backoff(system_runtime(), {.first_backoff = 100ms, .longest_backoff = 1s});
   std::set<Duration> longest;
   Duration ceiling = 100ms;
   for (int i = 0; i < 50; ++i, ceiling = std::min<Duration>(2 * ceiling, 1s)) {
