@@ -62,14 +62,20 @@ def describe(host: Host, directory: str) -> str:
           "$(findmnt -no FSTYPE -T {directory} | tail -n 1)" """).strip()
 
 
+def prepare(host: Host, directory: str, work: Work) -> Data:
+    if work.has_source:
+        return make_data(host, directory, work.files, work.file_bytes)
+    return Data("", work.files, work.files * work.file_bytes, "")
+
+
 def run_row(bench: Bench, name: str, arguments: argparse.Namespace, results: Results) -> None:
     """The contenders take turns, and each round starts with the next of them."""
     contenders = [one for one in ROWS[name].contenders if one.name.startswith(tuple(arguments.only.split(",")))]
     with bench.sender.directory(bench.sender_root) as directory:
-        data: dict[Work, Data] = {work: make_data(bench.sender, directory, work.files, work.file_bytes)
+        data: dict[Work, Data] = {work: prepare(bench.sender, directory, work)
                                   for work in {one.work.scaled(arguments.scale) for one in contenders}}
         for number in range(arguments.runs):
-            for contender in list(contenders):
+            for contender in [one for one in contenders if number == 0 or not one.runs_once]:
                 source = data[contender.work.scaled(arguments.scale)]
                 sample = Sample(name, contender.name, source.files, source.size_bytes)
                 try:
@@ -94,7 +100,7 @@ def run_on_hosts(rows: list[str], arguments: argparse.Namespace, results: Result
     address = arguments.address or socket.gethostbyname((arguments.receiver or "127.0.0.1").rpartition("@")[2])
     with sender.directory(arguments.sender_dir) as here, receiver.directory(arguments.receiver_dir) as there:
         bench = Bench(sender, receiver, here, there, address, arguments.transport, shlex.quote(arguments.bin),
-                      arguments.pause, arguments.set)
+                      arguments.scale, arguments.pause, arguments.set)
         if sender == receiver:
             results.setting["Both ends"] = describe(sender, here)
         else:

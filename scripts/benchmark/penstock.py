@@ -50,6 +50,11 @@ class Daemon:
         used["ended threads"] = milliseconds(whole) - used.total()
         return used
 
+    def cpu_seconds(self) -> float:
+        """Of all threads, by the process's CPU clock, which unlike /proc does not round to clock ticks."""
+        clock = (~self._process.pid << 3) | 2  # What clock_getcpuclockid(3) gives on Linux.
+        return float(self.host.run(f"python3 -Sc 'import time; print(time.clock_gettime({clock}))'"))
+
     def peak_memory_bytes(self) -> int:
         return int(self.host.run(f"grep VmHWM /proc/{self._process.pid}/status").split()[1]) * 1024
 
@@ -69,9 +74,9 @@ class Network:
         self.sender, self.mount = self.senders[0], self.mounts[0]
 
     @contextlib.contextmanager
-    def metered(self) -> Iterator[None]:
-        """Records the daemons' CPU time during the block, and their peak memory."""
-        daemons = [*self.senders, self.receiver]
+    def metered(self, daemons: list[Daemon] | None = None) -> Iterator[None]:
+        """Records the daemons' CPU time during the block, and their peak memory. By default, of all."""
+        daemons = daemons or [*self.senders, self.receiver]
         before = [daemon.cpu_milliseconds() for daemon in daemons]
         yield
         peaks = self._trial.sample.peak_memory_bytes

@@ -14,9 +14,14 @@ def _table(header: list[str], lines: Iterable[list[str]]) -> str:
     return "".join(f"| {' | '.join(line)} |\n" for line in [header, ["---"] * len(header), *body]) if body else ""
 
 
+def _number(value: float) -> str:
+    return f"{value:.3g}" if value < 100 else f"{value:.0f}"
+
+
 def _work(sample: Sample) -> str:
     size = sample.size_bytes // sample.files
-    unit, name = next((unit, name) for unit, name in [(GIB, "GiB"), (MIB, "MiB"), (KIB, "KiB")] if size >= unit)
+    units = [(GIB, "GiB"), (MIB, "MiB"), (KIB, "KiB"), (1, "B")]
+    unit, name = next((unit, name) for unit, name in units if size >= unit)
     return f"{sample.files:,} × {size / unit:.4g} {name}"
 
 
@@ -24,8 +29,12 @@ def _targets(results: Results) -> Iterator[list[str]]:
     for target in TARGETS:
         with contextlib.suppress(KeyError):
             figure = target.figure(results)
+            if target.limit is None:
+                yield [target.title, "none", f"{figure:.3g}", ""]
+                continue
+            is_met = figure >= target.limit if target.at_least else figure <= target.limit
             yield [target.title, f"{'≥' if target.at_least else '≤'} {target.limit:g}", f"{figure:.3g}",
-                   "met" if target.is_met_by(figure) else "**missed**"]
+                   "met" if is_met else "**missed**"]
 
 
 def _times(results: Results) -> Iterator[list[str]]:
@@ -36,14 +45,14 @@ def _times(results: Results) -> Iterator[list[str]]:
                       for side in first.peak_memory_bytes]
             yield [row, name, _work(first), f"{median:.2f}", f"{min(times):.2f} to {max(times):.2f}",
                    f"{first.size_bytes / 1e6 / median:.0f}", " / ".join(memory),
-                   ", ".join(f"{detail} {median_detail(samples, detail):.3g}" for detail in first.details)]
+                   ", ".join(f"{detail} {_number(median_detail(samples, detail))}" for detail in first.details)]
 
 
 def _cpu(results: Results) -> Iterator[list[str]]:
     """Only for Penstock: the servers of the others are not metered."""
     for row, contenders in results.grouped().items():
         for name, samples in contenders.items():
-            if not samples[0].peak_memory_bytes or row == "idle":
+            if not samples[0].peak_memory_bytes or not ROWS[row].has_cpu_per_byte:
                 continue
             cost = {user: statistics.mean(sample.cpu_seconds.get(user, 0) for sample in samples)
                     * GIB / samples[0].size_bytes for sample in samples for user in sample.cpu_seconds}

@@ -1,26 +1,28 @@
 """What is measured, and the targets."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
-from . import others, penstock
+from . import growth, others, penstock, workload
 from .results import Results, Sample, median_detail, median_seconds
 from .trial import Trial
 
 KIB, MIB, GIB = 1 << 10, 1 << 20, 1 << 30
 SENDERS = 64
+WAITERS = 200
 
 
 @dataclass(frozen=True)
 class Work:
     files: int
     file_bytes: int
+    has_source: bool = True  # If not, the contender makes up the files as it writes them.
 
     def scaled(self, scale: float) -> "Work":
         """Small files become fewer, large ones smaller."""
         if self.file_bytes < MIB:
-            return Work(max(1, round(self.files * scale)), self.file_bytes)
-        return Work(self.files, max(1, round(self.file_bytes * scale / MIB)) * MIB)
+            return replace(self, files=max(1, round(self.files * scale)))
+        return replace(self, file_bytes=max(1, round(self.file_bytes * scale / MIB)) * MIB)
 
 
 @dataclass(frozen=True)
@@ -28,6 +30,7 @@ class Contender:
     name: str
     run: Callable[[Trial], None]
     work: Work
+    runs_once: bool = False  # Whatever --runs says.
 
 
 @dataclass(frozen=True)
@@ -35,10 +38,15 @@ class Row:
     title: str
     contenders: list[Contender]
     needs_rdma: bool = False
+    has_cpu_per_byte: bool = True  # Whether that figure means anything.
 
 
 def _on(work: Work, runs: dict[str, Callable[[Trial], None]]) -> list[Contender]:
     return [Contender(name, run, work) for name, run in runs.items()]
+
+
+def _tiny(files: int) -> Work:
+    return Work(files, workload.FILE_BYTES, has_source=False)
 
 
 LARGE, SMALL, OVER_RDMA = Work(1, GIB), Work(10_000, 4 * KIB), Work(1, 128 * MIB)
@@ -64,21 +72,30 @@ ROWS = {
         Contender("penstock-10x", penstock.cp_then_wait, Work(1, 10 * GIB))]),
     "senders": Row("Many senders, one receiver", _on(Work(SENDERS, 32 * MIB), {
         "penstock-1": penstock.put, f"penstock-{SENDERS}": penstock.put_from_one_sender_per_file})),
-    "idle": Row("Idle", _on(Work(1, MIB), {"penstock-idle": penstock.idle})),
+    "idle": Row("Idle", _on(Work(1, MIB), {"penstock-idle": penstock.idle}), has_cpu_per_byte=False),
+    "waiters": Row("Writing beside waiting clients, with the peer down", _on(_tiny(2000), {
+        f"penstock-{clients}": growth.beside_waiters(clients) for clients in (0, WAITERS)}), has_cpu_per_byte=False),
+    "renames": Row("One file renamed again and again in an outage", _on(Work(1, 4 * KIB), {
+        "penstock-1x": growth.renames_in_outage(500),
+        "penstock-4x": growth.renames_in_outage(2000)}), has_cpu_per_byte=False),
+    "depth": Row("A deep tree", [
+        Contender("penstock-1x", growth.write_then_wait("deep"), _tiny(100)),
+        Contender("penstock-16x", growth.write_then_wait("deep"), _tiny(1600))], has_cpu_per_byte=False),
+    "names": Row("Ten times the names", [
+        Contender("penstock-1x", growth.write_then_wait("wide"), _tiny(100_000)),
+        Contender("penstock-10x", growth.write_then_wait("wide"), _tiny(1_000_000), runs_once=True),
+    ], has_cpu_per_byte=False),
 }
 
 
 @dataclass(frozen=True)
 class Target:
-    """`figure` raises KeyError if what it needs was not measured."""
+    """`figure` raises KeyError if what it needs was not measured. One without a limit is only reported."""
 
     title: str
     figure: Callable[[Results], float]
-    limit: float
+    limit: float | None
     at_least: bool = False
-
-    def is_met_by(self, figure: float) -> bool:
-        return figure >= self.limit if self.at_least else figure <= self.limit
 
 
 def _cost_ratio(row: str, contender: str, reference: str) -> Callable[[Results], float]:
@@ -93,8 +110,13 @@ def _detail(row: str, contender: str, name: str) -> Callable[[Results], float]:
     return lambda results: median_detail(results.grouped()[row][contender], name)
 
 
-def _peak_memory_mib(results: Results) -> float:
-    peaks = [peak for sample in results.samples for peak in sample.peak_memory_bytes.values()]
+def _cpu_ratio(row: str, contender: str, reference: str, name: str = "cpu_us") -> Callable[[Results], float]:
+    """Of median CPU times for one file, rename or level."""
+    return lambda results: _detail(row, contender, name)(results) / _detail(row, reference, name)(results)
+
+
+def _peak_memory_mib(samples: list[Sample]) -> float:
+    peaks = [peak for sample in samples for peak in sample.peak_memory_bytes.values()]
     if not peaks:
         raise KeyError("memory")
     return max(peaks) / MIB
@@ -110,6 +132,11 @@ TARGETS = [
            _cost_ratio("small", "penstock-cp", "rsync-fsync"), 0.5),
     Target("Small files, `put -r`: time against `rsync --fsync`",
            _cost_ratio("small", "penstock-put", "rsync-fsync"), 0.33),
+    Target("Small files, `put -r`: time against plain rsync and one `sync -f`",
+           _cost_ratio("small", "penstock-put", "rsync-then-sync"), 1.25),
+    Target("Small files, `cp -r` then `wait`: time against plain rsync and one `sync -f`",
+           _cost_ratio("small", "penstock-cp", "rsync-then-sync"), 2.5),
+    Target("Small files, `cp -r` then `wait`: time against sshfs", _cost_ratio("small", "penstock-cp", "sshfs"), 1),
     Target("RDMA, `put` to tmpfs: rate against `ib_send_bw`",
            _cost_ratio("rdma-memory", "ib_send_bw", "penstock-put"), 0.8, at_least=True),
     Target("RDMA, `put` to disk: time against NFS over RDMA", _cost_ratio("rdma-disk", "penstock-put", "nfs-rdma"), 1),
@@ -118,6 +145,17 @@ TARGETS = [
     Target("Ten times the file size: time per byte", _cost_ratio("huge", "penstock-10x", "penstock-1x"), 1.2),
     Target(f"{SENDERS} senders: total rate against one sender",
            _cost_ratio("senders", "penstock-1", f"penstock-{SENDERS}"), 0.8, at_least=True),
-    Target("Peak memory of any daemon, MiB", _peak_memory_mib, 256),
+    Target(f"Writing beside {WAITERS} waiting clients: CPU per file against none",
+           _cpu_ratio("waiters", f"penstock-{WAITERS}", "penstock-0"), 2),
+    Target("Four times the renames in an outage: CPU per rename",
+           _cpu_ratio("renames", "penstock-4x", "penstock-1x"), 1.5),
+    Target("Four times the renames in an outage: CPU per rename, without their delivery",
+           _cpu_ratio("renames", "penstock-4x", "penstock-1x", "outage_cpu_us"), 1.5),
+    Target("Sixteen times the depth: CPU per level", _cpu_ratio("depth", "penstock-16x", "penstock-1x"), None),
+    Target("Ten times the names: time per file", _cost_ratio("names", "penstock-10x", "penstock-1x"), 1.5),
+    Target("Ten times the names: CPU per file", _cpu_ratio("names", "penstock-10x", "penstock-1x"), 1.5),
+    Target("Peak memory with those names, MiB",
+           lambda results: _peak_memory_mib(results.grouped()["names"]["penstock-10x"]), 256),
+    Target("Peak memory of any daemon, MiB", lambda results: _peak_memory_mib(results.samples), 256),
     Target("Both daemons idle, cores in use", _detail("idle", "penstock-idle", "cores"), 0.01),
 ]

@@ -26,13 +26,15 @@ class Bench:
     address: str  # Of the receiver.
     transport: str
     bin: str
+    scale: float
     pause_seconds: float
     settings: list[str]  # Lines for the top of each daemon's configuration.
 
 
 @dataclass(frozen=True)
 class Data:
-    """A directory named "data" on the sender, with files of random bytes."""
+    """A directory named "data" on the sender, with files of random bytes. It has no path if the contender
+    makes up the files itself."""
 
     path: str
     files: int
@@ -68,6 +70,9 @@ class Trial(contextlib.ExitStack):
         self.export = f"{self.there}/export"
         self.receiver.run(f"mkdir {self.export}")
 
+    def scaled(self, count: int) -> int:
+        return max(1, round(count * self.bench.scale))
+
     def need(self, host: Host, program: str) -> None:
         if not host.has(program):
             raise NotInstalled(f"{program} is not installed")
@@ -87,7 +92,9 @@ class Trial(contextlib.ExitStack):
 
     def pause(self) -> None:
         """Gives every contender the same start: nothing dirty, the source read lately, the same idle time."""
-        self.sender.run(f"find {self.data.path} -type f -exec cat {{}} + >/dev/null; sync -f {self.here}")
+        if self.data.path:
+            self.sender.run(f"find {self.data.path} -type f -exec cat {{}} + >/dev/null")
+        self.sender.run(f"sync -f {self.here}")
         self.receiver.run(f"sync -f {self.there}")
         time.sleep(self.bench.pause_seconds)
 

@@ -59,3 +59,32 @@ def test_benchmark_gives_no_time_for_a_wrong_copy(site):
                         env={"PATH": f"{site.root}/bin:{os.environ['PATH']}"})
     assert results["samples"] == []
     assert "differs from its source" in results["failures"][0]
+
+
+def test_benchmark_gives_the_cpu_time_of_work_that_is_shorter_than_a_clock_tick(site):
+    results = benchmark(site, "--runs", 1, "renames", "depth", "names")
+    assert [sample["files"] for sample in results["samples"]] == [1, 1, 1, 3, 200, 2000]
+    assert all(sample["details"]["cpu_us"] > 0 for sample in results["samples"])
+
+
+def test_benchmark_gives_no_figure_if_a_client_is_not_waiting(site):
+    programs = site.directory("bin")
+    (programs / "penstockd").symlink_to(environment.BIN / "penstockd")
+    script(programs / "penstock", f"""
+        case "$*" in *" wait "*/data) if mkdir {site.root}/refused 2>/dev/null; then exit 4; fi ;; esac
+        exec {environment.BIN}/penstock "$@" """)
+    results = benchmark(site, "--bin", programs, "--runs", 1, "--only", "penstock-200", "waiters", expect=1)
+    assert results["samples"] == []
+    assert "not all 200 clients were waiting: a client ended with status 4" in results["failures"][0]
+
+
+@pytest.mark.parametrize("shape", ["flat", "wide", "deep"])
+def test_benchmark_notices_a_made_up_file_that_is_wrong_missing_or_extra(site, shape):
+    workload = [sys.executable, environment.REPOSITORY / "scripts/benchmark/workload.py"]
+    tree = site.directory("tree")
+    run(*workload, "write", shape, tree, 0, 3, 60)
+    run(*workload, "check", shape, tree, 3)
+    run(*workload, "check", shape, tree, 2, expect=1)
+    run(*workload, "check", shape, tree, 4, expect=1)
+    next(tree.rglob("f2")).write_text("other")
+    run(*workload, "check", shape, tree, 3, expect=1)
