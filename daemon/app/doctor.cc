@@ -14,7 +14,7 @@
 #include "common/control/frame_socket.h"
 #include "config/config.h"
 #include "fuse/mount_point.h"
-#include "link/probe.h"
+#include "link/rdma_support.h"
 #include "receive/mount_record.h"
 #include "spool/api/spool.h"
 
@@ -232,7 +232,7 @@ class Doctor {
     check_route(mount.send.link, mount.send.peer, link::rdma_port_for_dialing);
     send::Options options = mount.send;
     options.keys = config::keys_for(mount, keys);
-    const Result<send::ProbeReport> peer = send::probe(options);
+    const Result<send::PeerReport> peer = send::check_peer(options);
     const std::string name = printable(mount.to);
     if (!peer) return say(Grade::failure, "peer", name + ": " + peer.error().message);
     if (peer->free_bytes < kLeastFreeBytes) {

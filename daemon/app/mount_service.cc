@@ -109,7 +109,7 @@ bool MountService::drained() {
   if (!drain_ || spool_->outbox().paused()) return true;
   const Result<spool::WaitReport> report = drain_->poll(Duration());
   if (!report || report->finished) return true;
-  const send::Status sender = sender_->status();
+  const send::SenderStatus sender = sender_->status();
   const std::array marks = {sender.sent_bytes, report->remaining.files, report->remaining.bytes};
   const Instant now = steady_time();
   if (std::exchange(drain_marks_, marks) != marks) last_advance_ = now;

@@ -25,7 +25,7 @@ struct MountSnapshot {
   bool is_stale = false;  ///< This and the next are those of Figures.
   int64_t figures_taken_ns = 0;
   bool is_stalled = false;
-  send::Status sender;
+  send::SenderStatus sender;
   uint64_t bytes_per_second = 0;
   std::vector<std::string> obstacles;  ///< As ServedMount::obstacles().
 };

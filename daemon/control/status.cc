@@ -103,7 +103,7 @@ Json seconds_left(const MountSnapshot& mount) {
 }
 
 Json to_json(const MountSnapshot& mount, int64_t now_ns) {
-  const send::Status& sender = mount.sender;
+  const send::SenderStatus& sender = mount.sender;
   const int64_t oldest_ns = mount.spool.oldest_undelivered_ns;
   return {
       {"path", printable(mount.path)},

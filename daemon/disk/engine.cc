@@ -1,5 +1,7 @@
 #include "disk/engine.h"
 
+#include <utility>
+
 #include "disk/uring_engine.h"
 #include "disk/workers.h"
 

@@ -1,11 +1,15 @@
 #pragma once
 
+#include <cstdint>
 #include <memory>
 #include <string>
 #include <vector>
 
 #include "base/buffer_pool.h"
 #include "base/event_loop.h"
+#include "base/fd.h"
+#include "base/result.h"
+#include "base/task.h"
 
 namespace penstock::disk {
 

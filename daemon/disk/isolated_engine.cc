@@ -1,8 +1,11 @@
 #include "disk/isolated_engine.h"
 
+#include <cstdint>
 #include <list>
 #include <thread>
+#include <utility>
 
+#include "base/fd.h"
 #include "base/thread_pool.h"
 
 namespace penstock::disk {

@@ -1,5 +1,11 @@
 #pragma once
 
+#include <memory>
+#include <vector>
+
+#include "base/buffer_pool.h"
+#include "base/event_loop.h"
+#include "base/result.h"
 #include "disk/engine.h"
 
 namespace penstock::disk {

@@ -1,5 +1,8 @@
 #include "disk/reread.h"
 
+#include <utility>
+
+#include "base/fd.h"
 #include "base/file_hasher.h"
 
 namespace penstock::disk {

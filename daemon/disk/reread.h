@@ -1,8 +1,10 @@
 #pragma once
 
 #include <atomic>
+#include <cstdint>
 
 #include "base/digest.h"
+#include "base/result.h"
 
 namespace penstock::disk {
 

@@ -4,7 +4,14 @@
 #include <sys/epoll.h>
 
 #include <algorithm>
+#include <chrono>
+#include <cstdint>
 #include <deque>
+#include <utility>
+
+#include "base/clock.h"
+#include "base/fd.h"
+#include "base/units.h"
 
 namespace penstock::disk {
 namespace {

@@ -4,23 +4,26 @@
 
 #include <algorithm>
 
+#include "base/clock.h"
+#include "base/result.h"
+
 namespace penstock::disk {
 
 clockid_t Workers::own_thread_clock() {
-  clockid_t clock = Job::kNotStarted;
+  clockid_t clock = Call::kNotStarted;
   CHECK(::pthread_getcpuclockid(::pthread_self(), &clock) == 0);
   return clock;
 }
 
 size_t Workers::tick() {
   size_t longest = 0;
-  for (Job& job : *pending_) {
-    const clockid_t clock = job.thread_clock;
+  for (Call& call : *pending_) {
+    const clockid_t clock = call.thread_clock;
     timespec used{};
-    if (clock == Job::kNotStarted || ::clock_gettime(clock, &used) != 0) continue;
-    job.ticks_asleep = to_ns(used) == job.used_ns ? job.ticks_asleep + 1 : 0;
-    job.used_ns = to_ns(used);
-    longest = std::max(longest, job.ticks_asleep);
+    if (clock == Call::kNotStarted || ::clock_gettime(clock, &used) != 0) continue;
+    call.ticks_asleep = to_ns(used) == call.used_ns ? call.ticks_asleep + 1 : 0;
+    call.used_ns = to_ns(used);
+    longest = std::max(longest, call.ticks_asleep);
   }
   return longest;
 }

@@ -1,11 +1,13 @@
 #pragma once
 
 #include <atomic>
+#include <cstdint>
 #include <ctime>
 #include <list>
 #include <memory>
 #include <optional>
 #include <string>
+#include <type_traits>
 #include <utility>
 
 #include "base/event_loop.h"
@@ -27,19 +29,19 @@ class Workers {
   template <class Work, class Done>
   void run(Work work, Done done) {
     using Value = std::invoke_result_t<Work&>;
-    const auto job = pending_->emplace(pending_->end());
+    const auto call = pending_->emplace(pending_->end());
     auto value = std::make_shared<std::optional<Value>>();
-    job->finish = [value, done = std::move(done)]() mutable { done(std::move(**value)); };
-    threads_->submit([this, job, value = std::move(value), work = std::optional(std::move(work))]() mutable {
-      job->thread_clock = own_thread_clock();
+    call->finish = [value, done = std::move(done)]() mutable { done(std::move(**value)); };
+    threads_->submit([this, call, value = std::move(value), work = std::optional(std::move(work))]() mutable {
+      call->thread_clock = own_thread_clock();
       value->emplace((*work)());
       work.reset();
       value.reset();
-      loop_.post([job, weak = std::weak_ptr(pending_)] {
+      loop_.post([call, weak = std::weak_ptr(pending_)] {
         const auto pending = weak.lock();
         if (!pending) return;
-        const Task finish = std::move(job->finish);
-        pending->erase(job);
+        const Task finish = std::move(call->finish);
+        pending->erase(call);
         finish();
       });
     });
@@ -47,12 +49,12 @@ class Workers {
 
   bool idle() const { return pending_->empty(); }
 
-  /// Call it at a steady pace. Returns through how many calls in a row some job has slept. A job that hashes
-  /// a huge file keeps using the processor, while one that waits for a frozen file system uses none.
+  /// Call it at a steady pace. Returns through how many ticks in a row some call has slept. A call that
+  /// hashes a huge file keeps using the processor, while one that waits for a frozen file system uses none.
   size_t tick();
 
  private:
-  struct Job {
+  struct Call {
     static constexpr clockid_t kNotStarted = CLOCK_REALTIME;
 
     Task finish;
@@ -64,7 +66,7 @@ class Workers {
   static clockid_t own_thread_clock();
 
   EventLoop& loop_;
-  const std::shared_ptr<std::list<Job>> pending_ = std::make_shared<std::list<Job>>();
+  const std::shared_ptr<std::list<Call>> pending_ = std::make_shared<std::list<Call>>();
   /// Last, so that the threads end before the callbacks are dropped.
   const std::unique_ptr<Executor> threads_;
 };

@@ -1,7 +1,9 @@
 #pragma once
 
 #include <algorithm>
+#include <cstdint>
 
+#include "base/clock.h"
 #include "base/runtime.h"
 #include "link/settings.h"
 

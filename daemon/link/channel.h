@@ -3,10 +3,15 @@
 // What a transport provides. It moves frames and knows nothing of keys, credits or heartbeats.
 // Everything here belongs to the thread of one event loop.
 
+#include <cstdint>
 #include <functional>
 #include <memory>
 #include <string>
+#include <utility>
 
+#include "base/buffer_pool.h"
+#include "base/fd.h"
+#include "base/result.h"
 #include "link/frame.h"
 #include "link/socket_address.h"
 

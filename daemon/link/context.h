@@ -1,10 +1,16 @@
 #pragma once
 
+#include <cstdint>
 #include <functional>
 #include <memory>
 #include <set>
+#include <string>
+#include <vector>
 
+#include "base/buffer_pool.h"
+#include "base/event_loop.h"
 #include "base/mutex.h"
+#include "base/result.h"
 #include "base/runtime.h"
 #include "link/channel.h"
 #include "link/endpoint.h"

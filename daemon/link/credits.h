@@ -1,7 +1,9 @@
 #pragma once
 
+#include <cstdint>
 #include <utility>
 
+#include "base/result.h"
 #include "link/frame.h"
 
 namespace penstock::link {

@@ -1,5 +1,14 @@
+#include <cstdint>
 #include <deque>
+#include <memory>
+#include <optional>
+#include <string>
+#include <utility>
+#include <vector>
 
+#include "base/clock.h"
+#include "base/event_loop.h"
+#include "base/result.h"
 #include "link/backoff.h"
 #include "link/handshake.h"
 

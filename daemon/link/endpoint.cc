@@ -4,7 +4,14 @@
 
 #include <algorithm>
 #include <bit>
+#include <functional>
+#include <set>
+#include <string_view>
+#include <utility>
 
+#include "base/clock.h"
+#include "base/mutex.h"
+#include "base/units.h"
 #include "link/rdma/carrier.h"
 #include "link/session.h"
 #include "link/tcp/carrier.h"

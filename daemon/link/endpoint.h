@@ -9,7 +9,9 @@
 #include <string>
 #include <vector>
 
+#include "base/buffer_pool.h"
 #include "base/event_loop.h"
+#include "base/result.h"
 #include "link/address.h"
 #include "link/key.h"
 #include "link/link.h"

@@ -1,6 +1,7 @@
 #include "link/frame.h"
 
 #include <bit>
+#include <utility>
 
 #include "link/channel.h"
 

@@ -6,7 +6,12 @@
 
 #include <array>
 #include <cstdint>
+#include <string_view>
 
+#include "base/buffer_pool.h"
+#include "base/fd.h"
+#include "base/result.h"
+#include "base/units.h"
 #include "link/link.h"
 
 namespace penstock::link {

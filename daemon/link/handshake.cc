@@ -1,8 +1,12 @@
 #include "link/handshake.h"
 
 #include <algorithm>
+#include <array>
 #include <bit>
+#include <cstdint>
+#include <utility>
 
+#include "base/fd.h"
 #include "base/text.h"
 
 namespace penstock::link {
@@ -76,7 +80,7 @@ Result<> Handshake::receive(const IncomingFrame& frame) {
 
   authenticated_ = TRY(tls.handshake());
   if (!authenticated_) {
-    if (std::exchange(greeted_, true)) return violation("an incomplete TLS handshake");
+    if (std::exchange(had_first_frame_, true)) return violation("an incomplete TLS handshake");
     if (dialing()) {  // A new channel has room for the first frame.
       agreement_.channel->send({.kind = FrameKind::handshake, .records = tls.take_output()});
     } else {

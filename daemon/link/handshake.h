@@ -1,8 +1,13 @@
 #pragma once
 
 #include <functional>
+#include <memory>
 #include <optional>
+#include <string>
 
+#include "base/clock.h"
+#include "base/event_loop.h"
+#include "base/result.h"
 #include "link/session.h"
 
 namespace penstock::link {
@@ -63,7 +68,7 @@ class Handshake final : private Channel::Handler {
   const std::string peer_address_;
   State state_ = State::proving;
   bool connected_ = false;
-  bool greeted_ = false;
+  bool had_first_frame_ = false;
   bool authenticated_ = false;
   Instant queued_at_;
   std::optional<Error> error_;

@@ -3,7 +3,12 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
+#include <algorithm>
 #include <charconv>
+#include <cstdint>
+#include <span>
+#include <string_view>
+#include <utility>
 
 #include "base/fd.h"
 #include "base/path.h"

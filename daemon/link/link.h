@@ -6,6 +6,7 @@
 
 #include "base/buffer_pool.h"
 #include "base/result.h"
+#include "base/units.h"
 
 namespace penstock::link {
 

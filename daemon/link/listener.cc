@@ -1,7 +1,18 @@
 #include <algorithm>
+#include <chrono>
+#include <cstdint>
 #include <list>
+#include <memory>
+#include <string>
+#include <string_view>
+#include <tuple>
+#include <utility>
+#include <vector>
 
+#include "base/clock.h"
+#include "base/event_loop.h"
 #include "base/log.h"
+#include "base/result.h"
 #include "link/backoff.h"
 #include "link/handshake.h"
 

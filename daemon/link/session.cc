@@ -1,7 +1,11 @@
 #include "link/session.h"
 
 #include <algorithm>
+#include <array>
+#include <span>
+#include <utility>
 
+#include "base/fd.h"
 #include "base/text.h"
 
 namespace penstock::link {

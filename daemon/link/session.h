@@ -1,9 +1,15 @@
 #pragma once
 
+#include <cstdint>
 #include <deque>
 #include <memory>
 #include <optional>
+#include <string>
 
+#include "base/buffer_pool.h"
+#include "base/clock.h"
+#include "base/event_loop.h"
+#include "base/result.h"
 #include "link/context.h"
 #include "link/credits.h"
 

@@ -2,8 +2,11 @@
 
 #include <sys/socket.h>
 
+#include <cstdint>
+#include <string>
 #include <vector>
 
+#include "base/result.h"
 #include "link/address.h"
 
 namespace penstock::link {

@@ -6,7 +6,10 @@
 
 #include <algorithm>
 #include <array>
+#include <string_view>
+#include <utility>
 
+#include "base/units.h"
 #include "link/frame.h"
 
 namespace penstock::link {

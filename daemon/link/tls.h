@@ -3,10 +3,13 @@
 // TLS 1.3 with an external pre-shared key and ephemeral key exchange, on memory instead of a socket.
 // An object belongs to one thread.
 
+#include <cstdint>
 #include <memory>
+#include <string>
 #include <vector>
 
 #include "base/fd.h"
+#include "base/result.h"
 #include "link/key.h"
 
 struct ssl_st;

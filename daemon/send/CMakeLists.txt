@@ -1,5 +1,6 @@
 penstock_layer(send
-  SOURCES connection.cc courier.cc download.cc greeting.cc job.cc lanes.cc outgoing.cc plan.cc preview.cc
-          sender.cc single.cc source_calls.cc upload.cc
+  SOURCES connection.cc hello.cc lanes.cc message_packer.cc scheduler.cc sender.cc source_calls.cc
+          transfers/bare_request.cc transfers/download.cc transfers/preview.cc transfers/small_file.cc
+          transfers/transfer.cc transfers/upload.cc transfers/upload_plan.cc
   USES penstock_spool penstock_link penstock_disk
   PRIVATE penstock_wire)

@@ -1,7 +1,14 @@
 #include "send/connection.h"
 
+#include <algorithm>
+#include <chrono>
+#include <string_view>
+#include <utility>
+#include <variant>
+
+#include "base/capabilities.h"
 #include "base/log.h"
-#include "send/greeting.h"
+#include "send/hello.h"
 
 namespace penstock::send {
 namespace {
@@ -9,7 +16,7 @@ namespace {
 using spool::PeerState;
 
 /// A welcome waits for the disk, so it has no deadline; but after this long the wait shows in the status.
-constexpr Duration kGreetingPatience = std::chrono::seconds(10);
+constexpr Duration kWelcomePatience = std::chrono::seconds(10);
 
 bool needs_a_person(const Error& cause) {
   return cause.code == link::closed::kRefused || cause.code == link::closed::kVersion;
@@ -27,9 +34,9 @@ Connection::Connection(EventLoop& loop, link::Endpoint& endpoint, Options option
       timeout_(loop, [this] { on_timeout(); }),
       fallback_timer_(loop, [this] { leave_fallback(); }),
       dialer_(endpoint.dial(options_.peer, *this)),
-      courier_(loop, endpoint.send_pool(), make_engine(), outbox, [this] { on_moved(); }) {
+      scheduler_(loop, endpoint.send_pool(), make_engine(), outbox, [this] { on_moved(); }) {
   status_.rate_limit_bytes_per_second = options_.rate_limit_bytes_per_second;
-  courier_.set_rate_limit(options_.rate_limit_bytes_per_second);
+  scheduler_.set_rate_limit(options_.rate_limit_bytes_per_second);
   state_ = State::dialing;
   post([this] { dialer_->connect(); });
   outbox_.set_listener([this] {
@@ -45,7 +52,7 @@ Connection::~Connection() {
 
 bool Connection::stop() {
   outbox_.set_peer_state(PeerState::absent, "");  // Or the operations would be handed out again.
-  return courier_.stop();
+  return scheduler_.stop();
 }
 
 std::unique_ptr<disk::Engine> Connection::make_engine() {
@@ -56,17 +63,17 @@ std::unique_ptr<disk::Engine> Connection::make_engine() {
   return engine;
 }
 
-Status Connection::status() const {
+SenderStatus Connection::status() const {
   Lock lock(mutex_);
-  Status status = status_;
+  SenderStatus status = status_;
   lock.unlock();
   status.peer_failing = !status.problem.empty();
-  if (const std::string silence = courier_.source_problem(); !silence.empty()) {
+  if (const std::string silence = scheduler_.source_problem(); !silence.empty()) {
     status.problem = status.problem.empty() ? silence : status.problem + " Also, " + silence;
   }
-  status.sent_bytes = courier_.totals().sent_bytes;
-  status.fetched_bytes = courier_.totals().fetched_bytes;
-  status.mismatches = courier_.totals().mismatches;
+  status.sent_bytes = scheduler_.totals().sent_bytes;
+  status.fetched_bytes = scheduler_.totals().fetched_bytes;
+  status.mismatches = scheduler_.totals().mismatches;
   status.link = endpoint_.counters();
   status.buffers = endpoint_.send_pool().count();
   status.free_buffers = endpoint_.send_pool().available();
@@ -76,7 +83,7 @@ Status Connection::status() const {
 void Connection::set_rate_limit(uint64_t bytes_per_second) {
   const Lock lock(mutex_);
   status_.rate_limit_bytes_per_second = bytes_per_second;
-  post([this, bytes_per_second] { courier_.set_rate_limit(bytes_per_second); });
+  post([this, bytes_per_second] { scheduler_.set_rate_limit(bytes_per_second); });
 }
 
 void Connection::set_keys(std::vector<link::Key> keys) {
@@ -102,14 +109,14 @@ void Connection::refresh() {
     state_ = State::dialing;
     dialer_->connect();
   }
-  courier_.refresh();
+  scheduler_.refresh();
 }
 
 void Connection::on_link(std::unique_ptr<link::Link> link) {
   link_ = std::move(link);
-  state_ = State::greeting;
+  state_ = State::awaiting_welcome;
   hello_sent_ = false;
-  timeout_.start(kGreetingPatience);
+  timeout_.start(kWelcomePatience);
   link_->start(*this);
   on_credit();
 }
@@ -119,20 +126,20 @@ void Connection::on_credit() {
     hello_sent_ = true;
     link_->send({wire::encode(make_hello(options_, outbox_.writer(peer_), outbox_.spool_id()))});
   }
-  courier_.wake();
+  scheduler_.wake();
 }
 
 void Connection::on_dial_failed(Error cause) {
-  // A place in line is no fault, and the jobs that have yielded keep their progress.
+  // A place in line is no fault, and the transfers that have yielded keep their progress.
   if (cause.code == link::closed::kBusy) return report(PeerState::absent, "");
   report(needs_a_person(cause) ? PeerState::refusing : PeerState::absent, cause.message);
-  courier_.interrupt();
+  scheduler_.interrupt();
 }
 
 void Connection::on_message(link::Message message) {
   Result<std::vector<wire::Command>> commands = wire::decode(message.commands, message.payload_bytes);
   if (!commands) return on_closed(std::move(commands.error()));
-  if (state_ == State::greeting && !commands->empty()) {
+  if (state_ == State::awaiting_welcome && !commands->empty()) {
     on_welcome(read_welcome(commands->front()));
     commands->erase(commands->begin());
   }
@@ -142,7 +149,7 @@ void Connection::on_message(link::Message message) {
     if (stall != nullptr) on_stall(*stall);
     return stall != nullptr;
   });
-  if (Result<> handled = courier_.handle(*commands, std::move(message)); !handled) {
+  if (Result<> handled = scheduler_.handle(*commands, std::move(message)); !handled) {
     on_closed(std::move(handled.error()));
   }
 }
@@ -167,7 +174,7 @@ void Connection::on_welcome(const Result<wire::Welcome>& welcome) {
     if (std::exchange(has_broken_, false)) ++status_.reconnects;
   }
   report(PeerState::connected, "");
-  courier_.use(*link_);
+  scheduler_.use(*link_);
   if (dialer_->fallback_reason().empty()) {
     fallbacks_ = 0;
     fallback_timer_.cancel();
@@ -177,8 +184,8 @@ void Connection::on_welcome(const Result<wire::Welcome>& welcome) {
 }
 
 void Connection::meet(const wire::Welcome& welcome) {
-  // Jobs that have yielded know the temporaries of the last receiver only.
-  if (std::exchange(receiver_id_, welcome.receiver_id) != welcome.receiver_id) courier_.interrupt();
+  // Transfers that have yielded know the temporaries of the last receiver only.
+  if (std::exchange(receiver_id_, welcome.receiver_id) != welcome.receiver_id) scheduler_.interrupt();
   const Capabilities shared = welcome.capabilities.shared_with(Capabilities::own());
   {
     const Lock lock(mutex_);
@@ -204,7 +211,7 @@ Duration Connection::fallback_lifetime() const {
 /// A busy link would otherwise stay on TCP for good after a passing outage of RDMA.
 void Connection::leave_fallback() {
   if (state_ != State::connected) return;
-  if (courier_.offer_to_yield()) ++fallbacks_;
+  if (scheduler_.offer_to_yield()) ++fallbacks_;
   fallback_timer_.start(fallback_lifetime());
 }
 
@@ -219,20 +226,20 @@ void Connection::lose_link(const Error& cause, bool refused) {
   timeout_.cancel();
   // First, so that the interrupted operations are not handed out again at once.
   report(refused ? PeerState::refusing : PeerState::absent, cause.message);
-  courier_.interrupt();
+  scheduler_.interrupt();
   link_.reset();
   state_ = State::dialing;
   dialer_->reconnect();
 }
 
 void Connection::on_moved() {
-  if (courier_.is_ready_to_yield() || (courier_.is_in_the_way() && !has_work())) return hang_up();
-  if (courier_.has_operations()) return timeout_.cancel();
+  if (scheduler_.is_ready_to_yield() || (scheduler_.is_in_the_way() && !has_work())) return hang_up();
+  if (scheduler_.has_operations()) return timeout_.cancel();
   if (!timeout_.running()) timeout_.start(options_.idle_timeout);
 }
 
 void Connection::on_timeout() {
-  if (state_ == State::greeting) {
+  if (state_ == State::awaiting_welcome) {
     return report(
         PeerState::absent,
         fmt::format("{} is slow to admit this mount. Check the export's file system there.", peer_));
@@ -244,7 +251,7 @@ void Connection::on_timeout() {
 void Connection::hang_up() {
   timeout_.cancel();
   report(PeerState::absent, "");
-  courier_.suspend();
+  scheduler_.suspend();
   link_->close();
   link_.reset();
   state_ = State::idle;

@@ -1,29 +1,43 @@
 #pragma once
 
+#include <atomic>
+#include <cstdint>
 #include <memory>
+#include <string>
+#include <vector>
 
+#include "base/clock.h"
+#include "base/event_loop.h"
 #include "base/mutex.h"
-#include "send/courier.h"
+#include "base/result.h"
+#include "base/task.h"
+#include "disk/engine.h"
+#include "link/endpoint.h"
+#include "link/key.h"
+#include "link/link.h"
+#include "send/scheduler.h"
 #include "send/sender.h"
+#include "spool/api/outbox.h"
+#include "wire/messages.h"
 
 namespace penstock::send {
 
-/// A Sender on the caller's loop. It keeps a link for as long as its courier needs one, and tells the outbox
-/// how the peer is.
+/// A Sender on the caller's loop. It keeps a link for as long as its scheduler needs one, and tells the
+/// outbox how the peer is.
 class Connection final : public Sender, private link::Dialer::Handler, private link::Link::Handler {
  public:
   Connection(EventLoop& loop, link::Endpoint& endpoint, Options options, spool::Outbox& outbox);
   ~Connection() override;
 
-  Status status() const override;
+  SenderStatus status() const override;
   void set_rate_limit(uint64_t bytes_per_second) override;
   void set_keys(std::vector<link::Key> keys) override;
 
-  /// As Courier::stop().
+  /// As Scheduler::stop().
   bool stop();
 
  private:
-  enum class State { idle, dialing, greeting, connected };
+  enum class State { idle, dialing, awaiting_welcome, connected };
 
   void on_link(std::unique_ptr<link::Link> link) override;
   void on_dial_failed(Error cause) override;
@@ -45,7 +59,7 @@ class Connection final : public Sender, private link::Dialer::Handler, private l
   void hang_up();
   void lose_link(const Error& cause, bool refused);
   void report(spool::PeerState state, const std::string& problem);
-  bool has_work() { return courier_.has_operations() || outbox_.wants_link(); }
+  bool has_work() { return scheduler_.has_operations() || outbox_.wants_link(); }
 
   EventLoop& loop_;
   link::Endpoint& endpoint_;
@@ -55,19 +69,19 @@ class Connection final : public Sender, private link::Dialer::Handler, private l
   const std::shared_ptr<bool> alive_ = std::make_shared<bool>();
   std::atomic<bool> refresh_posted_ = false;
   mutable Mutex mutex_;
-  Status status_ GUARDED_BY(mutex_);  ///< Without its totals.
+  SenderStatus status_ GUARDED_BY(mutex_);  ///< Without its totals.
 
   State state_ = State::idle;
   std::string receiver_id_;  ///< Of the latest welcome.
   bool hello_sent_ = false;
   bool has_broken_ = false;
   uint64_t retries_ = 0;
-  Timer timeout_;      ///< While greeting, for patience; while connected, for idleness.
+  Timer timeout_;      ///< For patience with a welcome, and then for idleness.
   int fallbacks_ = 0;  ///< Times that RDMA was tried again in vain.
   Timer fallback_timer_;
   std::unique_ptr<link::Dialer> dialer_;
   std::unique_ptr<link::Link> link_;
-  Courier courier_;
+  Scheduler scheduler_;
 };
 
 }  // namespace penstock::send

@@ -1,28 +1,30 @@
 #pragma once
 
 #include <array>
+#include <cstdint>
 #include <deque>
 #include <memory>
 
-#include "send/job.h"
+#include "send/message_packer.h"
+#include "send/transfers/transfer.h"
 
 namespace penstock::send {
 
 /// Decides whose commands go into the next message. It belongs to the sender's loop.
 class Lanes {
  public:
-  /// Does nothing if the job is in line already.
-  void enqueue(Job& job);
+  /// Does nothing if the transfer is in line already.
+  void enqueue(Transfer& transfer);
   /// Fills the open message.
-  void fill(Outgoing& out);
-  /// Forgets the jobs that are over.
+  void fill(MessagePacker& packer);
+  /// Forgets the transfers that are over.
   void prune();
 
  private:
   /// Returns the payload that was added.
-  int64_t fill_from(Lane lane, Outgoing& out);
+  int64_t fill_from(Lane lane, MessagePacker& packer);
 
-  std::array<std::deque<std::shared_ptr<Job>>, 4> lines_;
+  std::array<std::deque<std::shared_ptr<Transfer>>, 4> lines_;
   int64_t small_lead_bytes_ = 0;  ///< How much more the small lane has lately sent than the large one.
 };
 

@@ -2,6 +2,9 @@
 
 #include <algorithm>
 #include <bit>
+#include <chrono>
+#include <cstdint>
+#include <utility>
 
 #include "base/clock.h"
 #include "base/units.h"

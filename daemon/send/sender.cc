@@ -1,10 +1,12 @@
 #include "send/sender.h"
 
 #include <thread>
+#include <utility>
 
 #include "base/detached.h"
 #include "base/thread_pool.h"
 #include "send/connection.h"
+#include "wire/messages.h"
 
 namespace penstock::send {
 namespace {
@@ -46,7 +48,7 @@ class ThreadedSender final : public Sender {
     thread_.join();
   }
 
-  Status status() const override { return connection_->status(); }
+  SenderStatus status() const override { return connection_->status(); }
   void set_rate_limit(uint64_t bytes_per_second) override { connection_->set_rate_limit(bytes_per_second); }
   void set_keys(std::vector<link::Key> keys) override { connection_->set_keys(std::move(keys)); }
 

@@ -1,12 +1,21 @@
 #pragma once
 
+#include <chrono>
+#include <cstdint>
 #include <memory>
 #include <optional>
 #include <string>
 #include <vector>
 
+#include "base/clock.h"
+#include "base/event_loop.h"
+#include "base/result.h"
 #include "disk/engine.h"
+#include "link/address.h"
 #include "link/endpoint.h"
+#include "link/key.h"
+#include "link/link.h"
+#include "link/settings.h"
 #include "spool/api/outbox.h"
 
 namespace penstock::send {
@@ -23,7 +32,7 @@ struct Options {
   Duration idle_timeout = std::chrono::seconds(30);
 };
 
-struct Status {
+struct SenderStatus {
   /// Of the open link, or else of the last one. Absent if there never was one or the last attempt failed.
   std::optional<link::Transport> transport;
   std::string fallback_reason;  ///< Why the transport is not RDMA, if that was tried.
@@ -59,13 +68,13 @@ class Sender {
                                                 spool::Outbox& outbox);
   virtual ~Sender() = default;
 
-  virtual Status status() const = 0;
+  virtual SenderStatus status() const = 0;
   virtual void set_rate_limit(uint64_t bytes_per_second) = 0;
   /// Takes effect with the next link. There must be at least one.
   virtual void set_keys(std::vector<link::Key> keys) = 0;
 };
 
-struct ProbeReport {
+struct PeerReport {
   link::Transport transport = link::Transport::tcp;
   std::string fallback_reason;
   uint64_t free_bytes = 0;  ///< In the export.
@@ -76,6 +85,6 @@ struct ProbeReport {
 /// and displaces no sender's link. Blocks for up to `timeout`. An error names cause and remedy; its code is
 /// link::closed::kRefused (key), link::closed::kVersion, ENXIO (no such export), EPERM (the export does not
 /// take this key), or whatever the network or the export's file system said.
-Result<ProbeReport> probe(const Options& options, Duration timeout = std::chrono::seconds(15));
+Result<PeerReport> check_peer(const Options& options, Duration timeout = std::chrono::seconds(15));
 
 }  // namespace penstock::send

@@ -6,11 +6,15 @@
 #include <set>
 #include <sstream>
 #include <system_error>
+#include <utility>
 
 #include "base/detached.h"
+#include "base/fd.h"
 #include "base/log.h"
 #include "base/text.h"
-#include "send/job.h"
+#include "base/units.h"
+#include "send/transfers/transfer.h"
+#include "spool/api/outbox.h"
 
 namespace penstock::send {
 namespace {
@@ -48,7 +52,9 @@ std::string describe_silence(uint64_t device) {
       mount_point_of(device));
 }
 
-uint64_t sent_bytes_of(const OperationJob* job) { return job->operation().progress->done_bytes; }
+uint64_t sent_bytes_of(const OperationTransfer* transfer) {
+  return transfer->operation().progress->done_bytes;
+}
 
 }  // namespace
 
@@ -69,46 +75,46 @@ SourceCalls::SourceCalls(EventLoop& loop, Hooks hooks)
   };
 }
 
-bool SourceCalls::admit(OperationJob& job) {
+bool SourceCalls::admit(OperationTransfer& transfer) {
   size_t late_batches = 0;
   bool is_held_up = false;  // By a call of this attempt or an earlier one.
   for (const Batch& batch : batches_) {
-    if (!batch.is_late || batch.device != job.source_device()) continue;
+    if (!batch.is_late || batch.device != transfer.source_device()) continue;
     ++late_batches;
-    is_held_up |= batch.calls[batch.current].job->operation().id == job.operation().id;
+    is_held_up |= batch.calls[batch.current].transfer->operation().id == transfer.operation().id;
   }
   if (!is_held_up && late_batches < kMaxLateBatches) return true;
-  const auto silence = silent_.find(*job.source_device());
-  if (silence != silent_.end() && sent_bytes_of(&job) == 0 && !is_in_call(job)) {
-    job.postpone({ETIMEDOUT, silence->second});
+  const auto silence = silent_.find(*transfer.source_device());
+  if (silence != silent_.end() && sent_bytes_of(&transfer) == 0 && !is_in_call(transfer)) {
+    transfer.postpone({ETIMEDOUT, silence->second});
   } else {
-    waiting_.push_back(std::static_pointer_cast<OperationJob>(job.shared_from_this()));
+    waiting_.push_back(std::static_pointer_cast<OperationTransfer>(transfer.shared_from_this()));
   }
   return false;
 }
 
-bool SourceCalls::is_in_call(const OperationJob& job) const {
+bool SourceCalls::is_in_call(const OperationTransfer& transfer) const {
   return std::ranges::any_of(
-      batches_, [&](const Batch& batch) { return batch.calls[batch.current].job.get() == &job; });
+      batches_, [&](const Batch& batch) { return batch.calls[batch.current].transfer.get() == &transfer; });
 }
 
 void SourceCalls::start_soon(Call call) {
-  if (call.job->lane() != Lane::small) {
+  if (call.transfer->lane() != Lane::small) {
     std::vector<Call> alone;
     alone.push_back(std::move(call));
     return start(std::move(alone));
   }
-  gathered_[*call.job->source_device()].push_back(std::move(call));
+  gathered_[*call.transfer->source_device()].push_back(std::move(call));
   if (!gather_timer_.running()) gather_timer_.start(Duration(0));
 }
 
 void SourceCalls::start(std::vector<Call> calls) {
   const auto batch = batches_.emplace(batches_.end());
   batch->calls = std::move(calls);
-  batch->device = *batch->calls.front().job->source_device();
+  batch->device = *batch->calls.front().transfer->source_device();
   batch->last_answer = batch->started = loop_.now();
   if (const Result<> started = launch(batch); !started) {
-    for (const Call& call : batch->calls) call.job->postpone(started.error());
+    for (const Call& call : batch->calls) call.transfer->postpone(started.error());
     batches_.erase(batch);
   }
   if (!review_timer_.running()) review_timer_.start(kLate / 2);
@@ -136,7 +142,7 @@ Result<> SourceCalls::launch(Batches::iterator batch) {
 void SourceCalls::run(Batch& batch, const Runtime& runtime) {
   const GoOn go_on = [&batch, &runtime] {
     batch.last_answer = runtime.now();
-    return !batch.calls[batch.current].job->is_over();
+    return !batch.calls[batch.current].transfer->is_over();
   };
   for (size_t index = 0; index < batch.calls.size(); ++index) {
     batch.current = index;
@@ -161,36 +167,36 @@ void SourceCalls::collect() {
 }
 
 void SourceCalls::release_waiting() {
-  for (const auto& job : std::exchange(waiting_, {})) {
-    if (!job->is_over()) hooks_.enqueue(*job);
+  for (const auto& transfer : std::exchange(waiting_, {})) {
+    if (!transfer->is_over()) hooks_.enqueue(*transfer);
   }
   hooks_.wake();
 }
 
 void SourceCalls::review() {
   note_silent_devices();
-  std::erase_if(records_, [](const auto& record) { return record.second.put.expired(); });
-  std::set<OperationJob*> hung;
+  std::erase_if(postponed_, [](const auto& record) { return record.second.put.expired(); });
+  std::set<OperationTransfer*> hung;
   for (Batch& batch : batches_) {
     batch.is_late = loop_.now() - batch.started >= kLate;
     if (!has_run_out_of_patience(batch)) continue;
-    for (const Call& call : batch.calls) hung.insert(call.job.get());
+    for (const Call& call : batch.calls) hung.insert(call.transfer.get());
   }
   // Those that wait only because their file system has too many late batches.
-  for (const auto& job : waiting_) {
-    if (silent_.contains(*job->source_device()) && !is_in_call(*job)) hung.insert(job.get());
+  for (const auto& transfer : waiting_) {
+    if (silent_.contains(*transfer->source_device()) && !is_in_call(*transfer)) hung.insert(transfer.get());
   }
-  std::vector<OperationJob*> kept;
-  for (OperationJob* const job : hung) {
-    if (job->is_over()) continue;
-    if (sent_bytes_of(job) >= kWorthKeepingBytes && !hooks_.is_yielding()) {
-      kept.push_back(job);
+  std::vector<OperationTransfer*> kept;
+  for (OperationTransfer* const transfer : hung) {
+    if (transfer->is_over()) continue;
+    if (sent_bytes_of(transfer) >= kWorthKeepingBytes && !hooks_.is_yielding()) {
+      kept.push_back(transfer);
     } else {
-      postpone(*job);
+      postpone(*transfer);
     }
   }
   if (kept.size() >= spool::kMaxLargeOperationsOut) postpone(*std::ranges::min(kept, {}, sent_bytes_of));
-  std::erase_if(waiting_, [](const auto& job) { return job->is_over(); });
+  std::erase_if(waiting_, [](const auto& transfer) { return transfer->is_over(); });
   hooks_.wake();
   if (!batches_.empty()) review_timer_.start(kLate / 2);
 }
@@ -217,15 +223,15 @@ void SourceCalls::note_silent_devices() {
 bool SourceCalls::has_run_out_of_patience(const Batch& batch) const {
   if (!silent_.contains(batch.device)) return false;
   // Once a file system is known to hang, its other files are not given kSilence each.
-  const auto record = records_.find(batch.calls[batch.current].job->operation().id);
-  const int doublings = record == records_.end() ? 0 : std::min(record->second.postponements, kMaxDoublings);
+  const auto record = postponed_.find(batch.calls[batch.current].transfer->operation().id);
+  const int doublings = record == postponed_.end() ? 0 : std::min(record->second.count, kMaxDoublings);
   return loop_.now() - batch.last_answer.load() >= kLate * (1 << doublings);
 }
 
-void SourceCalls::postpone(OperationJob& job) {
-  Record& record = records_[job.operation().id];
-  record = {job.operation().progress, record.postponements + 1};
-  job.postpone({ETIMEDOUT, silent_.at(*job.source_device())});
+void SourceCalls::postpone(OperationTransfer& transfer) {
+  Postponements& record = postponed_[transfer.operation().id];
+  record = {transfer.operation().progress, record.count + 1};
+  transfer.postpone({ETIMEDOUT, silent_.at(*transfer.source_device())});
 }
 
 bool SourceCalls::stop() {

@@ -1,21 +1,28 @@
 #pragma once
 
 #include <atomic>
+#include <chrono>
+#include <cstdint>
+#include <functional>
 #include <list>
 #include <map>
 #include <memory>
+#include <string>
 #include <vector>
 
+#include "base/clock.h"
 #include "base/event_loop.h"
 #include "base/mutex.h"
+#include "base/result.h"
 #include "base/runtime.h"
 #include "base/sparse.h"
+#include "base/task.h"
 #include "spool/api/types.h"
 
 namespace penstock::send {
 
-class Job;
-class OperationJob;
+class Transfer;
+class OperationTransfer;
 
 /// Makes every system call on the source of a `put`, off the loop, and deals with those that do not return.
 /// A source may lie on any file system, such as NFS whose server is down, and then no call on it can be
@@ -23,16 +30,16 @@ class OperationJob;
 class SourceCalls {
  public:
   struct Call {
-    std::shared_ptr<OperationJob> job;
-    /// Runs on another thread, unless the job is over by then. Long work asks its argument at every step,
-    /// which also shows that the source answers. May be empty.
+    std::shared_ptr<OperationTransfer> transfer;
+    /// Runs on another thread, unless the transfer is over by then. Long work asks its argument at every
+    /// step, which also shows that the source answers. May be empty.
     Callback<void(const GoOn&)> work;
     /// Runs on the loop when the whole batch has returned. May be empty.
     Task done;
   };
 
   struct Hooks {
-    std::function<void(Job&)> enqueue;
+    std::function<void(Transfer&)> enqueue;
     std::function<void()> wake;  ///< Calls have returned, or have become late.
     std::function<bool()> is_yielding;
   };
@@ -46,13 +53,13 @@ class SourceCalls {
   ~SourceCalls() { stop(); }
 
   /// Whether a put may make calls now. If not, it is postponed, or will be enqueued again.
-  bool admit(OperationJob& job);
+  bool admit(OperationTransfer& transfer);
   /// Makes `calls`, which are for one file system, in order on one thread.
   void start(std::vector<Call> calls);
   /// The same for one call, which for a small file shares a thread with those of others.
   void start_soon(Call call);
 
-  /// Waits a moment for the calls that are out, whose jobs must be over. Returns false if one has not
+  /// Waits a moment for the calls that are out, whose transfers must be over. Returns false if one has not
   /// returned: what it holds is then never released, so the send pool must not be destroyed.
   bool stop();
 
@@ -80,19 +87,19 @@ class SourceCalls {
   };
 
   /// A put that has been postponed waits twice as long the next time, so that a slow source gets through.
-  struct Record {
+  struct Postponements {
     std::weak_ptr<const void> put;
-    int postponements = 0;
+    int count = 0;
   };
 
   static void run(Batch& batch, const Runtime& runtime);
   Result<> launch(Batches::iterator batch);
-  bool is_in_call(const OperationJob& job) const;
+  bool is_in_call(const OperationTransfer& transfer) const;
   void collect();
   void review();
   void note_silent_devices();
   bool has_run_out_of_patience(const Batch& batch) const;
-  void postpone(OperationJob& job);
+  void postpone(OperationTransfer& transfer);
   void release_waiting();
 
   EventLoop& loop_;
@@ -102,9 +109,9 @@ class SourceCalls {
   Batches batches_;
   std::vector<std::unique_ptr<Executor>> idle_threads_;
   std::map<uint64_t, std::vector<Call>> gathered_;  ///< By device.
-  std::vector<std::shared_ptr<OperationJob>> waiting_;
+  std::vector<std::shared_ptr<OperationTransfer>> waiting_;
   std::map<uint64_t, std::string> silent_;  ///< What to say of each device on which a call hangs.
-  std::map<spool::Id, Record> records_;
+  std::map<spool::Id, Postponements> postponed_;
   Timer gather_timer_;
   Timer review_timer_;
   Timer linger_timer_;

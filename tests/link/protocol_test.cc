@@ -99,16 +99,16 @@ TEST(LinkCredits, NoInterleavingOverrunsDeadlocksOrChatters) {
         side.step(sides[1 - who]);
       }
     }
-    const auto settle = [&] {
+    const auto drain = [&] {
       for (int rounds = 0; sides[0].step(sides[1]) || sides[1].step(sides[0]); ++rounds)
         ASSERT_LT(rounds, 200) << seed;
     };
-    settle();
+    drain();
     ASSERT_FALSE(sides[0].heartbeat_due || sides[1].heartbeat_due) << seed;
     for (CreditSide& side : sides) {
       for (; side.held > 0; --side.held) side.credits.release_message();
     }
-    settle();
+    drain();
     ASSERT_GT(2 * sides[0].credits.messages(), listener.window) << seed;
     ASSERT_GT(2 * sides[1].credits.messages(), dialer.window) << seed;
   }

@@ -105,9 +105,9 @@ uint16_t Rig::claim_port() {
     const auto length = static_cast<socklen_t>(offsetof(sockaddr_un, sun_path) + 1 + name.size());
     Fd claim(::socket(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0));
     const link::SocketAddress address = must(link::resolve({host_, port})).front();
-    const Fd probe(::socket(address.family(), SOCK_STREAM | SOCK_CLOEXEC, 0));
+    const Fd trial(::socket(address.family(), SOCK_STREAM | SOCK_CLOEXEC, 0));
     if (::bind(claim.get(), reinterpret_cast<const sockaddr*>(&abstract), length) == 0 &&
-        ::bind(probe.get(), address.get(), address.size()) == 0) {
+        ::bind(trial.get(), address.get(), address.size()) == 0) {
       port_claims_.push_back(std::move(claim));
       return port;
     }

@@ -68,7 +68,7 @@ class TcpPeer : public Rig {
     return socket;
   }
 
-  std::string seal(const link::Envelope& envelope, std::string_view rest = {}) {
+  std::string records_of(const link::Envelope& envelope, std::string_view rest = {}) {
     must(tls_->write(bytes_of(std::string(text_of(encode(envelope))).append(rest))));
     return tls_->take_output();
   }
@@ -76,7 +76,7 @@ class TcpPeer : public Rig {
   std::string message(std::string_view payload) {
     const auto bytes = static_cast<uint32_t>(payload.size());
     return frame_of(link::FrameKind::session, payload,
-                    seal({link::Envelope::Type::message, 0, 0, bytes, 2}, "hi"));
+                    records_of({link::Envelope::Type::message, 0, 0, bytes, 2}, "hi"));
   }
 
   std::string cause_of(Node& to) {
@@ -181,11 +181,12 @@ TEST_F(TcpPeer, EveryBrokenRuleEndsTheLinkAndDeliversNothingWrong) {
     return all;
   };
   const Case cases[] = {
-      {[&] { return frame_of(session, "cut", seal({Type::message, 0, 0, 9, 0})); }, "another length"},
+      {[&] { return frame_of(session, "cut", records_of({Type::message, 0, 0, 9, 0})); }, "another length"},
       {[&] { return message(noise(4097)); }, "more payload than was agreed"},
-      {[&] { return frame_of(session, {}, seal({Type::message, 0, 0, 0, 9}, "short")); }, "ends early"},
-      {[&] { return frame_of(session, {}, seal({Type::message, 0, 0, 0, 1}, "long")); }, "beyond the end"},
-      {[&] { return frame_of(session, {}, seal({Type::credit, 5, 0})); }, "did not owe"},
+      {[&] { return frame_of(session, {}, records_of({Type::message, 0, 0, 0, 9}, "short")); }, "ends early"},
+      {[&] { return frame_of(session, {}, records_of({Type::message, 0, 0, 0, 1}, "long")); },
+       "beyond the end"},
+      {[&] { return frame_of(session, {}, records_of({Type::credit, 5, 0})); }, "did not owe"},
       {[&] { return frame_of(link::FrameKind::handshake, {}, "again"); }, "out of turn"},
       {[&] { return repeated(5); }, "without a credit", 4},
       {[&] { return message("x").replace(30, 4, "flip"); }, "damaged or forged"},
@@ -206,8 +207,8 @@ TEST_F(TcpPeer, AnEncryptedPayloadCannotBePassedOffAsCommands) {
   const Fd socket = authenticate(to, /*encrypt=*/true);
   // File content that looks like an envelope, and a head changed to say that there is no payload.
   const std::string bait(text_of(encode(link::Envelope{link::Envelope::Type::message})));
-  write(socket,
-        frame_of(link::FrameKind::session, {}, seal({link::Envelope::Type::message, 0, 0, 13, 0}, bait)));
+  write(socket, frame_of(link::FrameKind::session, {},
+                         records_of({link::Envelope::Type::message, 0, 0, 13, 0}, bait)));
   EXPECT_TRUE(mentions(cause_of(to), "another length"));
   EXPECT_EQ(to.end().received, 0U);
 }

@@ -316,13 +316,13 @@ TEST_P(AnyLink, ResetsAtEveryStepOfTheHandshakeLeakNothing) {
   const uint16_t port = claim_port();
   Node& to = receiver(test_settings(), {test_key()}, port);
   Node& from = linked_sender(to);
-  const auto settle = [&] {
+  const auto drain = [&] {
     from.dialer->cancel();
     from.ends.clear();
     to.ends.clear();
     return to.pools_full() && from.pools_full() && to.listener->waiting() == 0;
   };
-  run_until(settle);
+  run_until(drain);
   const size_t descriptors = open_descriptors();
 
   // Each round lets the loop turn once more before the reset, until a link is made; then it starts over.
@@ -341,10 +341,10 @@ TEST_P(AnyLink, ResetsAtEveryStepOfTheHandshakeLeakNothing) {
         return to.listener != nullptr;
       });
     }
-    run_until(settle);
+    run_until(drain);
   }
   EXPECT_GT(completed, 0U);
-  run_until([&] { return settle() && open_descriptors() <= descriptors; });
+  run_until([&] { return drain() && open_descriptors() <= descriptors; });
   Node& last = linked_sender(to);
   stream(last, last.end(), to.end(), 10);
 }

@@ -4,7 +4,7 @@ penstock_test(transfer
     delivery_test.cc
     fence_test.cc
     foreign_test.cc
-    greeting_test.cc
+    hello_test.cc
     mount_record_test.cc
     names_test.cc
     peer_test.cc

@@ -139,7 +139,7 @@ TEST_P(Commit, AFlippedBitIsCaughtAndSentAgain) {
     network.faults().on_payload = [&](MutableBytes payload) {
       if (!payload.empty() && !std::exchange(flipped, true)) payload[100] ^= std::byte{1};
     };
-    const send::Status before = source().sender->status();
+    const send::SenderStatus before = source().sender->status();
     const spool::Outcome outcome = run(is_put ? as_put(file("f", content)) : file("f", content));
     ASSERT_EQ(outcome.kind, Kind::done) << outcome.error.message;
     EXPECT_TRUE(holds("f", content));

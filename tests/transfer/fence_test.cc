@@ -14,7 +14,7 @@ using namespace std::chrono_literals;
 /// A scripted sender that knows the fence.
 class Fence : public ScriptedPeer {
  protected:
-  wire::Welcome join(char writer = 'z') { return greet(writer, Capabilities::own()); }
+  wire::Welcome join(char writer = 'z') { return say_hello(writer, Capabilities::own()); }
   void pong() { say({wire::Pong{hear<wire::Ping>().number}}); }
   bool stays_silent() {
     run_for(100ms);
@@ -255,7 +255,7 @@ TEST_F(Fence, AReceiverKeepsItsIdAndSharesItWithNoOther) {
 }
 
 TEST_F(Fence, AnOlderSenderIsNotPingedAndItsStatusSaysSo) {
-  greet();
+  say_hello();
   say({small_file(1, "f"), new_directory()}, "four");
   EXPECT_EQ(hear<wire::Answer>().kind, wire::AnswerKind::done);
   EXPECT_EQ(hear<wire::Answer>().kind, wire::AnswerKind::done);

@@ -32,7 +32,7 @@ TEST_F(ScriptedPeer, AProbeDisplacesNoLinkButTheSameSpoolDoes) {
   run_until([&] { return source().sender->status().reconnects > 0; });
 }
 
-TEST_F(ScriptedPeer, OneThatNeverGreetsLosesItsWindow) {
+TEST_F(ScriptedPeer, OneThatNeverSaysHelloLosesItsWindow) {
   receiving.link.links = 1;
   dial();
   run_until([&] { return receiver().status().link.links == 1; });
@@ -42,7 +42,7 @@ TEST_F(ScriptedPeer, OneThatNeverGreetsLosesItsWindow) {
 
 TEST_F(ScriptedPeer, OneThatIgnoresTheLineIsAskedAndThenLosesItsWindow) {
   receiving.link.links = 1;
-  greet();
+  say_hello();
   const spool::Id waiting = start(file("f", "content"));
   EXPECT_TRUE(hear<wire::Yield>().when_idle);
   EXPECT_FALSE(hear<wire::Yield>().when_idle);
@@ -51,22 +51,22 @@ TEST_F(ScriptedPeer, OneThatIgnoresTheLineIsAskedAndThenLosesItsWindow) {
 }
 
 TEST_F(ScriptedPeer, AMissingBlockPublishesNothing) {
-  greet();
+  say_hello();
   say({begin(8), wire::Data{9, 0, 4, 0}, wire::End{9, digest_of("fourmore")}}, "four");
   EXPECT_EQ(hear<wire::Answer>().kind, wire::AnswerKind::mismatch);
   EXPECT_EQ(listing(), Paths{"TEMPORARY"});
 }
 
 TEST_F(ScriptedPeer, AMissingEndOfFilePublishesNothing) {
-  greet();
+  say_hello();
   say({begin(4), wire::Data{9, 0, 4, 0}}, "four");
   run_until([&] { return !temporary().empty(); });
-  greet();  // This is answered only when the old link's work is over.
+  say_hello();  // This is answered only when the old link's work is over.
   EXPECT_EQ(listing(), Paths{"TEMPORARY"});
 }
 
 TEST_F(ScriptedPeer, FillingAHoleInAGrowingFileCutsNothingOff) {
-  greet();
+  say_hello();
   wire::Begin growing = begin(0);
   growing.growing = growing.resume = true;
   const std::string page = noise(4 * kKiB);
@@ -85,7 +85,7 @@ TEST_F(ScriptedPeer, FillingAHoleInAGrowingFileCutsNothingOff) {
 }
 
 TEST_F(ScriptedPeer, PiecesThatOverlapOrOverrunCostTheirStream) {
-  greet();
+  say_hello();
   wire::Begin growing = begin(0);
   growing.growing = true;
   const std::vector<std::vector<wire::Command>> scripts{
@@ -115,7 +115,7 @@ TEST_F(ScriptedPeer, AbsurdCommandsCostTheLinkAndNothingElse) {
                                          wire::encode(wire::Answer{1, wire::AnswerKind::done}),
                                          noise(100)};
   for (const std::string& script : scripts) {
-    greet();
+    say_hello();
     say_raw(script, "four");
     run_until([&] { return closed; });
     EXPECT_TRUE(heard.empty());
@@ -128,7 +128,7 @@ TEST_F(ScriptedPeer, AbsurdCommandsCostTheLinkAndNothingElse) {
 }
 
 TEST_F(ScriptedPeer, OutstandingWorkIsBounded) {
-  greet();
+  say_hello();
   // These take turns, and each costs the receiver far more than the peer.
   const std::vector<wire::Command> flood(wire::kMaxCommandsPerMessage, wire::Drop{9, "f"});
   for (int round = 0; round < 1000 && !closed; ++round) say(flood);
@@ -136,7 +136,7 @@ TEST_F(ScriptedPeer, OutstandingWorkIsBounded) {
 }
 
 TEST_F(ScriptedPeer, TwoRequestsNeverShareATemporary) {
-  greet();
+  say_hello();
   wire::Request first{.id = 1, .path = "one", .version = 9, .size_bytes = 4, .digest = digest_of("four")};
   first.attributes.mode = S_IFREG | 0644;
   wire::Request second = first;

@@ -21,7 +21,7 @@ class ScriptedPeer : public Rig,
     dialer_ = endpoint_->dial(sending.peer, *this);
     dialer_->connect();
   }
-  wire::Welcome greet(char spool_id = 'z', Capabilities capabilities = {}) {
+  wire::Welcome say_hello(char spool_id = 'z', Capabilities capabilities = {}) {
     dial();
     say({wire::Hello{
         .writer_id = std::string(16, spool_id), .export_name = "data", .capabilities = capabilities}});

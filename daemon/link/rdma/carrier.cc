@@ -3,7 +3,11 @@
 #include <sys/epoll.h>
 
 #include <cstdlib>
+#include <optional>
+#include <string>
+#include <utility>
 
+#include "base/event_loop.h"
 #include "link/rdma/connection.h"
 #include "link/rdma/errors.h"
 

@@ -2,6 +2,10 @@
 
 // Frames as SEND/RECV on a reliable queue pair, connected by rdma_cm. No memory is open to remote access.
 
+#include <cstdint>
+#include <memory>
+
+#include "base/result.h"
 #include "link/context.h"
 
 namespace penstock::link::rdma {

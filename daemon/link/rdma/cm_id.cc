@@ -1,5 +1,7 @@
 #include "link/rdma/cm_id.h"
 
+#include <utility>
+
 #include "link/rdma/errors.h"
 
 namespace penstock::link::rdma {

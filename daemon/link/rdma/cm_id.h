@@ -4,6 +4,7 @@
 #include <string>
 
 #include "base/fd.h"
+#include "base/result.h"
 #include "link/rdma/verbs.h"
 #include "link/socket_address.h"
 

@@ -2,6 +2,18 @@
 
 #include <sys/epoll.h>
 
+#include <array>
+#include <chrono>
+#include <cstdint>
+#include <optional>
+#include <string>
+#include <tuple>
+#include <utility>
+
+#include "base/buffer_pool.h"
+#include "base/clock.h"
+#include "base/event_loop.h"
+#include "base/fd.h"
 #include "link/rdma/errors.h"
 
 namespace penstock::link::rdma {
@@ -15,14 +27,14 @@ constexpr uint8_t kRetries = 6;
 constexpr uint8_t kReceiverNotReadyRetries = 0;
 
 /// The private data of a request, an acceptance and a rejection: a head, for its magic and version.
-const std::array<std::byte, kHeadBytes>& greeting() {
+const std::array<std::byte, kHeadBytes>& own_head() {
   static const auto head = encode(Head{.kind = FrameKind::handshake, .record_bytes = 1});
   return head;
 }
 
 /// With no READ resources, in either direction.
 rdma_conn_param connection_parameters() {
-  return {.private_data = greeting().data(),
+  return {.private_data = own_head().data(),
           .private_data_len = kHeadBytes,
           .flow_control = 1,
           .retry_count = kRetries,
@@ -48,7 +60,7 @@ class Connection final : public Channel {
 
   Result<> accept(Bytes private_data) {
     Result<> accepted = try_accept(private_data);
-    if (!accepted) verbs_.reject(id_.get(), greeting().data(), kHeadBytes);
+    if (!accepted) verbs_.reject(id_.get(), own_head().data(), kHeadBytes);
     return accepted;
   }
 

@@ -1,5 +1,8 @@
 #pragma once
 
+#include <memory>
+
+#include "base/result.h"
 #include "link/rdma/host.h"
 
 namespace penstock::link::rdma {

@@ -1,8 +1,13 @@
 #pragma once
 
 #include <atomic>
+#include <cstdint>
 #include <deque>
+#include <memory>
 
+#include "base/event_loop.h"
+#include "base/fd.h"
+#include "base/result.h"
 #include "link/context.h"
 #include "link/rdma/verbs.h"
 

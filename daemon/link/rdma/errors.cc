@@ -9,7 +9,7 @@
 #include <array>
 
 #include "base/units.h"
-#include "link/probe.h"
+#include "link/rdma_support.h"
 
 namespace penstock::link {
 namespace {

@@ -2,7 +2,9 @@
 
 // RDMA's failures as plain causes. None has a code that would read as the peer's refusal.
 
+#include <cstdint>
 #include <string>
+#include <string_view>
 
 #include "base/result.h"
 #include "link/rdma/verbs.h"

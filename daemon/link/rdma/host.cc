@@ -1,5 +1,11 @@
 #include "link/rdma/host.h"
 
+#include <chrono>
+#include <optional>
+#include <utility>
+
+#include "base/clock.h"
+
 namespace penstock::link::rdma {
 namespace {
 

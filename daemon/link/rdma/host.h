@@ -2,8 +2,13 @@
 
 #include <list>
 #include <map>
+#include <memory>
 #include <vector>
 
+#include "base/buffer_pool.h"
+#include "base/event_loop.h"
+#include "base/result.h"
+#include "base/task.h"
 #include "base/thread_pool.h"
 #include "link/rdma/cm_id.h"
 #include "link/rdma/device.h"

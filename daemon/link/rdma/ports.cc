@@ -3,6 +3,12 @@
 #include <poll.h>
 
 #include <algorithm>
+#include <cstdint>
+#include <optional>
+#include <span>
+#include <string>
+#include <string_view>
+#include <utility>
 
 #include "link/rdma/carrier.h"
 #include "link/rdma/cm_id.h"

@@ -1,9 +1,12 @@
 #pragma once
 
-// link/probe.h, on any verbs.
+// link/rdma_support.h, on any verbs.
 
-#include "link/probe.h"
+#include <vector>
+
+#include "base/result.h"
 #include "link/rdma/verbs.h"
+#include "link/rdma_support.h"
 
 namespace penstock::link::rdma {
 

@@ -1,8 +1,13 @@
 #include "link/rdma/queue_pair.h"
 
 #include <algorithm>
+#include <array>
+#include <cstdint>
+#include <span>
+#include <string>
 
 #include "base/log.h"
+#include "base/units.h"
 #include "link/rdma/errors.h"
 
 namespace penstock::link::rdma {

@@ -1,8 +1,14 @@
 #pragma once
 
 #include <deque>
+#include <functional>
+#include <memory>
+#include <utility>
 #include <vector>
 
+#include "base/buffer_pool.h"
+#include "base/fd.h"
+#include "base/result.h"
 #include "link/rdma/cm_id.h"
 #include "link/rdma/device.h"
 

@@ -3,9 +3,10 @@
 #include <infiniband/verbs.h>
 #include <rdma/rdma_cma.h>
 
+#include <cstdint>
 #include <memory>
 
-#include "link/probe.h"
+#include "link/rdma_support.h"
 
 namespace penstock::link::rdma {
 

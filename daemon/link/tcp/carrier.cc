@@ -3,6 +3,13 @@
 #include <netinet/in.h>
 #include <sys/epoll.h>
 
+#include <chrono>
+#include <cstdint>
+#include <utility>
+
+#include "base/clock.h"
+#include "base/fd.h"
+#include "base/result.h"
 #include "link/tcp/channel.h"
 
 namespace penstock::link::tcp {

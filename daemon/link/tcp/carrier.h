@@ -1,5 +1,7 @@
 #pragma once
 
+#include <memory>
+
 #include "base/event_loop.h"
 #include "link/channel.h"
 

@@ -7,6 +7,8 @@
 
 #include <algorithm>
 
+#include "base/units.h"
+
 namespace penstock::link::tcp {
 namespace {
 

@@ -1,9 +1,18 @@
 #pragma once
 
+#include <array>
+#include <cstdint>
 #include <deque>
+#include <memory>
+#include <optional>
+#include <string>
+#include <utility>
 #include <vector>
 
+#include "base/buffer_pool.h"
 #include "base/event_loop.h"
+#include "base/fd.h"
+#include "base/result.h"
 #include "link/channel.h"
 
 namespace penstock::link::tcp {

@@ -189,7 +189,8 @@ class MemoryCarrier final : public link::Carrier {
 
   Result<std::unique_ptr<link::Acceptor>> listen(const link::SocketAddress& address,
                                                  link::Acceptor::Callbacks callbacks) override {
-    const uint16_t port = address.port() != 0 ? address.port() : state_.next_port++;
+    uint16_t port = address.port();
+    if (port == 0) port = state_.next_port++;
     if (!state_.listeners.emplace(port, std::move(callbacks)).second) {
       return fail(EADDRINUSE, "port {} is in use", port);
     }

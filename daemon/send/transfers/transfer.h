@@ -1,17 +1,26 @@
 #pragma once
 
+#include <atomic>
+#include <cstdint>
 #include <memory>
+#include <optional>
+#include <utility>
 
+#include "base/buffer_pool.h"
+#include "base/digest.h"
+#include "base/result.h"
+#include "disk/engine.h"
 #include "disk/workers.h"
-#include "send/outgoing.h"
+#include "send/message_packer.h"
 #include "spool/api/outbox.h"
+#include "wire/messages.h"
 
 namespace penstock::send {
 
-class Job;
-class OperationJob;
+class Transfer;
+class OperationTransfer;
 
-/// Where a job waits for room in a message.
+/// Where a transfer waits for room in a message.
 enum class Lane {
   quick,    ///< No payload. Goes first.
   small,    ///< First come, first served.
@@ -19,40 +28,40 @@ enum class Lane {
   preview,  ///< Only what the others leave.
 };
 
-/// What a job may ask of the sender.
-class Desk {
+/// What a transfer may ask of the sender.
+class TransferContext {
  public:
-  virtual ~Desk() = default;
+  virtual ~TransferContext() = default;
 
   virtual spool::Outbox& outbox() = 0;
   virtual disk::Engine& engine() = 0;
   virtual disk::Workers& workers() = 0;
   virtual SourceCalls& sources() = 0;
 
-  /// Has Job::fill() called until it returns Fill::finished.
-  virtual void enqueue(Job& job) = 0;
-  /// Returns a new request id, and routes its replies to `job` until the Answer or forget().
-  virtual uint64_t expect(Job& job) = 0;
+  /// Has Transfer::fill() called until it returns Fill::finished.
+  virtual void enqueue(Transfer& transfer) = 0;
+  /// Returns a new request id, and routes its replies to `transfer` until the Answer or forget().
+  virtual uint64_t expect(Transfer& transfer) = 0;
   virtual void forget(uint64_t request_id) = 0;
   /// Sends a Drop or a Cancel ahead of everything that is not yet packed, on this link or the next.
   virtual void send_soon(wire::Command command) = 0;
 
-  virtual void finish(OperationJob& job, spool::Outcome outcome) = 0;
+  virtual void finish(OperationTransfer& transfer, spool::Outcome outcome) = 0;
   /// Lets `successor` carry on with its operation.
-  virtual void hand_over(std::shared_ptr<OperationJob> successor) = 0;
+  virtual void hand_over(std::shared_ptr<OperationTransfer> successor) = 0;
 };
 
 /// An operation or a preview on its way. It belongs to the sender's loop. Callbacks keep it alive, so it may
 /// outlast its part: they check is_over().
-class Job : public std::enable_shared_from_this<Job> {
+class Transfer : public std::enable_shared_from_this<Transfer> {
  public:
   enum class Fill {
     finished,  ///< Nothing more to add, until it enqueues itself again.
     blocked,   ///< By the message's size, the pool, the rate limit or a pause.
   };
 
-  Job(Desk& desk, Lane lane) : desk_(desk), lane_(lane) {}
-  virtual ~Job() = default;
+  Transfer(TransferContext& context, Lane lane) : context_(context), lane_(lane) {}
+  virtual ~Transfer() = default;
 
   Lane lane() const { return lane_; }
   bool is_over() const { return over_; }
@@ -60,7 +69,7 @@ class Job : public std::enable_shared_from_this<Job> {
   std::optional<uint64_t> source_device() const { return source_device_; }
 
   /// Adds what it can to the open message.
-  virtual Fill fill(Outgoing& out) = 0;
+  virtual Fill fill(MessagePacker& packer) = 0;
   virtual void on_answer(const wire::Answer& answer) = 0;
   /// An error from these two is a breach of the protocol.
   virtual Result<> on_inventory(const wire::Inventory& inventory);
@@ -69,11 +78,11 @@ class Job : public std::enable_shared_from_this<Job> {
   /// Whether a reply is due, so that the link cannot be yielded yet.
   virtual bool awaits_reply() const = 0;
   /// If yielding now would waste part of a block, adds the rest of that block and returns true.
-  virtual bool round_off(Outgoing& /*out*/) { return false; }
-  /// The link is gone, and the job is to go on over the next. No reply was due, unless it is a preview.
+  virtual bool round_off(MessagePacker& /*packer*/) { return false; }
+  /// The link is gone, and the transfer is to go on over the next. No reply was due, unless it is a preview.
   virtual void suspend() {}
 
-  bool is_queued = false;  ///< For the desk.
+  bool is_queued = false;  ///< For Lanes.
 
  protected:
   template <class Self>
@@ -81,7 +90,7 @@ class Job : public std::enable_shared_from_this<Job> {
     return {shared_from_this(), self};
   }
 
-  Desk& desk_;
+  TransferContext& context_;
   std::atomic<bool> over_ = false;  ///< Also tells long reads on other threads to give up.
   std::optional<uint64_t> source_device_;
 
@@ -89,10 +98,10 @@ class Job : public std::enable_shared_from_this<Job> {
   const Lane lane_;
 };
 
-/// The job of one operation, which it finishes exactly once or hands over.
-class OperationJob : public Job {
+/// The transfer of one operation, which it finishes exactly once or hands over.
+class OperationTransfer : public Transfer {
  public:
-  OperationJob(Desk& desk, Lane lane, spool::Operation operation);
+  OperationTransfer(TransferContext& context, Lane lane, spool::Operation operation);
 
   const spool::Operation& operation() const { return operation_; }
   bool is_cancelled() const { return operation_.progress && operation_.progress->cancelled; }

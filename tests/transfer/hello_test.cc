@@ -1,4 +1,4 @@
-// How a sender greets a receiver, is refused, and probes it.
+// How a sender says hello to a receiver, is refused, and checks on it.
 
 #include "rig.h"
 
@@ -7,9 +7,9 @@ namespace {
 
 using namespace std::chrono_literals;
 
-using Greeting = Rig;
+using Hello = Rig;
 
-TEST_F(Greeting, ASenderConnectsOnceWithoutWorkAndClosesAnIdleLink) {
+TEST_F(Hello, ASenderConnectsOnceWithoutWorkAndClosesAnIdleLink) {
   sending.idle_timeout = 20ms;
   run_until([&] { return source().sender->status().transport.has_value(); });
   run_until([&] { return !source().sender->status().connected && receiver().status().senders.empty(); });
@@ -19,7 +19,7 @@ TEST_F(Greeting, ASenderConnectsOnceWithoutWorkAndClosesAnIdleLink) {
   EXPECT_EQ(source().sender->status().reconnects, 0);
 }
 
-TEST_F(Greeting, EachRefusalHasItsCause) {
+TEST_F(Hello, EachRefusalHasItsCause) {
   receiving.exports.push_back({.name = "private", .path = there(), .keys = {"another"}});
   receiving.exports.push_back({.name = "unmounted", .path = scratch / "nowhere"});
   receiving.exports.push_back({.name = "bare", .path = there(), .mount_point = true});
@@ -44,7 +44,7 @@ TEST_F(Greeting, EachRefusalHasItsCause) {
   run_until([&] { return receiver().status().exports[0].free_bytes > 0; });
 }
 
-TEST_F(Greeting, ARefusalEndsWhenItsCauseDoes) {
+TEST_F(Hello, ARefusalEndsWhenItsCauseDoes) {
   export_options().path = scratch / "later";
   const spool::Id id = start(file("f", "content"));
   run_until([&] { return outbox().peer == spool::PeerState::refusing; });
@@ -53,7 +53,7 @@ TEST_F(Greeting, ARefusalEndsWhenItsCauseDoes) {
   EXPECT_EQ(source().sender->status().problem, "");
 }
 
-TEST_F(Greeting, RetryEndsABackoffAndIsReported) {
+TEST_F(Hello, RetryEndsABackoffAndIsReported) {
   sending.link.timeouts.first_backoff = sending.link.timeouts.longest_backoff = 1h;
   network.faults().unreachable = true;
   run_until([&] { return outbox().peer_reports > 0; });
@@ -65,7 +65,7 @@ TEST_F(Greeting, RetryEndsABackoffAndIsReported) {
   EXPECT_NE(outbox().peer_cause, "");
 }
 
-TEST_F(Greeting, ASenderThatEndsInterruptsWhatIsOut) {
+TEST_F(Hello, ASenderThatEndsInterruptsWhatIsOut) {
   const Work work = file("f", noise(16 * kMiB));
   start(work);
   run_until([&] { return source().sent_bytes() > 0; });
@@ -74,19 +74,19 @@ TEST_F(Greeting, ASenderThatEndsInterruptsWhatIsOut) {
 }
 
 /// The daemons' way to run both ends: on threads of their own, over TCP.
-TEST_F(Greeting, ProbeReportsOnARunningReceiver) {
+TEST_F(Hello, ACheckReportsOnARunningReceiver) {
   receiving.listen.port = 0;
   receiving.keys = sending.keys;
   receiving.link.transport = sending.link.transport = link::TransportChoice::tcp;
   const std::unique_ptr<receive::Receiver> running = must(receive::Receiver::start(receiving));
   sending.peer.port = running->port();
-  const send::ProbeReport report = must(send::probe(sending, 120s));
+  const send::PeerReport report = must(send::check_peer(sending, 120s));
   EXPECT_EQ(report.transport, link::Transport::tcp);
   EXPECT_GT(report.free_bytes, 0);
   sending.export_name = "dada";
-  EXPECT_EQ(code_of(send::probe(sending, 120s)), ENXIO);
+  EXPECT_EQ(code_of(send::check_peer(sending, 120s)), ENXIO);
   sending.keys = {test_key("wrong")};
-  EXPECT_EQ(code_of(send::probe(sending, 120s)), link::closed::kRefused);
+  EXPECT_EQ(code_of(send::check_peer(sending, 120s)), link::closed::kRefused);
 }
 
 }  // namespace

@@ -1,12 +1,17 @@
-#include "send/courier.h"
+#include "send/scheduler.h"
 
 #include <algorithm>
+#include <string_view>
+#include <utility>
+#include <variant>
 
+#include "base/clock.h"
 #include "base/crash_point.h"
 #include "base/path.h"
-#include "send/download.h"
-#include "send/single.h"
-#include "send/upload.h"
+#include "send/transfers/bare_request.h"
+#include "send/transfers/download.h"
+#include "send/transfers/small_file.h"
+#include "send/transfers/upload.h"
 
 namespace penstock::send {
 namespace {
@@ -22,80 +27,80 @@ Result<> check_lengths(std::string_view path, std::string_view source = {}) {
 
 }  // namespace
 
-Courier::Courier(EventLoop& loop, BufferPool& send_pool, std::unique_ptr<disk::Engine> engine,
-                 spool::Outbox& outbox, std::function<void()> moved)
+Scheduler::Scheduler(EventLoop& loop, BufferPool& send_pool, std::unique_ptr<disk::Engine> engine,
+                     spool::Outbox& outbox, std::function<void()> moved)
     : send_pool_(send_pool),
       outbox_(outbox),
       moved_(std::move(moved)),
-      pump_timer_(loop, [this] { pump(); }),
+      send_timer_(loop, [this] { send_messages(); }),
       engine_(std::move(engine)),
       workers_(std::in_place, loop, "rehash", spool::kMaxLargeOperationsOut),
-      sources_(loop, {.enqueue = [this](Job& job) { enqueue(job); },
+      sources_(loop, {.enqueue = [this](Transfer& transfer) { enqueue(transfer); },
                       .wake = [this] { wake(); },
                       .is_yielding = [this] { return yielding_; }}),
-      outgoing_(loop, *engine_, sources_, send_pool, [this] { wake(); }) {
+      packer_(loop, *engine_, sources_, send_pool, [this] { wake(); }) {
   send_pool_.on_return([this] { wake(); });
 }
 
-Courier::~Courier() { stop(); }
+Scheduler::~Scheduler() { stop(); }
 
-bool Courier::stop() {
+bool Scheduler::stop() {
   send_pool_.on_return({});
   release_link();
   engine_.reset();
-  for (const auto& job : operations()) job->abort();
+  for (const auto& transfer : operations()) transfer->abort();
   workers_.reset();
   return sources_.stop();
 }
 
-void Courier::use(link::Link& link) {
+void Scheduler::use(link::Link& link) {
   has_link_ = true;
-  outgoing_.use(&link);
+  packer_.use(&link);
   refresh();
 }
 
-void Courier::release_link() {
+void Scheduler::release_link() {
   has_link_ = others_wait_ = yielding_ = rounding_off_ = false;
-  outgoing_.use(nullptr);
+  packer_.use(nullptr);
   expected_.clear();
   pong_.reset();
   for (const auto& [version, preview] : previews_) preview->suspend();
 }
 
-void Courier::suspend() {
+void Scheduler::suspend() {
   release_link();
-  for (const auto& job : operations()) job->suspend();
+  for (const auto& transfer : operations()) transfer->suspend();
 }
 
-void Courier::interrupt() {
+void Scheduler::interrupt() {
   release_link();
-  for (const auto& job : operations()) job->interrupt();
+  for (const auto& transfer : operations()) transfer->interrupt();
   lanes_.prune();
 }
 
-void Courier::refresh() {
+void Scheduler::refresh() {
   if (has_link_ && !yielding_) {
     for (spool::Operation& operation : outbox_.take()) {
       if (Result<> fits = check_lengths(operation.path, operation.source); !fits) {
         outbox_.finish(operation.id, {spool::Outcome::Kind::refused, std::move(fits.error())});
       } else {
-        hand_over(job_for(std::move(operation)));
+        hand_over(transfer_for(std::move(operation)));
       }
     }
   }
   refresh_previews();
-  std::vector<std::shared_ptr<OperationJob>> cancelled;
-  for (const auto& [id, job] : operations_) {
-    if (job->is_cancelled()) cancelled.push_back(job);
+  std::vector<std::shared_ptr<OperationTransfer>> cancelled;
+  for (const auto& [id, transfer] : operations_) {
+    if (transfer->is_cancelled()) cancelled.push_back(transfer);
   }
-  for (const auto& job : cancelled) job->cancel();
+  for (const auto& transfer : cancelled) transfer->cancel();
   if (!cancelled.empty()) lanes_.prune();
   wake();
 }
 
-std::shared_ptr<OperationJob> Courier::job_for(spool::Operation operation) {
+std::shared_ptr<OperationTransfer> Scheduler::transfer_for(spool::Operation operation) {
   if (operation.kind == spool::OperationKind::fetch) return make_download(*this, std::move(operation));
-  if (operation.kind != spool::OperationKind::file) return make_bare_job(*this, std::move(operation));
+  if (operation.kind != spool::OperationKind::file) return make_bare_request(*this, std::move(operation));
   bool resume = operation.attempted && operation.size_bytes > spool::kLargeContentBytes;
   bool previewed = false;
   if (const auto preview = previews_.find(operation.version); preview != previews_.end()) {
@@ -104,12 +109,12 @@ std::shared_ptr<OperationJob> Courier::job_for(spool::Operation operation) {
     resume |= preview->second->retire();
   }
   // Only a stream waits its turn behind the preview's.
-  if (!previewed && operation.size_bytes <= kMaxPackedBytes)
-    return make_packed_job(*this, std::move(operation));
+  if (!previewed && operation.size_bytes <= kMaxSmallFileBytes)
+    return make_small_file(*this, std::move(operation));
   return make_upload(*this, std::move(operation), {.resume = resume});
 }
 
-void Courier::refresh_previews() {
+void Scheduler::refresh_previews() {
   const std::vector<spool::Preview> listed = outbox_.previews();
   const size_t dropped = std::erase_if(previews_, [&](const auto& entry) {
     const auto still = std::ranges::find(listed, entry.first, &spool::Preview::version);
@@ -119,64 +124,66 @@ void Courier::refresh_previews() {
   });
   if (dropped > 0) lanes_.prune();
   for (const spool::Preview& preview : listed) {
-    std::shared_ptr<PreviewJob>& job = previews_[preview.version];
-    if (!job) {
-      job = std::make_shared<PreviewJob>(static_cast<Desk&>(*this), preview);
+    std::shared_ptr<PreviewTransfer>& transfer = previews_[preview.version];
+    if (!transfer) {
+      transfer = std::make_shared<PreviewTransfer>(static_cast<TransferContext&>(*this), preview);
       const auto has_version = [&](const auto& entry) {
         return entry.second->operation().version == preview.version;
       };
-      if (!check_lengths(preview.path) || std::ranges::any_of(operations_, has_version)) job->retire();
+      if (!check_lengths(preview.path) || std::ranges::any_of(operations_, has_version)) transfer->retire();
     }
-    job->poke();
+    transfer->poke();
   }
 }
 
-void Courier::wake() {
-  if (has_link_ && !pump_timer_.running()) pump_timer_.start(Duration(0));
+void Scheduler::wake() {
+  if (has_link_ && !send_timer_.running()) send_timer_.start(Duration(0));
 }
 
-void Courier::pump() {
+void Scheduler::send_messages() {
   if (!has_link_) return;
   const bool paused = outbox_.paused();
-  outgoing_.hold_payload(paused);
-  totals_.sent_bytes += outgoing_.flush();
-  while (outgoing_.open()) {
-    if (pong_ && outgoing_.try_add(*pong_)) pong_.reset();
-    while (!urgent_.empty() && outgoing_.try_add(urgent_.front())) urgent_.pop_front();
+  packer_.hold_payload(paused);
+  totals_.sent_bytes += packer_.flush();
+  while (packer_.open()) {
+    if (pong_ && packer_.try_add(*pong_)) pong_.reset();
+    while (!urgent_.empty() && packer_.try_add(urgent_.front())) urgent_.pop_front();
     if (yielding_) {
       rounding_off_ = false;
-      for (const auto& job : operations()) {
-        outgoing_.select(job);
-        rounding_off_ |= !paused && job->round_off(outgoing_);
+      for (const auto& transfer : operations()) {
+        packer_.select(transfer);
+        rounding_off_ |= !paused && transfer->round_off(packer_);
       }
     } else if (urgent_.empty()) {
-      lanes_.fill(outgoing_);
+      lanes_.fill(packer_);
     }
-    if (!outgoing_.close()) break;
+    if (!packer_.close()) break;
   }
-  totals_.sent_bytes += outgoing_.flush();
+  totals_.sent_bytes += packer_.flush();
   moved_();
 }
 
-Result<> Courier::handle(const std::vector<wire::Command>& commands, link::Message message) {
+Result<> Scheduler::handle(const std::vector<wire::Command>& commands, link::Message message) {
   const auto payload = std::make_shared<const Buffer>(std::move(message.buffer));
   totals_.fetched_bytes += message.payload_bytes;
   wake();
-  // A reply that nobody expects is for a job that has given up.
+  // A reply that nobody expects is for a transfer that has given up.
   for (const wire::Command& command : commands) {
     if (const auto* answer = std::get_if<wire::Answer>(&command)) {
-      const std::shared_ptr<Job> job = expecting(answer->id);
+      const std::shared_ptr<Transfer> transfer = expecting(answer->id);
       forget(answer->id);
-      if (answer->kind == wire::AnswerKind::stopped && job && !yielding_) {
+      if (answer->kind == wire::AnswerKind::stopped && transfer && !yielding_) {
         return fail(EPROTO, "the receiver stopped a request for no reason");
       }
       if (answer->kind == wire::AnswerKind::mismatch) ++totals_.mismatches;
       crash_point("send.answered");
-      if (job) job->on_answer(*answer);
+      if (transfer) transfer->on_answer(*answer);
     } else if (const auto* inventory = std::get_if<wire::Inventory>(&command)) {
-      if (const std::shared_ptr<Job> job = expecting(inventory->id)) TRY(job->on_inventory(*inventory));
+      if (const std::shared_ptr<Transfer> transfer = expecting(inventory->id))
+        TRY(transfer->on_inventory(*inventory));
     } else if (const auto* data = std::get_if<wire::Data>(&command)) {
-      if (const std::shared_ptr<Job> job = expecting(data->stream)) TRY(job->on_data(*data, payload));
+      if (const std::shared_ptr<Transfer> transfer = expecting(data->stream))
+        TRY(transfer->on_data(*data, payload));
     } else if (const auto* ping = std::get_if<wire::Ping>(&command)) {
       pong_ = wire::Pong{ping->number};
     } else if (const auto* yield = std::get_if<wire::Yield>(&command)) {
@@ -189,7 +196,7 @@ Result<> Courier::handle(const std::vector<wire::Command>& commands, link::Messa
   return {};
 }
 
-bool Courier::offer_to_yield() {
+bool Scheduler::offer_to_yield() {
   // The receiver may be reading a large file, and until it was done nothing else would be sent.
   const auto may_take_long = [](const auto& entry) {
     const spool::Operation& operation = entry.second->operation();
@@ -204,54 +211,55 @@ bool Courier::offer_to_yield() {
   return true;
 }
 
-bool Courier::is_ready_to_yield() const {
-  return yielding_ && !rounding_off_ && outgoing_.is_empty() &&
+bool Scheduler::is_ready_to_yield() const {
+  return yielding_ && !rounding_off_ && packer_.is_empty() &&
          std::ranges::none_of(expected_, [](const auto& entry) { return entry.second->awaits_reply(); });
 }
 
-void Courier::set_rate_limit(uint64_t bytes_per_second) {
-  outgoing_.set_rate_limit(bytes_per_second);
+void Scheduler::set_rate_limit(uint64_t bytes_per_second) {
+  packer_.set_rate_limit(bytes_per_second);
   wake();
 }
 
-void Courier::enqueue(Job& job) {
-  lanes_.enqueue(job);
+void Scheduler::enqueue(Transfer& transfer) {
+  lanes_.enqueue(transfer);
   wake();
 }
 
-uint64_t Courier::expect(Job& job) {
-  expected_.emplace(next_request_id_, job.shared_from_this());
-  return next_request_id_++;
+uint64_t Scheduler::expect(Transfer& transfer) {
+  const uint64_t request_id = next_request_id_++;
+  expected_.emplace(request_id, transfer.shared_from_this());
+  return request_id;
 }
 
-void Courier::send_soon(wire::Command command) {
+void Scheduler::send_soon(wire::Command command) {
   if (urgent_.size() < kMaxUrgent) urgent_.push_back(std::move(command));
   wake();
 }
 
-void Courier::finish(OperationJob& job, spool::Outcome outcome) {
-  const spool::Id id = job.operation().id;
+void Scheduler::finish(OperationTransfer& transfer, spool::Outcome outcome) {
+  const spool::Id id = transfer.operation().id;
   operations_.erase(id);
   outbox_.finish(id, std::move(outcome));
   wake();
 }
 
-void Courier::hand_over(std::shared_ptr<OperationJob> successor) {
+void Scheduler::hand_over(std::shared_ptr<OperationTransfer> successor) {
   enqueue(*successor);
   const spool::Id id = successor->operation().id;
   operations_[id] = std::move(successor);
 }
 
-std::shared_ptr<Job> Courier::expecting(uint64_t request_id) const {
+std::shared_ptr<Transfer> Scheduler::expecting(uint64_t request_id) const {
   const auto found = expected_.find(request_id);
   return found == expected_.end() ? nullptr : found->second;
 }
 
-std::vector<std::shared_ptr<OperationJob>> Courier::operations() const {
-  std::vector<std::shared_ptr<OperationJob>> jobs;
-  jobs.reserve(operations_.size());
-  for (const auto& [id, job] : operations_) jobs.push_back(job);
-  return jobs;
+std::vector<std::shared_ptr<OperationTransfer>> Scheduler::operations() const {
+  std::vector<std::shared_ptr<OperationTransfer>> transfers;
+  transfers.reserve(operations_.size());
+  for (const auto& [id, transfer] : operations_) transfers.push_back(transfer);
+  return transfers;
 }
 
 }  // namespace penstock::send

@@ -1,4 +1,4 @@
-#include "send/plan.h"
+#include "send/transfers/upload_plan.h"
 
 #include <algorithm>
 
@@ -6,16 +6,16 @@
 
 namespace penstock::send {
 
-std::optional<Extent> Plan::data_from(uint64_t offset) const {
+std::optional<Extent> UploadPlan::data_from(uint64_t offset) const {
   return fd_ < 0 ? first_within(found_, offset, size_bytes_) : next_data(fd_, offset, size_bytes_);
 }
 
-bool Plan::is_dense() const {
+bool UploadPlan::is_dense() const {
   const std::optional<Extent> data = data_from(0);
   return data && data->length == size_bytes_;
 }
 
-Result<> Plan::compare(const Block& held, const Checksum& known, uint64_t known_blocks) {
+Result<> UploadPlan::compare(const Block& held, const Checksum& known, uint64_t known_blocks) {
   const uint64_t start = held.index * kBlockBytes;
   if (held.index < compared_blocks_ || start >= size_bytes_) {
     return fail(EPROTO, "the receiver sent an inventory that is out of order or too long");
@@ -34,13 +34,13 @@ Result<> Plan::compare(const Block& held, const Checksum& known, uint64_t known_
   return {};
 }
 
-Checksum Plan::kept_content() const {
+Checksum UploadPlan::kept_content() const {
   Checksum content{size_bytes_, kept_};
   std::erase_if(content.blocks, [](const Block& block) { return block.digest == wire::kStoredZeros; });
   return content;
 }
 
-std::optional<Extent> Plan::next() {
+std::optional<Extent> UploadPlan::next() {
   while (position_ < size_bytes_) {
     if (position_ >= data_.end()) data_ = data_from(position_).value_or(Extent{size_bytes_, 0});
     position_ = std::max(position_, data_.offset);

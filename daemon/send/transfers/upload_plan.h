@@ -1,22 +1,27 @@
 #pragma once
 
+#include <cstdint>
 #include <deque>
+#include <optional>
+#include <span>
 #include <vector>
 
 #include "base/digest.h"
+#include "base/fd.h"
+#include "base/result.h"
 #include "base/sparse.h"
 
 namespace penstock::send {
 
 /// Decides which ranges of a file to send: its data, without its holes and without the blocks that the
 /// receiver holds already. Not thread-safe.
-class Plan {
+class UploadPlan {
  public:
-  Plan() = default;
+  UploadPlan() = default;
   /// Asks the file system for the holes as it goes.
-  Plan(int fd, uint64_t size_bytes) : fd_(fd), size_bytes_(size_bytes) {}
+  UploadPlan(int fd, uint64_t size_bytes) : fd_(fd), size_bytes_(size_bytes) {}
   /// Makes no system call. `found` must outlive it.
-  Plan(std::span<const Extent> found, uint64_t size_bytes) : found_(found), size_bytes_(size_bytes) {}
+  UploadPlan(std::span<const Extent> found, uint64_t size_bytes) : found_(found), size_bytes_(size_bytes) {}
 
   /// Whether the file has no hole.
   bool is_dense() const;

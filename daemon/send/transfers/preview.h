@@ -1,18 +1,27 @@
 #pragma once
 
+#include <cstdint>
 #include <deque>
+#include <string_view>
+#include <vector>
 
-#include "send/job.h"
+#include "base/attributes.h"
+#include "base/fd.h"
+#include "base/result.h"
+#include "send/message_packer.h"
+#include "send/transfers/transfer.h"
+#include "spool/api/outbox.h"
+#include "wire/messages.h"
 
 namespace penstock::send {
 
 /// Streams the finished blocks of a growing file ahead into its temporary. It promises nothing: the `file`
 /// operation asks the receiver what is there. So after any failure it simply stops.
-class PreviewJob final : public Job {
+class PreviewTransfer final : public Transfer {
  public:
-  PreviewJob(Desk& desk, spool::Preview preview);
+  PreviewTransfer(TransferContext& context, spool::Preview preview);
 
-  Fill fill(Outgoing& out) override;
+  Fill fill(MessagePacker& packer) override;
   void on_answer(const wire::Answer& answer) override;
   Result<> on_inventory(const wire::Inventory& inventory) override;
   bool awaits_reply() const override { return state_ == State::comparing; }
@@ -29,7 +38,7 @@ class PreviewJob final : public Job {
  private:
   enum class State { ready, comparing, sending, stopped };
 
-  bool add_block(Outgoing& out);
+  bool add_block(MessagePacker& packer);
   User user() const { return {preview_.attributes.uid, preview_.attributes.gid}; }
 
   const spool::Preview preview_;

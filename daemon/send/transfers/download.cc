@@ -1,32 +1,42 @@
-#include "send/download.h"
+#include "send/transfers/download.h"
 
 #include <algorithm>
+#include <cstdint>
+#include <optional>
+#include <utility>
 
+#include "base/buffer_pool.h"
 #include "base/crash_point.h"
+#include "base/digest.h"
+#include "base/fd.h"
 #include "base/file_hasher.h"
+#include "base/result.h"
+#include "send/message_packer.h"
+#include "wire/messages.h"
 
 namespace penstock::send {
 namespace {
 
 using Kind = spool::Outcome::Kind;
 
-class Download final : public OperationJob {
+class Download final : public OperationTransfer {
  public:
-  Download(Desk& desk, spool::Operation operation) : OperationJob(desk, Lane::quick, std::move(operation)) {}
+  Download(TransferContext& context, spool::Operation operation)
+      : OperationTransfer(context, Lane::quick, std::move(operation)) {}
 
-  Fill fill(Outgoing& out) override {
+  Fill fill(MessagePacker& packer) override {
     if (is_cancelled()) cancel();
     if (outcome_) return Fill::finished;
     wire::Request request = make_request(0);
-    if (!out.has_room(wire::encoded_size_bound(request))) return Fill::blocked;
+    if (!packer.has_room(wire::encoded_size_bound(request))) return Fill::blocked;
     if (!file_) {
       std::optional<spool::Content> content = open_content();
       if (!content) return Fill::finished;
       file_ = std::move(content->data);
     }
-    request.id = request_id_ = desk_.expect(*this);
+    request.id = request_id_ = context_.expect(*this);
     request.offset = received_until_;
-    CHECK(out.try_add(request));
+    CHECK(packer.try_add(request));
     return Fill::finished;
   }
 
@@ -41,7 +51,7 @@ class Download final : public OperationJob {
     if (bytes.empty()) return {};
     hasher_.write(data.offset, bytes);
     ++writes_;
-    desk_.engine().write(file_->get(), bytes, data.offset, [self = keep(this), payload](Result<> written) {
+    context_.engine().write(file_->get(), bytes, data.offset, [self = keep(this), payload](Result<> written) {
       self->on_written(std::move(written));
     });
     return {};
@@ -49,7 +59,7 @@ class Download final : public OperationJob {
 
   void on_answer(const wire::Answer& answer) override {
     request_id_ = 0;
-    if (answer.kind == wire::AnswerKind::stopped) return desk_.enqueue(*this);  // For the next link.
+    if (answer.kind == wire::AnswerKind::stopped) return context_.enqueue(*this);  // For the next link.
     if (answer.kind != wire::AnswerKind::done) return conclude({Kind::refused, answer.error});
     hasher_.resize(operation_.size_bytes);
     // The pieces ascend, so the hasher reads nothing back and cannot fail.
@@ -66,7 +76,7 @@ class Download final : public OperationJob {
   void on_written(Result<> written) {
     --writes_;
     crash_point("send.fetched_piece");
-    if (written) return settle();
+    if (written) return finish_if_idle();
     conclude({is_shortage(written.error().code) ? Kind::postponed : Kind::refused,
               {written.error().code, fmt::format("cannot store it in the spool: {}. Check the spool's disk.",
                                                  written.error().message)}});
@@ -74,14 +84,14 @@ class Download final : public OperationJob {
 
   void conclude(spool::Outcome outcome) {
     if (request_id_ != 0) {
-      desk_.forget(request_id_);
-      desk_.send_soon(wire::Cancel{std::exchange(request_id_, 0)});
+      context_.forget(request_id_);
+      context_.send_soon(wire::Cancel{std::exchange(request_id_, 0)});
     }
     outcome_ = std::move(outcome);
-    settle();
+    finish_if_idle();
   }
 
-  void settle() {
+  void finish_if_idle() {
     if (outcome_ && writes_ == 0) finish(std::move(*outcome_));
   }
 
@@ -95,8 +105,8 @@ class Download final : public OperationJob {
 
 }  // namespace
 
-std::shared_ptr<OperationJob> make_download(Desk& desk, spool::Operation operation) {
-  return std::make_shared<Download>(desk, std::move(operation));
+std::shared_ptr<OperationTransfer> make_download(TransferContext& context, spool::Operation operation) {
+  return std::make_shared<Download>(context, std::move(operation));
 }
 
 }  // namespace penstock::send

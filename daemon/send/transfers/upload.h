@@ -1,6 +1,11 @@
 #pragma once
 
-#include "send/job.h"
+#include <memory>
+#include <optional>
+
+#include "base/digest.h"
+#include "send/transfers/transfer.h"
+#include "spool/api/outbox.h"
 
 namespace penstock::send {
 
@@ -12,6 +17,7 @@ struct UploadStart {
 };
 
 /// For a `file` that travels as a stream.
-std::shared_ptr<OperationJob> make_upload(Desk& desk, spool::Operation operation, const UploadStart& start);
+std::shared_ptr<OperationTransfer> make_upload(TransferContext& context, spool::Operation operation,
+                                               const UploadStart& start);
 
 }  // namespace penstock::send

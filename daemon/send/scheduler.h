@@ -1,18 +1,36 @@
 #pragma once
 
 #include <atomic>
+#include <cstdint>
 #include <deque>
+#include <functional>
 #include <map>
+#include <memory>
+#include <optional>
+#include <string>
 #include <unordered_map>
+#include <vector>
 
+#include "base/buffer_pool.h"
+#include "base/event_loop.h"
+#include "base/result.h"
+#include "disk/engine.h"
+#include "disk/workers.h"
+#include "link/link.h"
 #include "send/lanes.h"
-#include "send/preview.h"
+#include "send/message_packer.h"
+#include "send/source_calls.h"
+#include "send/transfers/preview.h"
+#include "send/transfers/transfer.h"
+#include "spool/api/outbox.h"
+#include "spool/api/types.h"
+#include "wire/messages.h"
 
 namespace penstock::send {
 
-/// Turns the work of an outbox into jobs, and carries them over whatever link it is lent. It belongs to the
-/// sender's loop. Destruction finishes the operations that are out as interrupted.
-class Courier final : private Desk {
+/// Turns the work of an outbox into transfers, and carries them over whatever link it is lent. It belongs to
+/// the sender's loop. Destruction finishes the operations that are out as interrupted.
+class Scheduler final : private TransferContext {
  public:
   /// Any thread may read these.
   struct Totals {
@@ -22,15 +40,15 @@ class Courier final : private Desk {
   };
 
   /// `moved` is called after each round of work, and may take the link away.
-  Courier(EventLoop& loop, BufferPool& send_pool, std::unique_ptr<disk::Engine> engine, spool::Outbox& outbox,
-          std::function<void()> moved);
-  Courier(const Courier&) = delete;
-  Courier& operator=(const Courier&) = delete;
-  ~Courier() override;
+  Scheduler(EventLoop& loop, BufferPool& send_pool, std::unique_ptr<disk::Engine> engine,
+            spool::Outbox& outbox, std::function<void()> moved);
+  Scheduler(const Scheduler&) = delete;
+  Scheduler& operator=(const Scheduler&) = delete;
+  ~Scheduler() override;
 
   /// Lends it a link that has been welcomed.
   void use(link::Link& link);
-  /// Takes the link back. The jobs go on over the next one; call it only when is_ready_to_yield().
+  /// Takes the link back. The transfers go on over the next one; call it only when is_ready_to_yield().
   void suspend();
   /// Takes the link back, if it has one, and interrupts the operations.
   void interrupt();
@@ -45,7 +63,7 @@ class Courier final : private Desk {
   /// Starts to yield unasked, unless that would hold work up. Returns whether it has.
   bool offer_to_yield();
   /// Whether others wait for a window, and this link has nothing on its way.
-  bool is_in_the_way() const { return others_wait_ && urgent_.empty() && outgoing_.is_empty(); }
+  bool is_in_the_way() const { return others_wait_ && urgent_.empty() && packer_.is_empty(); }
   /// Whether the link is being yielded, and nothing more is due.
   bool is_ready_to_yield() const;
   bool has_operations() const { return !operations_.empty(); }
@@ -63,42 +81,43 @@ class Courier final : private Desk {
   disk::Engine& engine() override { return *engine_; }
   disk::Workers& workers() override { return *workers_; }
   SourceCalls& sources() override { return sources_; }
-  void enqueue(Job& job) override;
-  uint64_t expect(Job& job) override;
+  void enqueue(Transfer& transfer) override;
+  uint64_t expect(Transfer& transfer) override;
   void forget(uint64_t request_id) override { expected_.erase(request_id); }
   void send_soon(wire::Command command) override;
-  void finish(OperationJob& job, spool::Outcome outcome) override;
-  void hand_over(std::shared_ptr<OperationJob> successor) override;
+  void finish(OperationTransfer& transfer, spool::Outcome outcome) override;
+  void hand_over(std::shared_ptr<OperationTransfer> successor) override;
 
-  std::shared_ptr<OperationJob> job_for(spool::Operation operation);
+  std::shared_ptr<OperationTransfer> transfer_for(spool::Operation operation);
   void refresh_previews();
-  void pump();
+  void send_messages();
   void release_link();
-  std::shared_ptr<Job> expecting(uint64_t request_id) const;
-  /// A copy, since a job may finish in any call to it.
-  std::vector<std::shared_ptr<OperationJob>> operations() const;
+  std::shared_ptr<Transfer> expecting(uint64_t request_id) const;
+  /// A copy, since a transfer may finish in any call to it.
+  std::vector<std::shared_ptr<OperationTransfer>> operations() const;
 
   BufferPool& send_pool_;
   spool::Outbox& outbox_;
   const std::function<void()> moved_;
   Totals totals_;
-  Timer pump_timer_;
+  Timer send_timer_;
   std::unique_ptr<disk::Engine> engine_;
   std::optional<disk::Workers> workers_;
   SourceCalls sources_;
-  Outgoing outgoing_;
+  MessagePacker packer_;
   Lanes lanes_;
   bool has_link_ = false;
   bool others_wait_ = false;
   bool yielding_ = false;
   bool rounding_off_ = false;
 
-  std::map<spool::Id, std::shared_ptr<OperationJob>> operations_;
-  std::map<spool::Id, std::shared_ptr<PreviewJob>> previews_;  ///< By version, for as long as it is listed.
-  std::unordered_map<uint64_t, std::shared_ptr<Job>> expected_;
+  std::map<spool::Id, std::shared_ptr<OperationTransfer>> operations_;
+  /// By version, for as long as it is listed.
+  std::map<spool::Id, std::shared_ptr<PreviewTransfer>> previews_;
+  std::unordered_map<uint64_t, std::shared_ptr<Transfer>> expected_;
   uint64_t next_request_id_ = 1;
-  std::optional<wire::Pong>
-      pong_;  ///< Yet to be sent. Unlike the following, it means nothing on another link.
+  /// Yet to be sent. Unlike the following, it means nothing on another link.
+  std::optional<wire::Pong> pong_;
   std::deque<wire::Command> urgent_;
 };
 

@@ -1,12 +1,25 @@
-#include "send/upload.h"
+#include "send/transfers/upload.h"
 
 #include <sys/stat.h>
 
 #include <algorithm>
+#include <atomic>
+#include <cstdint>
+#include <deque>
+#include <iterator>
+#include <utility>
+#include <vector>
 
 #include "base/crash_point.h"
+#include "base/fd.h"
 #include "base/file_hasher.h"
-#include "send/plan.h"
+#include "base/result.h"
+#include "base/sparse.h"
+#include "base/units.h"
+#include "send/message_packer.h"
+#include "send/source_calls.h"
+#include "send/transfers/upload_plan.h"
+#include "wire/messages.h"
 
 namespace penstock::send {
 namespace {
@@ -33,18 +46,18 @@ std::vector<Extent> extents_of(const Checksum& content) {
   return extents;
 }
 
-class Upload final : public OperationJob {
+class Upload final : public OperationTransfer {
  public:
-  Upload(Desk& desk, Lane lane, spool::Operation operation, const UploadStart& start)
-      : OperationJob(desk, lane, std::move(operation)),
+  Upload(TransferContext& context, Lane lane, spool::Operation operation, const UploadStart& start)
+      : OperationTransfer(context, lane, std::move(operation)),
         request_(make_request(0)),
         resume_(start.resume),
         mismatches_(start.mismatched ? 1 : 0) {
     if (start.mismatched) request_.digest = start.mismatched;
   }
 
-  Fill fill(Outgoing& out) override;
-  bool round_off(Outgoing& out) override;
+  Fill fill(MessagePacker& packer) override;
+  bool round_off(MessagePacker& packer) override;
   void on_answer(const wire::Answer& answer) override;
   Result<> on_inventory(const wire::Inventory& inventory) override;
   bool awaits_reply() const override { return state_ == State::comparing || state_ == State::ended; }
@@ -70,15 +83,15 @@ class Upload final : public OperationJob {
   Result<Survey> survey(bool hash, const GoOn& go_on) const;
   void on_surveyed(Result<Survey> found);
   void know(Checksum content);
-  bool begin(Outgoing& out);
+  bool begin(MessagePacker& packer);
   void start_sending();
   /// Returns whether everything before `limit` is on its way.
-  bool add_pieces(Outgoing& out, uint64_t limit);
-  void add(Outgoing& out, Extent range, Outgoing::Seal seal);
-  /// Returns whether the job goes on.
-  bool accept(const Outgoing::Piece& piece);
-  std::optional<wire::Command> seal_piece(Extent range, const Outgoing::Piece& piece);
-  std::optional<wire::Command> seal_end(const Outgoing::Piece& piece);
+  bool add_pieces(MessagePacker& packer, uint64_t limit);
+  void add(MessagePacker& packer, Extent range, MessagePacker::MakeCommand make_command);
+  /// Returns whether the transfer goes on.
+  bool accept(const MessagePacker::Piece& piece);
+  std::optional<wire::Command> make_data(Extent range, const MessagePacker::Piece& piece);
+  std::optional<wire::Command> make_end(const MessagePacker::Piece& piece);
   Result<> confirm_unchanged() const;
   void give_up(Kind kind, Error error);
 
@@ -90,7 +103,7 @@ class Upload final : public OperationJob {
   Checksum known_;  ///< Complete for the blocks before `known_blocks_`.
   uint64_t known_blocks_ = 0;
   std::optional<std::vector<Extent>> data_;  ///< From the last survey.
-  Plan plan_;
+  UploadPlan plan_;
   bool skipped_holes_ = false;
   /// For a put: the reads of this turn that have not returned, and 1 for its End until that is reached.
   std::atomic<size_t> reads_due_ = 0;
@@ -98,18 +111,18 @@ class Upload final : public OperationJob {
   FileHasher hasher_;          ///< Only while the digest is unknown.
 };
 
-Job::Fill Upload::fill(Outgoing& out) {
+Transfer::Fill Upload::fill(MessagePacker& packer) {
   if (is_cancelled()) cancel();
-  if (is_over() || (source_device() && !awaits_reply() && !desk_.sources().admit(*this)))
+  if (is_over() || (source_device() && !awaits_reply() && !context_.sources().admit(*this)))
     return Fill::finished;
   if (state_ == State::unopened) open();
   if (is_over()) return Fill::finished;
-  if (state_ == State::ready && !begin(out)) return Fill::blocked;
+  if (state_ == State::ready && !begin(packer)) return Fill::blocked;
   if (state_ != State::sending) return Fill::finished;
-  if (!add_pieces(out, operation_.size_bytes) || !out.has_room(Outgoing::kShortCommandBytes))
+  if (!add_pieces(packer, operation_.size_bytes) || !packer.has_room(MessagePacker::kShortCommandBytes))
     return Fill::blocked;
   state_ = State::ending;
-  add(out, {}, [self = keep(this)](const Outgoing::Piece& piece) { return self->seal_end(piece); });
+  add(packer, {}, [self = keep(this)](const MessagePacker::Piece& piece) { return self->make_end(piece); });
   return Fill::finished;
 }
 
@@ -130,15 +143,15 @@ void Upload::open() {
 void Upload::start_survey(bool hash) {
   state_ = State::surveying;
   if (!source_device()) {
-    return desk_.workers().run(
+    return context_.workers().run(
         [this, hash] { return survey(hash, [this] { return !over_; }); },
         [self = keep(this)](Result<Survey> found) { self->on_surveyed(std::move(found)); });
   }
   auto found = std::make_shared<Result<Survey>>();
-  SourceCalls::Call call{.job = keep(this),
+  SourceCalls::Call call{.transfer = keep(this),
                          .work = [this, hash, found](const GoOn& go_on) { *found = survey(hash, go_on); },
                          .done = [this, found] { on_surveyed(std::move(*found)); }};
-  desk_.sources().start_soon(std::move(call));
+  context_.sources().start_soon(std::move(call));
 }
 
 /// Runs on another thread.
@@ -173,7 +186,7 @@ void Upload::on_surveyed(Result<Survey> found) {
   }
   data_ = std::move(found->data);
   state_ = State::ready;
-  desk_.enqueue(*this);
+  context_.enqueue(*this);
 }
 
 void Upload::know(Checksum content) {
@@ -182,11 +195,12 @@ void Upload::know(Checksum content) {
   known_blocks_ = kAllBlocks;
 }
 
-bool Upload::begin(Outgoing& out) {
-  if (!out.has_room(wire::encoded_size_bound(request_))) return false;
-  plan_ = data_ ? Plan(*data_, request_.size_bytes) : Plan(content_.data->get(), request_.size_bytes);
-  request_.id = desk_.expect(*this);
-  CHECK(out.try_add(wire::Begin{.request = request_, .resume = resume_, .dense = plan_.is_dense()}));
+bool Upload::begin(MessagePacker& packer) {
+  if (!packer.has_room(wire::encoded_size_bound(request_))) return false;
+  plan_ =
+      data_ ? UploadPlan(*data_, request_.size_bytes) : UploadPlan(content_.data->get(), request_.size_bytes);
+  request_.id = context_.expect(*this);
+  CHECK(packer.try_add(wire::Begin{.request = request_, .resume = resume_, .dense = plan_.is_dense()}));
   skipped_holes_ |= !plan_.is_dense();
   reads_due_ = 1;
   packed_until_ = 0;
@@ -200,11 +214,11 @@ bool Upload::begin(Outgoing& out) {
 }
 
 Result<> Upload::on_inventory(const wire::Inventory& inventory) {
-  if (state_ != State::comparing) return Job::on_inventory(inventory);
+  if (state_ != State::comparing) return Transfer::on_inventory(inventory);
   for (const Block& block : inventory.blocks) TRY(plan_.compare(block, known_, known_blocks_));
   if (!inventory.last) return {};
   start_sending();
-  desk_.enqueue(*this);
+  context_.enqueue(*this);
   return {};
 }
 
@@ -213,26 +227,28 @@ void Upload::start_sending() {
   if (!request_.digest) hasher_ = FileHasher(plan_.kept_content());
 }
 
-bool Upload::add_pieces(Outgoing& out, uint64_t limit) {
+bool Upload::add_pieces(MessagePacker& packer, uint64_t limit) {
   for (std::deque<Extent>& ranges = plan_.to_clear(); !ranges.empty(); ranges.pop_front()) {
-    if (!out.try_add(wire::Clear{request_.version, ranges.front().offset, ranges.front().length}))
+    if (!packer.try_add(wire::Clear{request_.version, ranges.front().offset, ranges.front().length}))
       return false;
   }
   for (std::optional<Extent> data = plan_.next(); data && data->offset < limit; data = plan_.next()) {
     const Extent range{data->offset,
-                       std::min<uint64_t>({data->length, out.piece_room(), limit - data->offset})};
+                       std::min<uint64_t>({data->length, packer.piece_room(), limit - data->offset})};
     if (range.length == 0) return false;
     plan_.advance(range.length);
     packed_until_ = range.end();
     ++reads_due_;
-    add(out, range,
-        [self = keep(this), range](const Outgoing::Piece& piece) { return self->seal_piece(range, piece); });
+    add(packer, range, [self = keep(this), range](const MessagePacker::Piece& piece) {
+      return self->make_data(range, piece);
+    });
   }
   return true;
 }
 
-void Upload::add(Outgoing& out, Extent range, Outgoing::Seal seal) {
-  if (!source_device()) return out.add(Outgoing::kShortCommandBytes, content_.data, range, std::move(seal));
+void Upload::add(MessagePacker& packer, Extent range, MessagePacker::MakeCommand make_command) {
+  if (!source_device())
+    return packer.add(MessagePacker::kShortCommandBytes, content_.data, range, std::move(make_command));
   const int fd = content_.data->get();
   const auto read_source = [this, fd, range](MutableBytes memory) {
     const Result<> read = read_at(fd, memory, range.offset);
@@ -240,17 +256,17 @@ void Upload::add(Outgoing& out, Extent range, Outgoing::Seal seal) {
     const bool is_last = --reads_due_ == 0;
     return read && !is_last ? read : explain_read(read, confirm_unchanged());
   };
-  out.add(Outgoing::kShortCommandBytes, fd, range, read_source, std::move(seal));
+  packer.add(MessagePacker::kShortCommandBytes, fd, range, read_source, std::move(make_command));
 }
 
-bool Upload::round_off(Outgoing& out) {
+bool Upload::round_off(MessagePacker& packer) {
   const uint64_t limit = std::min(round_up(packed_until_, kBlockBytes), request_.size_bytes);
   if (state_ != State::sending || plan_.position() >= limit) return false;
-  add_pieces(out, limit);
+  add_pieces(packer, limit);
   return true;
 }
 
-bool Upload::accept(const Outgoing::Piece& piece) {
+bool Upload::accept(const MessagePacker::Piece& piece) {
   if (is_over()) return false;
   const bool needs_check = !source_device() && (!piece.read || piece.data.empty());
   const Result<> read = needs_check ? explain_read(piece.read, confirm_unchanged()) : piece.read;
@@ -258,7 +274,7 @@ bool Upload::accept(const Outgoing::Piece& piece) {
   return read.has_value();
 }
 
-std::optional<wire::Command> Upload::seal_piece(Extent range, const Outgoing::Piece& piece) {
+std::optional<wire::Command> Upload::make_data(Extent range, const MessagePacker::Piece& piece) {
   if (!accept(piece)) return std::nullopt;
   if (!request_.digest) hasher_.write(range.offset, piece.data);
   report_progress(range.end());
@@ -266,7 +282,7 @@ std::optional<wire::Command> Upload::seal_piece(Extent range, const Outgoing::Pi
   return wire::Data{request_.version, range.offset, range.length, piece.payload_offset};
 }
 
-std::optional<wire::Command> Upload::seal_end(const Outgoing::Piece& piece) {
+std::optional<wire::Command> Upload::make_end(const MessagePacker::Piece& piece) {
   if (is_cancelled()) cancel();
   if (!accept(piece)) return std::nullopt;
   // The pieces ascend, so the hasher reads nothing back and cannot fail.
@@ -318,20 +334,21 @@ void Upload::suspend() {
 
 void Upload::give_up(Kind kind, Error error) {
   if (is_over()) return;
-  desk_.forget(request_.id);
+  context_.forget(request_.id);
   if (kind == Kind::postponed) report_progress(0);
   // What an earlier attempt has left is of use to the next, but an open stream must be ended.
   const bool leaves_temporary = kind == Kind::postponed && request_.id == 0;
   if (resume_ && !leaves_temporary)
-    desk_.send_soon(wire::Drop{request_.version, request_.path, request_.user});
+    context_.send_soon(wire::Drop{request_.version, request_.path, request_.user});
   finish(kind, std::move(error));
 }
 
 }  // namespace
 
-std::shared_ptr<OperationJob> make_upload(Desk& desk, spool::Operation operation, const UploadStart& start) {
+std::shared_ptr<OperationTransfer> make_upload(TransferContext& context, spool::Operation operation,
+                                               const UploadStart& start) {
   const Lane lane = operation.size_bytes > spool::kLargeContentBytes ? Lane::large : Lane::small;
-  return std::make_shared<Upload>(desk, lane, std::move(operation), start);
+  return std::make_shared<Upload>(context, lane, std::move(operation), start);
 }
 
 }  // namespace penstock::send

@@ -1,6 +1,10 @@
 #pragma once
 
+#include <string>
+
+#include "base/result.h"
 #include "send/sender.h"
+#include "spool/api/outbox.h"
 #include "wire/messages.h"
 
 namespace penstock::send {

@@ -1,10 +1,20 @@
 #pragma once
 
+#include <cstdint>
 #include <deque>
 #include <functional>
 #include <memory>
+#include <optional>
+#include <string>
+#include <utility>
 #include <vector>
 
+#include "base/buffer_pool.h"
+#include "base/clock.h"
+#include "base/event_loop.h"
+#include "base/fd.h"
+#include "base/result.h"
+#include "base/task.h"
 #include "disk/engine.h"
 #include "link/link.h"
 #include "send/rate_limit.h"
@@ -13,12 +23,15 @@
 
 namespace penstock::send {
 
+class OperationTransfer;
+class Transfer;
+
 /// Packs commands into messages, and reads their payload from files straight into the send pool. A message is
 /// begun only when there is a credit for it. It belongs to the sender's loop.
 ///
 /// Messages leave in order, but for those of puts, whose reads may hang. So puts get messages of their own,
 /// shared only by small files of one file system, and all that is not of the same puts may overtake them.
-class Outgoing {
+class MessagePacker {
  public:
   /// What was read for a command.
   struct Piece {
@@ -27,7 +40,7 @@ class Outgoing {
     uint64_t payload_offset = 0;
   };
   /// Makes a command at the last moment, in the order of sending; or makes none after all.
-  using Seal = Callback<std::optional<wire::Command>(const Piece&)>;
+  using MakeCommand = Callback<std::optional<wire::Command>(const Piece&)>;
 
   /// Fills a piece from the source of a put, on another thread.
   using SourceRead = Callback<Result<>(MutableBytes)>;
@@ -36,8 +49,8 @@ class Outgoing {
   static constexpr size_t kShortCommandBytes = 64;
 
   /// `wake` is called when a message is ready or the rate limit allows more. It should only schedule work.
-  Outgoing(EventLoop& loop, disk::Engine& engine, SourceCalls& sources, BufferPool& pool,
-           std::function<void()> wake);
+  MessagePacker(EventLoop& loop, disk::Engine& engine, SourceCalls& sources, BufferPool& pool,
+                std::function<void()> wake);
 
   /// Uses `link` from now on, or none. What has not been sent is forgotten.
   void use(link::Link* link);
@@ -54,8 +67,8 @@ class Outgoing {
 
   // Between open() and close():
 
-  /// The following calls are for `job`. After open() they are for none.
-  void select(std::shared_ptr<Job> job) { selected_ = std::move(job); }
+  /// The following calls are for `transfer`. After open() they are for none.
+  void select(std::shared_ptr<Transfer> transfer) { selected_ = std::move(transfer); }
 
   bool has_room(size_t command_bytes) const;
   size_t payload_bytes() const { return current_->payload_bytes; }
@@ -67,19 +80,19 @@ class Outgoing {
 
   /// Returns false if there is no room.
   bool try_add(const wire::Command& command);
-  void add(size_t command_bytes, Seal seal);
-  void add(size_t command_bytes, std::shared_ptr<const Fd> file, Extent range, Seal seal);
+  void add(size_t command_bytes, MakeCommand make_command);
+  void add(size_t command_bytes, std::shared_ptr<const Fd> file, Extent range, MakeCommand make_command);
   /// For a put. `fd` is its source, which `read` reads; the range may be empty.
-  void add(size_t command_bytes, int fd, Extent range, SourceRead read, Seal seal);
+  void add(size_t command_bytes, int fd, Extent range, SourceRead read, MakeCommand make_command);
 
  private:
   struct Entry {
-    std::string encoded;  ///< If there is no seal.
-    Seal seal;
+    std::string encoded;  ///< If there is no `make_command`.
+    MakeCommand make_command;
     Piece piece;
-    std::shared_ptr<OperationJob> put;
+    std::shared_ptr<OperationTransfer> put;
   };
-  struct Parcel {
+  struct PendingMessage {
     Buffer buffer;
     std::vector<std::byte> stand_in;  ///< For `buffer`, while sources that hang hold their share of the pool.
     std::vector<Entry> entries;
@@ -90,20 +103,22 @@ class Outgoing {
     std::vector<SourceCalls::Call> hints;
     std::vector<SourceCalls::Call> source_reads;
 
-    const OperationJob* first_put() const { return entries.front().put.get(); }
+    const OperationTransfer* first_put() const { return entries.front().put.get(); }
   };
   enum class Memory { none, pool, stand_in };
 
   bool is_for_put() const;
   bool suits_selected() const;
-  bool is_late(const Parcel& parcel) const { return loop_.now() - parcel.opened >= SourceCalls::kLate; }
+  bool is_late(const PendingMessage& pending) const {
+    return loop_.now() - pending.opened >= SourceCalls::kLate;
+  }
   Memory available_memory();
   Entry& add_entry(size_t command_bytes);
   MutableBytes add_payload(uint64_t bytes);
-  void start_source_reads(const std::shared_ptr<Parcel>& parcel);
+  void start_source_reads(const std::shared_ptr<PendingMessage>& pending);
   /// Returns false if it must wait for a buffer.
-  bool move_into_pool(Parcel& parcel);
-  uint64_t send(Parcel& parcel);
+  bool move_into_pool(PendingMessage& pending);
+  uint64_t send(PendingMessage& pending);
 
   EventLoop& loop_;
   disk::Engine& engine_;
@@ -114,10 +129,10 @@ class Outgoing {
   RateLimit rate_;
   Timer rate_timer_;
   bool payload_held_ = false;
-  std::shared_ptr<Parcel> current_;
-  std::shared_ptr<Job> selected_;
-  std::deque<std::shared_ptr<Parcel>> queue_;
-  std::vector<std::weak_ptr<Parcel>> lent_;  ///< Those of puts that have a buffer, oldest first.
+  std::shared_ptr<PendingMessage> current_;
+  std::shared_ptr<Transfer> selected_;
+  std::deque<std::shared_ptr<PendingMessage>> queue_;
+  std::vector<std::weak_ptr<PendingMessage>> lent_;  ///< Those of puts that have a buffer, oldest first.
 };
 
 }  // namespace penstock::send

@@ -1,25 +1,36 @@
-#include "send/greeting.h"
+#include "send/hello.h"
 
 #include <unistd.h>
 
 #include <array>
+#include <memory>
+#include <optional>
+#include <utility>
+#include <variant>
+#include <vector>
 
+#include "base/capabilities.h"
+#include "base/clock.h"
+#include "base/event_loop.h"
 #include "base/text.h"
+#include "link/endpoint.h"
+#include "link/link.h"
+#include "link/settings.h"
 
 namespace penstock::send {
 namespace {
 
-/// One greeting, on a loop of its own.
-class Probe final : private link::Dialer::Handler, private link::Link::Handler {
+/// One hello, on a loop of its own.
+class PeerCheck final : private link::Dialer::Handler, private link::Link::Handler {
  public:
-  Probe(link::Endpoint& endpoint, const Options& options)
+  PeerCheck(link::Endpoint& endpoint, const Options& options)
       : hello_(make_hello(options, {.id = random_bytes(wire::kSpoolIdBytes)}, {})),
         dialer_(endpoint.dial(options.peer, *this)) {
     hello_->probe = true;
     dialer_->connect();
   }
 
-  std::optional<Result<ProbeReport>> result;
+  std::optional<Result<PeerReport>> result;
   bool was_busy = false;
 
  private:
@@ -39,17 +50,17 @@ class Probe final : private link::Dialer::Handler, private link::Link::Handler {
   }
 
   void on_message(link::Message message) override {
-    conclude([&]() -> Result<ProbeReport> {
+    conclude([&]() -> Result<PeerReport> {
       const std::vector<wire::Command> commands = TRY(wire::decode(message.commands, message.payload_bytes));
       const wire::Welcome welcome = TRY(read_welcome(commands.empty() ? wire::Yield{} : commands.front()));
-      return ProbeReport{link_->transport(), dialer_->fallback_reason(), welcome.free_bytes,
-                         welcome.capabilities.missing_protections()};
+      return PeerReport{link_->transport(), dialer_->fallback_reason(), welcome.free_bytes,
+                        welcome.capabilities.missing_protections()};
     }());
   }
 
   void on_closed(Error cause) override { conclude(fail(std::move(cause))); }
 
-  void conclude(Result<ProbeReport> outcome) {
+  void conclude(Result<PeerReport> outcome) {
     if (!result) result = std::move(outcome);
   }
 
@@ -79,8 +90,7 @@ Result<wire::Welcome> read_welcome(const wire::Command& command) {
     return fail(answer->error);
   }
   const auto* welcome = std::get_if<wire::Welcome>(&command);
-  if (welcome == nullptr)
-    return fail(EPROTO, "the receiver did not answer the greeting. Upgrade both nodes.");
+  if (welcome == nullptr) return fail(EPROTO, "the receiver did not answer the hello. Upgrade both nodes.");
   if (welcome->version != wire::kVersion) {
     return fail(link::closed::kVersion,
                 "the receiver speaks protocol version {} and the sender {}. Upgrade the older one.",
@@ -89,17 +99,17 @@ Result<wire::Welcome> read_welcome(const wire::Command& command) {
   return *welcome;
 }
 
-Result<ProbeReport> probe(const Options& options, Duration timeout) {
+Result<PeerReport> check_peer(const Options& options, Duration timeout) {
   link::Settings settings = options.link;
   settings.window = 2;  // It needs little memory, and a daemon beside it may have locked the rest.
   const std::unique_ptr<EventLoop> loop = TRY(EventLoop::create());
   const auto endpoint = TRY(link::create_endpoint(*loop, settings, link::Role::sending, options.keys));
-  Probe probe(*endpoint, options);
+  PeerCheck check(*endpoint, options);
   const Instant deadline = loop->now() + timeout;
-  while (!probe.result && loop->now() < deadline) loop->run_once(deadline - loop->now());
-  if (probe.result) return std::move(*probe.result);
+  while (!check.result && loop->now() < deadline) loop->run_once(deadline - loop->now());
+  if (check.result) return std::move(*check.result);
   const std::string peer = link::to_string(options.peer);
-  if (probe.was_busy) {
+  if (check.was_busy) {
     return fail(link::closed::kBusy,
                 "{} took the key, but had no window free within {}. Raise `links` there.", peer,
                 format_duration(timeout));

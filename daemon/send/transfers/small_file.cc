@@ -1,74 +1,52 @@
-#include "send/single.h"
+#include "send/transfers/small_file.h"
+
+#include <optional>
+#include <utility>
 
 #include "base/crash_point.h"
+#include "base/digest.h"
+#include "base/fd.h"
 #include "base/file_hasher.h"
-#include "send/plan.h"
-#include "send/upload.h"
+#include "base/result.h"
+#include "send/message_packer.h"
+#include "send/transfers/upload.h"
+#include "send/transfers/upload_plan.h"
+#include "wire/messages.h"
 
 namespace penstock::send {
 namespace {
 
-using Kind = spool::Outcome::Kind;
-
 /// No file system leaves a hole in less than this.
 constexpr uint64_t kSmallestHoleBytes = 4 * kKiB;
 
-class BareJob final : public OperationJob {
+class SmallFile final : public OperationTransfer {
  public:
-  BareJob(Desk& desk, spool::Operation operation) : OperationJob(desk, Lane::quick, std::move(operation)) {}
+  SmallFile(TransferContext& context, spool::Operation operation)
+      : OperationTransfer(context, Lane::small, std::move(operation)) {}
 
-  Fill fill(Outgoing& out) override {
-    wire::Request request = make_request(0);
-    const size_t command_bytes = wire::encoded_size_bound(request);
-    if (!out.has_room(command_bytes)) return Fill::blocked;
-    out.add(command_bytes, [self = keep(this), request = std::move(request)](const Outgoing::Piece&) mutable {
-      return self->seal(std::move(request));
-    });
-    return Fill::finished;
-  }
-
-  void on_answer(const wire::Answer& answer) override { finish(answer); }
-  bool awaits_reply() const override { return sent_; }
-
- private:
-  std::optional<wire::Command> seal(wire::Request request) {
-    if (is_cancelled()) cancel();
-    if (is_over()) return std::nullopt;
-    sent_ = true;
-    request.id = desk_.expect(*this);
-    return request;
-  }
-
-  bool sent_ = false;
-};
-
-class PackedJob final : public OperationJob {
- public:
-  PackedJob(Desk& desk, spool::Operation operation) : OperationJob(desk, Lane::small, std::move(operation)) {}
-
-  Fill fill(Outgoing& out) override {
+  Fill fill(MessagePacker& packer) override {
     const Extent whole{0, operation_.size_bytes};
-    if (whole.length > out.max_payload_bytes()) return stream_instead({});
-    if (source_device() && !desk_.sources().admit(*this)) return Fill::finished;
+    if (whole.length > packer.max_payload_bytes()) return stream_instead({});
+    if (source_device() && !context_.sources().admit(*this)) return Fill::finished;
     wire::Request request = make_request(0);
     const size_t command_bytes = wire::encoded_size_bound(request);
-    if (!out.has_room(command_bytes) || out.payload_room() < whole.length) return Fill::blocked;
+    if (!packer.has_room(command_bytes) || packer.payload_room() < whole.length) return Fill::blocked;
     std::optional<spool::Content> content = open_content();
     if (!content) return Fill::finished;
     const int fd = content->data->get();
-    Outgoing::Seal sealer = [self = keep(this),
-                             request = std::move(request)](const Outgoing::Piece& piece) mutable {
-      return self->seal(std::move(request), piece);
-    };
+    MessagePacker::MakeCommand make =
+        [self = keep(this), request = std::move(request)](const MessagePacker::Piece& piece) mutable {
+          return self->make_command(std::move(request), piece);
+        };
     if (source_device()) {
-      out.add(
+      packer.add(
           command_bytes, fd, whole,
           [this, source = std::move(*content)](MutableBytes memory) { return read_source(source, memory); },
-          std::move(sealer));
+          std::move(make));
     } else if (has_holes(fd)) {
       return stream_instead({});
     } else {
-      out.add(command_bytes, std::move(content->data), whole, std::move(sealer));
+      packer.add(command_bytes, std::move(content->data), whole, std::move(make));
     }
     return Fill::finished;
   }
@@ -85,7 +63,7 @@ class PackedJob final : public OperationJob {
 
  private:
   bool has_holes(int fd) const {
-    return operation_.size_bytes > kSmallestHoleBytes && !Plan(fd, operation_.size_bytes).is_dense();
+    return operation_.size_bytes > kSmallestHoleBytes && !UploadPlan(fd, operation_.size_bytes).is_dense();
   }
 
   /// Runs on another thread.
@@ -95,7 +73,7 @@ class PackedJob final : public OperationJob {
     return explain_read(read, source.confirm_unchanged ? source.confirm_unchanged() : Result<>());
   }
 
-  std::optional<wire::Command> seal(wire::Request request, const Outgoing::Piece& piece) {
+  std::optional<wire::Command> make_command(wire::Request request, const MessagePacker::Piece& piece) {
     if (is_cancelled()) cancel();
     if (is_over()) return std::nullopt;
     if (!piece.read) {
@@ -114,7 +92,7 @@ class PackedJob final : public OperationJob {
       request.digest = checksum_->digest();
     }
     sent_digest_ = request.digest;
-    request.id = desk_.expect(*this);
+    request.id = context_.expect(*this);
     request.offset = piece.payload_offset;
     crash_point("send.end_of_file");
     return request;
@@ -122,7 +100,7 @@ class PackedJob final : public OperationJob {
 
   Fill stream_instead(const UploadStart& start) {
     over_ = true;
-    desk_.hand_over(make_upload(desk_, operation_, start));
+    context_.hand_over(make_upload(context_, operation_, start));
     return Fill::finished;
   }
 
@@ -133,12 +111,8 @@ class PackedJob final : public OperationJob {
 
 }  // namespace
 
-std::shared_ptr<OperationJob> make_bare_job(Desk& desk, spool::Operation operation) {
-  return std::make_shared<BareJob>(desk, std::move(operation));
-}
-
-std::shared_ptr<OperationJob> make_packed_job(Desk& desk, spool::Operation operation) {
-  return std::make_shared<PackedJob>(desk, std::move(operation));
+std::shared_ptr<OperationTransfer> make_small_file(TransferContext& context, spool::Operation operation) {
+  return std::make_shared<SmallFile>(context, std::move(operation));
 }
 
 }  // namespace penstock::send

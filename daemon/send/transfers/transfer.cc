@@ -1,4 +1,7 @@
-#include "send/job.h"
+#include "send/transfers/transfer.h"
+
+#include "base/fd.h"
+#include "spool/api/types.h"
 
 namespace penstock::send {
 namespace {
@@ -35,26 +38,26 @@ wire::Action action_for(spool::OperationKind kind) {
 
 }  // namespace
 
-Result<> Job::on_inventory(const wire::Inventory& /*inventory*/) {
+Result<> Transfer::on_inventory(const wire::Inventory& /*inventory*/) {
   return fail(EPROTO, "the receiver sent an inventory that was not asked for");
 }
 
-Result<> Job::on_data(const wire::Data& /*data*/, const std::shared_ptr<const Buffer>& /*payload*/) {
+Result<> Transfer::on_data(const wire::Data& /*data*/, const std::shared_ptr<const Buffer>& /*payload*/) {
   return fail(EPROTO, "the receiver sent data that was not asked for");
 }
 
-OperationJob::OperationJob(Desk& desk, Lane lane, spool::Operation operation)
-    : Job(desk, lane), operation_(std::move(operation)) {
+OperationTransfer::OperationTransfer(TransferContext& context, Lane lane, spool::Operation operation)
+    : Transfer(context, lane), operation_(std::move(operation)) {
   if (operation_.kind != spool::OperationKind::file || operation_.digest) return;
-  const Result<spool::Content> content = desk_.outbox().open(operation_);
+  const Result<spool::Content> content = context_.outbox().open(operation_);
   source_device_ = content ? content->device : 0;
 }
 
-void OperationJob::cancel() {
+void OperationTransfer::cancel() {
   if (!awaits_reply()) finish(Kind::interrupted);
 }
 
-wire::Request OperationJob::make_request(uint64_t id) const {
+wire::Request OperationTransfer::make_request(uint64_t id) const {
   // A link has a temporary of its own for a moment. Ids never repeat, whatever they stand for.
   const bool has_version = operation_.version != 0 && (operation_.kind == spool::OperationKind::file ||
                                                        operation_.kind == spool::OperationKind::fence);
@@ -74,23 +77,24 @@ wire::Request OperationJob::make_request(uint64_t id) const {
           .fenced_writer = operation_.fenced_writer};
 }
 
-std::optional<spool::Content> OperationJob::open_content() {
-  Result<spool::Content> content = desk_.outbox().open(operation_);
+std::optional<spool::Content> OperationTransfer::open_content() {
+  Result<spool::Content> content = context_.outbox().open(operation_);
   if (content) return std::move(*content);
   const bool is_refusal = operation_.kind != spool::OperationKind::file && !is_shortage(content.error().code);
   finish(is_refusal ? Kind::refused : kind_of_failure(content.error()), content.error());
   return std::nullopt;
 }
 
-void OperationJob::report_progress(uint64_t done_bytes) const {
+void OperationTransfer::report_progress(uint64_t done_bytes) const {
   if (operation_.progress) operation_.progress->done_bytes = done_bytes;
 }
 
-void OperationJob::finish(spool::Outcome outcome) {
-  if (!over_.exchange(true)) desk_.finish(*this, std::move(outcome));
+void OperationTransfer::finish(spool::Outcome outcome) {
+  if (!over_.exchange(true)) context_.finish(*this, std::move(outcome));
 }
 
-void OperationJob::finish(const wire::Answer& answer, std::optional<Checksum> checksum, bool skipped_holes) {
+void OperationTransfer::finish(const wire::Answer& answer, std::optional<Checksum> checksum,
+                               bool skipped_holes) {
   if (answer.kind != wire::AnswerKind::done) {
     return finish(
         spool::Outcome{.kind = Kind::refused, .error = answer.error, .maybe_done = answer.maybe_done});
