@@ -1,7 +1,13 @@
 // The requests about open files.
 
+#include <cstdint>
 #include <memory>
+#include <string_view>
+#include <utility>
 
+#include "base/fd.h"
+#include "base/mutex.h"
+#include "base/result.h"
 #include "fuse/process.h"
 #include "fuse/request.h"
 
@@ -15,9 +21,12 @@ void remember(const Request& request, spool::Id node, spool::Handle* handle, fus
   const int access = info->flags & O_ACCMODE;
   OpenHandle open{
       .handle = handle, .node = node, .readable = access != O_WRONLY, .writable = access != O_RDONLY};
-  if (open.writable) open.opener = process_of(open.latest_thread = request.thread());
+  if (open.writable) {
+    open.latest_thread = request.thread();
+    open.opener = process_of(request.thread());
+  }
   MountState& state = request.state();
-  const std::lock_guard lock(state.mutex);
+  const Lock lock(state.mutex);
   // Skipping the page cache saves a copy, but rules out shared mappings; those need read access anyway. With
   // a reader it costs more than it saves (see write_file), and a log is likely to get one.
   open.direct = !open.readable && (info->flags & O_APPEND) == 0 && !state.readers.contains(node);
@@ -33,7 +42,7 @@ void remember(const Request& request, spool::Id node, spool::Handle* handle, fus
 
 spool::Handle* forget(const Request& request, const fuse_file_info* info) {
   MountState& state = request.state();
-  const std::lock_guard lock(state.mutex);
+  const Lock lock(state.mutex);
   const OpenHandle open = std::move(state.handles.extract(info->fh).mapped());
   if (open.readable) {
     Readers& readers = state.readers.at(open.node);
@@ -46,7 +55,7 @@ spool::Handle* forget(const Request& request, const fuse_file_info* info) {
 /// Those whose cached pages a write through this handle leaves stale.
 Readers bypassed_readers(const Request& request, const fuse_file_info* info) {
   MountState& state = request.state();
-  const std::lock_guard lock(state.mutex);
+  const Lock lock(state.mutex);
   const OpenHandle& open = state.handles.at(info->fh);
   const auto found = state.readers.find(open.node);
   return open.direct && found != state.readers.end() ? found->second : Readers();
@@ -54,15 +63,17 @@ Readers bypassed_readers(const Request& request, const fuse_file_info* info) {
 
 /// A thread's process must be looked up while the thread lives: another may be the one that closes.
 void note_writer(const Request& request, const fuse_file_info* info) {
-  const std::lock_guard lock(request.state().mutex);
-  OpenHandle& open = request.state().handles.at(info->fh);
+  MountState& state = request.state();
+  const Lock lock(state.mutex);
+  OpenHandle& open = state.handles.at(info->fh);
   if (std::exchange(open.latest_thread, request.thread()) == request.thread()) return;
   if (open.writers.size() < kMostWriters) open.writers.insert(process_of(request.thread()));
 }
 
 spool::Closer closer_of(const Request& request, const fuse_file_info* info) {
-  const std::lock_guard lock(request.state().mutex);
-  const OpenHandle& open = request.state().handles.at(info->fh);
+  MountState& state = request.state();
+  const Lock lock(state.mutex);
+  const OpenHandle& open = state.handles.at(info->fh);
   if (!open.writable) return {};
   const pid_t process = process_of(request.thread());
   const bool opener = process == open.opener;

@@ -1,9 +1,10 @@
 #pragma once
 
-#include <condition_variable>
-#include <mutex>
+#include <functional>
+#include <string>
 
 #include "base/fd.h"
+#include "base/mutex.h"
 #include "spool/api/types.h"
 
 struct fuse_session;
@@ -16,7 +17,7 @@ namespace penstock::fuse {
 /// lock and must not be the reader, and requests must be served until close() has returned.
 class KernelCache {
  public:
-  void open(fuse_session* session);
+  void open(fuse_session* fuse);
   /// Waits for the calls under way. Later ones do nothing.
   void close();
 
@@ -31,10 +32,10 @@ class KernelCache {
  private:
   void notify(const std::function<int(fuse_session*)>& send);
 
-  std::mutex mutex_;
-  std::condition_variable left_;
-  fuse_session* session_ = nullptr;
-  size_t inside_ = 0;
+  Mutex mutex_;
+  Condition left_;
+  fuse_session* fuse_ GUARDED_BY(mutex_) = nullptr;
+  size_t inside_ GUARDED_BY(mutex_) = 0;
 };
 
 }  // namespace penstock::fuse

@@ -4,9 +4,20 @@
 
 #include <algorithm>
 #include <array>
+#include <chrono>
+#include <cstdint>
 #include <cstdio>
+#include <optional>
+#include <set>
+#include <string_view>
+#include <tuple>
+#include <utility>
 
+#include "base/attributes.h"
+#include "base/clock.h"
+#include "base/fd.h"
 #include "base/log.h"
+#include "base/mutex.h"
 #include "base/text.h"
 #include "fuse/mount_point.h"
 #include "fuse/paths_in_use.h"
@@ -29,7 +40,7 @@ void initialise(void* data, fuse_conn_info* connection) {
   connection->max_background = UINT16_MAX;
   connection->congestion_threshold = UINT16_MAX;
   auto& state = *static_cast<MountState*>(data);
-  const std::lock_guard lock(state.mutex);
+  const Lock lock(state.mutex);
   state.initialised = true;
   state.signalled.notify_all();
 }
@@ -38,7 +49,7 @@ void pass_barrier(fuse_req_t req, void* /*cookie*/, fuse_ino_t /*node*/, off_t /
                   fuse_bufvec* /*data*/) {
   MountState& state = Request(req).state();
   fuse_reply_none(req);
-  const std::lock_guard lock(state.mutex);
+  const Lock lock(state.mutex);
   ++state.barriers_passed;
   state.signalled.notify_all();
 }
@@ -72,12 +83,12 @@ class MountingKernel final : public spool::Kernel {
   const dev_t device_;
 };
 
-class ServedMount final : public Mount {
+class KernelMount final : public Mount {
  public:
-  ServedMount(spool::Spool& spool, MountOptions options)
+  KernelMount(spool::Spool& spool, MountOptions options)
       : options_(std::move(options)), state_(spool.file_system()) {}
 
-  ~ServedMount() override {
+  ~KernelMount() override {
     if (server_) {
       // Whatever this misses is still open below, and so is held.
       std::ignore = barrier();
@@ -88,10 +99,7 @@ class ServedMount final : public Mount {
       state_.file_system.on_progress({});
       server_->stop();
     }
-    OwnCall call;
-    for (const auto& [number, open] : state_.handles) {
-      state_.file_system.files().abandon(call, open.handle, "it was still open when the mount ended");
-    }
+    abandon_open_files();
     if (fuse_ == nullptr) return;
     fuse_session_unmount(fuse_);
     fuse_session_destroy(fuse_);
@@ -114,10 +122,13 @@ class ServedMount final : public Mount {
     device_ = penstock_device_at(options_.path);
     state_.cache->open(fuse_);
     state_.file_system.set_kernel(std::make_shared<MountingKernel>(state_.cache, device_));
-    std::unique_lock lock(state_.mutex);
+    Lock lock(state_.mutex);
     // The first request, INIT, needs this lock, so none can step aside before the server is known.
     state_.server = &server_.emplace(fuse_, std::move(wakeup), [this] { note_unmounted(); });
-    if (!state_.signalled.wait_for(lock, kKernelPatience, [this] { return state_.initialised; })) {
+    const Instant deadline = steady_time() + kKernelPatience;
+    while (!state_.initialised && steady_time() < deadline)
+      state_.signalled.wait_until(state_.mutex, deadline);
+    if (!state_.initialised) {
       return fail(ETIMEDOUT, "the kernel did not start the mount on {}", printable(options_.path));
     }
     lock.unlock();
@@ -129,14 +140,16 @@ class ServedMount final : public Mount {
   }
 
   Result<> barrier() override {
-    std::unique_lock lock(state_.mutex);
+    const Lock lock(state_.mutex);
     if (state_.unmounted) return check_none_stranded();
     if (!TRY(send_barrier())) return {};
-    const uint64_t mine = ++barriers_sent_;
-    const auto passed = [&] { return state_.unmounted || state_.barriers_passed >= mine; };
-    if (state_.signalled.wait_for(lock, kKernelPatience, passed)) {
-      return state_.unmounted ? check_none_stranded() : Result<>();
+    const uint64_t mine = ++state_.barriers_sent;
+    const Instant deadline = steady_time() + kKernelPatience;
+    while (!state_.unmounted && state_.barriers_passed < mine && steady_time() < deadline) {
+      state_.signalled.wait_until(state_.mutex, deadline);
     }
+    if (state_.unmounted) return check_none_stranded();
+    if (state_.barriers_passed >= mine) return {};
     return fail(ETIMEDOUT, "the mount on {} is too busy to tell which files are closed. Try again.",
                 printable(options_.path));
   }
@@ -145,8 +158,18 @@ class ServedMount final : public Mount {
   dev_t device() const override { return device_; }
 
  private:
+  void abandon_open_files() {
+    Lock lock(state_.mutex);
+    const auto handles = std::exchange(state_.handles, {});
+    lock.unlock();
+    OwnCall call;
+    for (const auto& [number, open] : handles) {
+      state_.file_system.files().abandon(call, open.handle, "it was still open when the mount ended");
+    }
+  }
+
   /// An unmount discards the releases that were not yet read.
-  Result<> check_none_stranded() const {
+  Result<> check_none_stranded() const REQUIRES(state_.mutex) {
     if (std::ranges::none_of(state_.handles, [](const auto& open) { return open.second.writable; }))
       return {};
     return fail(ENOTCONN,
@@ -159,7 +182,7 @@ class ServedMount final : public Mount {
   /// behind every release so far, and unlike a file opened in the mount it leaves no thread of ours waiting
   /// there. Returns false if no release can be pending: the kernel keeps a file until its release is
   /// answered.
-  Result<bool> send_barrier() {
+  Result<bool> send_barrier() REQUIRES(state_.mutex) {
     for (const auto& [number, open] : state_.handles) {
       if (!open.writable) continue;
       const int error = -fuse_lowlevel_notify_retrieve(fuse_, open.node, 0, 0, nullptr);
@@ -192,7 +215,7 @@ class ServedMount final : public Mount {
 
   void note_unmounted() {
     {
-      const std::lock_guard lock(state_.mutex);
+      const Lock lock(state_.mutex);
       state_.unmounted = true;
       state_.signalled.notify_all();
     }
@@ -205,13 +228,12 @@ class ServedMount final : public Mount {
   std::optional<Server> server_;
   Result<> hides_nothing_;
   dev_t device_ = 0;
-  uint64_t barriers_sent_ = 0;
 };
 
 }  // namespace
 
 Result<std::unique_ptr<Mount>> Mount::open(spool::Spool& spool, MountOptions options) {
-  auto mount = std::make_unique<ServedMount>(spool, std::move(options));
+  auto mount = std::make_unique<KernelMount>(spool, std::move(options));
   TRY(mount->start());
   return mount;
 }

@@ -12,6 +12,7 @@
 
 #include <array>
 #include <cstdio>
+#include <string_view>
 
 #include "base/log.h"
 #include "base/text.h"
@@ -30,9 +31,10 @@ bool detach(std::string path) {
   const std::array<char*, 5> arguments = {words[0].data(), words[1].data(), words[2].data(), path.data(),
                                           nullptr};
   pid_t child = 0;
-  int status = 0;
-  return ::posix_spawnp(&child, arguments[0], nullptr, nullptr, arguments.data(), environ) == 0 &&
-         ::waitpid(child, &status, 0) == child && status == 0;
+  if (::posix_spawnp(&child, arguments[0], nullptr, nullptr, arguments.data(), environ) != 0) return false;
+  int exit_status = 0;
+  if (::waitpid(child, &exit_status, 0) != child) return false;
+  return exit_status == 0;
 }
 
 /// statfs always asks the daemon, where stat could be answered from the kernel's cache.
@@ -78,7 +80,8 @@ dev_t penstock_device_at(const std::string& path) {
   unsigned major = 0;
   unsigned minor = 0;
   const bool ours = line.find(" - fuse.penstock ") != std::string::npos;
-  return ours && std::sscanf(line.c_str(), "%*u %*u %u:%u", &major, &minor) == 2 ? makedev(major, minor) : 0;
+  if (!ours || std::sscanf(line.c_str(), "%*u %*u %u:%u", &major, &minor) != 2) return 0;
+  return makedev(major, minor);
 }
 
 Result<> check_mount_point_is_empty(const std::string& path) {

@@ -3,8 +3,10 @@
 #include <sys/types.h>
 
 #include <string>
+#include <utility>
 
 #include "base/fd.h"
+#include "base/result.h"
 
 namespace penstock::fuse {
 

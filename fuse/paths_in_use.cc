@@ -6,12 +6,17 @@
 #include <array>
 #include <charconv>
 #include <climits>
+#include <functional>
 #include <map>
 #include <sstream>
+#include <string_view>
+#include <tuple>
+#include <utility>
 #include <vector>
 
 #include "base/fd.h"
 #include "base/path.h"
+#include "base/result.h"
 
 namespace penstock::fuse {
 namespace {

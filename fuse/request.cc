@@ -74,7 +74,7 @@ void Request::reply_attributes(const Result<spool::NodeStat>& status) {
 }
 
 spool::Handle* Request::handle(const fuse_file_info* info) const {
-  const std::lock_guard lock(state_.mutex);
+  const Lock lock(state_.mutex);
   const auto found = state_.handles.find(info->fh);
   return found == state_.handles.end() ? nullptr : found->second.handle;
 }

@@ -4,14 +4,20 @@
 
 #include <fuse_lowlevel.h>
 
-#include <condition_variable>
-#include <mutex>
+#include <atomic>
+#include <cstdint>
+#include <memory>
 #include <set>
 #include <string>
 #include <string_view>
 #include <type_traits>
 #include <unordered_map>
+#include <utility>
 
+#include "base/attributes.h"
+#include "base/mutex.h"
+#include "base/result.h"
+#include "base/task.h"
 #include "fuse/kernel_cache.h"
 #include "fuse/server.h"
 #include "spool/api/file_system.h"
@@ -50,14 +56,15 @@ struct MountState {
   std::atomic<Server*> server = nullptr;
   const std::shared_ptr<KernelCache> cache = std::make_shared<KernelCache>();
 
-  std::mutex mutex;
-  std::unordered_map<uint64_t, OpenHandle> handles;
-  std::unordered_map<spool::Id, Readers> readers;
-  uint64_t next_handle = 1;
-  std::condition_variable signalled;
-  bool initialised = false;
-  bool unmounted = false;
-  uint64_t barriers_passed = 0;
+  Mutex mutex;
+  std::unordered_map<uint64_t, OpenHandle> handles GUARDED_BY(mutex);
+  std::unordered_map<spool::Id, Readers> readers GUARDED_BY(mutex);
+  uint64_t next_handle GUARDED_BY(mutex) = 1;
+  Condition signalled;
+  bool initialised GUARDED_BY(mutex) = false;
+  bool unmounted GUARDED_BY(mutex) = false;
+  uint64_t barriers_sent GUARDED_BY(mutex) = 0;
+  uint64_t barriers_passed GUARDED_BY(mutex) = 0;
 };
 
 /// One request. It must get exactly one reply, and must not be asked whether it is wanted after that.

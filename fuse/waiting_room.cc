@@ -1,6 +1,7 @@
 #include "fuse/waiting_room.h"
 
 #include <algorithm>
+#include <chrono>
 #include <ctime>
 
 #include "base/result.h"
@@ -23,7 +24,7 @@ Duration thread_cpu_time() {
 }  // namespace
 
 void WaitingRoom::add(const void* key, Attempt attempt) {
-  const std::lock_guard lock(mutex_);
+  const Lock lock(mutex_);
   line_.emplace(arrivals_++, Waiter{key, std::move(attempt)});
   // What it waits for may have been signalled since it looked.
   ++progress_;
@@ -31,13 +32,14 @@ void WaitingRoom::add(const void* key, Attempt attempt) {
 }
 
 void WaitingRoom::note_progress() {
-  const std::lock_guard lock(mutex_);
-  const bool is_news = progress_++ == progress_at_pass_;
+  const Lock lock(mutex_);
+  const bool is_news = progress_ == progress_at_pass_;
+  ++progress_;
   if (is_news && !line_.empty()) wake_();
 }
 
 void WaitingRoom::hurry(const void* key) {
-  const std::lock_guard lock(mutex_);
+  const Lock lock(mutex_);
   const auto found = std::ranges::find(line_, key, [](const auto& place) { return place.second.key; });
   if (found == line_.end()) return;
   hurried_.push_back(found->first);
@@ -72,7 +74,7 @@ WaitingRoom::Line::node_type WaitingRoom::take_due() {
 }
 
 bool WaitingRoom::run_next() {
-  std::unique_lock lock(mutex_);
+  Lock lock(mutex_);
   Line::node_type place = take_due();
   lock.unlock();
   if (!place) return false;
@@ -88,14 +90,14 @@ bool WaitingRoom::run_next() {
 }
 
 std::optional<Duration> WaitingRoom::time_to_next() {
-  const std::lock_guard lock(mutex_);
+  const Lock lock(mutex_);
   if (line_.empty()) return std::nullopt;
   if (!hurried_.empty() || pass_next_ < pass_end_) return Duration(0);
   return std::max<Duration>(next_pass() - steady_time(), Duration(0));
 }
 
 void WaitingRoom::dismiss_all() {
-  std::unique_lock lock(mutex_);
+  Lock lock(mutex_);
   const Line line = std::exchange(line_, {});
   lock.unlock();
   for (const auto& [place, waiter] : line) CHECK(waiter.attempt());

@@ -3,11 +3,12 @@
 #include <cstdint>
 #include <functional>
 #include <map>
-#include <mutex>
 #include <optional>
+#include <utility>
 #include <vector>
 
 #include "base/clock.h"
+#include "base/mutex.h"
 #include "base/task.h"
 
 namespace penstock::fuse {
@@ -47,21 +48,21 @@ class WaitingRoom {
   };
   using Line = std::map<uint64_t, Waiter>;
 
-  Line::node_type take_due();
-  Instant next_pass() const;
+  Line::node_type take_due() REQUIRES(mutex_);
+  Instant next_pass() const REQUIRES(mutex_);
 
   const std::function<void()> wake_;
-  std::mutex mutex_;
-  Line line_;  ///< By order of arrival. A request is out of it while it runs.
-  uint64_t arrivals_ = 0;
-  std::vector<uint64_t> hurried_;
+  Mutex mutex_;
+  Line line_ GUARDED_BY(mutex_);  ///< By order of arrival. A request is out of it while it runs.
+  uint64_t arrivals_ GUARDED_BY(mutex_) = 0;
+  std::vector<uint64_t> hurried_ GUARDED_BY(mutex_);
   /// The pass has yet to run the places in [pass_next_, pass_end_).
-  uint64_t pass_next_ = 0;
-  uint64_t pass_end_ = 0;
-  Instant last_run_;
-  Duration wasted_{};
-  uint64_t progress_ = 0;
-  uint64_t progress_at_pass_ = 0;
+  uint64_t pass_next_ GUARDED_BY(mutex_) = 0;
+  uint64_t pass_end_ GUARDED_BY(mutex_) = 0;
+  Instant last_run_ GUARDED_BY(mutex_);
+  Duration wasted_ GUARDED_BY(mutex_){};
+  uint64_t progress_ GUARDED_BY(mutex_) = 0;
+  uint64_t progress_at_pass_ GUARDED_BY(mutex_) = 0;
 };
 
 }  // namespace penstock::fuse

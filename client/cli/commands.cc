@@ -3,7 +3,14 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
+#include <algorithm>
+#include <cstdint>
+#include <functional>
+#include <string_view>
+
+#include "base/clock.h"
 #include "base/path.h"
+#include "base/result.h"
 #include "base/text.h"
 #include "base/units.h"
 #include "cli/terminal.h"
@@ -127,9 +134,8 @@ Exit run_wait(const Arguments& arguments) {
   ProgressBar bar;
   const client::Patience patience{arguments.timeout,
                                   [&](const client::Progress& progress) { bar.update(progress); }};
-  const client::WaitResult result = arguments.strict
-                                        ? arguments.daemon().wait_strictly(arguments.paths, patience)
-                                        : arguments.daemon().wait(arguments.paths, patience);
+  const auto wait = arguments.strict ? &client::Client::wait_strictly : &client::Client::wait;
+  const client::WaitResult result = (arguments.daemon().*wait)(arguments.paths, patience);
   for (const client::File& file : result.open) {
     complain(fmt::format("{} is not delivered: {}", printable(file.path),
                          file.cause.empty() ? "it is still open for writing" : file.cause));

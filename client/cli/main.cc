@@ -2,8 +2,16 @@
 
 #include <CLI/CLI.hpp>
 #include <algorithm>
+#include <array>
+#include <chrono>
+#include <string>
+#include <string_view>
+#include <utility>
+#include <vector>
 
+#include "base/clock.h"
 #include "base/quantities.h"
+#include "base/result.h"
 #include "base/suggestion.h"
 #include "base/text.h"
 #include "cli/commands.h"

@@ -2,9 +2,18 @@
 
 #include <unistd.h>
 
+#include <algorithm>
+#include <chrono>
+#include <cstdint>
 #include <nlohmann/json.hpp>
+#include <string>
+#include <string_view>
 #include <thread>
+#include <utility>
+#include <vector>
 
+#include "base/clock.h"
+#include "base/result.h"
 #include "base/units.h"
 #include "cli/commands.h"
 #include "cli/terminal.h"
@@ -216,10 +225,18 @@ void show(const Page& page, bool in_place) {
       const Json status = Json::parse(arguments.daemon().status_json());
       if (in_place && first) print("\x1b[2J");
       if (!in_place && !first && !arguments.json) print("\n");
-      arguments.json ? print(status.dump() + '\n') : show(lay_out(status), in_place);
+      if (arguments.json) {
+        print(status.dump() + '\n');
+      } else {
+        show(lay_out(status), in_place);
+      }
     } catch (const client::Unreachable& error) {
       if (first) throw;
-      in_place ? show({{"", error.what(), Style::trouble}}, true) : complain(error.what());
+      if (in_place) {
+        show({{"", error.what(), Style::trouble}}, true);
+      } else {
+        complain(error.what());
+      }
     }
     flush_output();
     std::this_thread::sleep_for(kWatchInterval);
@@ -231,7 +248,11 @@ void show(const Page& page, bool in_place) {
 Exit run_status(const Arguments& arguments) {
   if (arguments.watch) watch(arguments);
   const std::string document = arguments.daemon().status_json();
-  arguments.json ? print(document) : show(lay_out(Json::parse(document)), false);
+  if (arguments.json) {
+    print(document);
+  } else {
+    show(lay_out(Json::parse(document)), false);
+  }
   return Exit::ok;
 }
 

@@ -2,9 +2,12 @@
 
 // Output for people. For the main thread only.
 
+#include <cstdint>
 #include <deque>
 #include <string>
 #include <string_view>
+#include <utility>
+#include <vector>
 
 #include "base/clock.h"
 #include "penstock/client.h"

@@ -59,19 +59,20 @@ void throw_error(const penstock::Error& error) {
 }
 
 Call::Call(const std::string& socket)
-    : socket_(socket), channel_(or_throw(protocol::FrameSocket::connect(socket))) {}
+    : socket_path_(socket), socket_(or_throw(protocol::FrameSocket::connect(socket))) {}
 
 void Call::throw_broken(const penstock::Error& error) const {
   if (error.code != protocol::kGone) {
-    throw Unreachable(error.code, fmt::format("cannot talk to {}: {}", printable(socket_), error.message));
+    throw Unreachable(error.code,
+                      fmt::format("cannot talk to {}: {}", printable(socket_path_), error.message));
   }
   throw Unreachable(error.code, fmt::format("the daemon at {} went away before it had answered. "
                                             "Run the command again once it is back.",
-                                            printable(socket_)));
+                                            printable(socket_path_)));
 }
 
 Result<> Call::take_frame() {
-  arrived_.push_back(TRY(channel_.receive(protocol::after(kFrameTimeout))).body);
+  arrived_.push_back(TRY(socket_.receive(protocol::after(kFrameTimeout))).body);
   return {};
 }
 
@@ -79,7 +80,7 @@ bool Call::send(const protocol::Request& request, Deadline deadline, std::span<c
   if (!first_request_) first_request_ = request;
   next_inquiry_ = protocol::after(kSilence);
   const Result<> sent =
-      channel_.send(request.SerializeAsString(), deadline, descriptors, [this] { return take_frame(); });
+      socket_.send(request.SerializeAsString(), deadline, descriptors, [this] { return take_frame(); });
   // A daemon that has hung up may have said why, which next() will find.
   if (sent || sent.error().code == protocol::kGone) return true;
   if (sent.error().code == ETIMEDOUT) return false;
@@ -91,7 +92,7 @@ std::optional<std::vector<Mount>> Call::inquire() {
     if (!inquiry_) {
       protocol::Request request;
       request.set_command(protocol::Request::MOUNTS);
-      inquiry_ = std::make_unique<Call>(socket_);
+      inquiry_ = std::make_unique<Call>(socket_path_);
       inquiry_deadline_ = protocol::after(kAnswerTimeout);
       inquiry_->send(request, inquiry_deadline_);
     }
@@ -113,7 +114,7 @@ std::optional<std::vector<std::string>> Call::explain_silence() {
   const std::optional<std::vector<Mount>> mounts = inquire();
   if (!mounts && !protocol::has_passed(inquiry_deadline_)) return std::nullopt;
   next_inquiry_ = protocol::after(kSilence);
-  if (!mounts && !is_patient) throw_unanswered(socket_);
+  if (!mounts && !is_patient) throw_unanswered(socket_path_);
   if (!mounts) return {{kDaemonIsSilent}};
 
   const auto& paths = first_request_->paths();
@@ -131,7 +132,7 @@ std::optional<std::vector<std::string>> Call::explain_silence() {
 std::optional<protocol::Reply> Call::next(Deadline deadline) {
   protocol::Reply reply;
   while (arrived_.empty()) {
-    if (channel_.readable(deadline ? std::min(*deadline - steady_time(), kSilencePoll) : kSilencePoll)) {
+    if (socket_.readable(deadline ? std::min(*deadline - steady_time(), kSilencePoll) : kSilencePoll)) {
       if (const Result<> taken = take_frame(); !taken) throw_broken(taken.error());
     } else if (protocol::has_passed(deadline)) {
       return std::nullopt;
@@ -151,9 +152,9 @@ std::optional<protocol::Reply> Call::next(Deadline deadline) {
 }
 
 void Call::hang_up() {
-  ::shutdown(channel_.fd(), SHUT_WR);
+  ::shutdown(socket_.fd(), SHUT_WR);
   const Instant deadline = protocol::after(2s);
-  while (!protocol::has_passed(deadline) && channel_.receive(deadline)) {
+  while (!protocol::has_passed(deadline) && socket_.receive(deadline)) {
   }
 }
 

@@ -1,9 +1,17 @@
 #pragma once
 
+#include <chrono>
 #include <deque>
+#include <functional>
 #include <memory>
+#include <optional>
+#include <span>
 #include <string>
+#include <vector>
 
+#include "base/clock.h"
+#include "base/fd.h"
+#include "base/result.h"
 #include "common/control/control.pb.h"
 #include "common/control/frame_socket.h"
 #include "penstock/client.h"
@@ -64,8 +72,8 @@ class Call {
   std::optional<std::vector<std::string>> explain_silence();
   std::optional<std::vector<Mount>> inquire();
 
-  std::string socket_;
-  protocol::FrameSocket channel_;
+  std::string socket_path_;
+  protocol::FrameSocket socket_;
   std::deque<std::string> arrived_;
   std::optional<protocol::Request> first_request_;
   protocol::Progress last_progress_;

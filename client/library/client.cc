@@ -3,11 +3,26 @@
 #include <sys/stat.h>
 
 #include <algorithm>
+#include <chrono>
+#include <cstdint>
 #include <cstdlib>
+#include <functional>
+#include <optional>
+#include <span>
+#include <string>
+#include <string_view>
+#include <utility>
+#include <vector>
 
+#include "base/clock.h"
+#include "base/digest.h"
+#include "base/fd.h"
 #include "base/file_hasher.h"
 #include "base/path.h"
+#include "base/result.h"
 #include "base/text.h"
+#include "common/control/control.pb.h"
+#include "common/control/frame_socket.h"
 #include "common/control/paths.h"
 #include "common/control/words.h"
 #include "library/mounts.h"

@@ -1,9 +1,15 @@
 #include "library/mounts.h"
 
 #include <algorithm>
+#include <chrono>
 #include <thread>
+#include <utility>
 
+#include "base/clock.h"
+#include "base/result.h"
 #include "base/text.h"
+#include "common/control/control.pb.h"
+#include "common/control/frame_socket.h"
 #include "common/control/paths.h"
 
 namespace penstock::client {
@@ -15,8 +21,8 @@ std::optional<std::vector<Mount>> ask_for_mounts(const std::string& socket, Dead
   protocol::Request request;
   request.set_command(protocol::Request::MOUNTS);
   Call call(socket);
-  const std::optional<protocol::Reply> reply =
-      call.send(request, deadline) ? call.next(deadline) : std::nullopt;
+  if (!call.send(request, deadline)) return std::nullopt;
+  const std::optional<protocol::Reply> reply = call.next(deadline);
   if (!reply) return std::nullopt;
   call.hang_up();  // The command that follows may need its place among the daemon's clients.
   return mounts_in(*reply);
@@ -35,8 +41,12 @@ std::optional<std::vector<Mount>> await_mounts(const std::string& socket, std::s
                                                const std::function<void(const Progress&)>& on_progress) {
   const Deadline backstop = deadline ? Deadline(*deadline + kVerdictGrace) : std::nullopt;
   while (true) {
-    std::optional<std::vector<Mount>> mounts =
-        deadline || on_stall == OnStall::wait ? ask_for_mounts(socket, backstop) : fetch_mounts(socket);
+    std::optional<std::vector<Mount>> mounts;
+    if (deadline || on_stall == OnStall::wait) {
+      mounts = ask_for_mounts(socket, backstop);
+    } else {
+      mounts = fetch_mounts(socket);
+    }
     progress = {};
     if (!mounts) {
       progress.obstacles = {kDaemonIsSilent};

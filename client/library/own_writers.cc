@@ -8,10 +8,15 @@
 #include <charconv>
 #include <climits>
 #include <fstream>
+#include <functional>
 #include <map>
+#include <string_view>
+#include <tuple>
+#include <utility>
 
 #include "base/fd.h"
 #include "base/path.h"
+#include "base/result.h"
 #include "base/text.h"
 
 namespace penstock::client {

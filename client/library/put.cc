@@ -6,11 +6,21 @@
 #include <algorithm>
 #include <array>
 #include <climits>
+#include <cstdint>
+#include <functional>
 #include <memory>
+#include <optional>
 #include <set>
+#include <string>
+#include <tuple>
+#include <utility>
+#include <vector>
 
+#include "base/fd.h"
 #include "base/path.h"
+#include "base/result.h"
 #include "base/text.h"
+#include "common/control/control.pb.h"
 #include "library/mounts.h"
 #include "library/put_plan.h"
 #include "library/put_stream.h"
@@ -27,8 +37,10 @@ struct Entry {
 
 Result<std::vector<std::string>> names_in(const Fd& directory, const std::string& path) {
   std::vector<std::string> names;
-  const Result<> listed =
-      list_directory(directory.get(), [&](const std::string& name) { return names.push_back(name), true; });
+  const Result<> listed = list_directory(directory.get(), [&](const std::string& name) {
+    names.push_back(name);
+    return true;
+  });
   if (!listed) return fail(listed.error().code, "{}: {}", printable(path), listed.error().message);
   std::ranges::sort(names);
   return names;

@@ -6,10 +6,14 @@
 
 #include <algorithm>
 #include <array>
+#include <chrono>
 #include <csignal>
 
+#include "base/digest.h"
 #include "base/file_hasher.h"
 #include "base/text.h"
+#include "base/units.h"
+#include "common/control/frame_socket.h"
 
 namespace penstock::client {
 namespace {

@@ -2,11 +2,18 @@
 
 #include <sys/stat.h>
 
+#include <cstdint>
 #include <map>
+#include <optional>
 #include <set>
 #include <string>
+#include <utility>
 #include <vector>
 
+#include "base/clock.h"
+#include "base/fd.h"
+#include "base/result.h"
+#include "common/control/control.pb.h"
 #include "library/call.h"
 
 namespace penstock::client {

@@ -88,7 +88,11 @@ void FileHasher::zero(Extent range) {
     const uint64_t start = block->first * kBlockBytes;
     const bool whole = range.offset <= start && range.end() >= start + length_of(block->first);
     spoil(block->first);
-    block = whole ? blocks_.erase(block) : std::next(block);
+    if (whole) {
+      block = blocks_.erase(block);
+    } else {
+      ++block;
+    }
   }
 }
 

@@ -2,14 +2,18 @@
 
 #include <sys/un.h>
 
+#include <cstdint>
 #include <functional>
 #include <optional>
 #include <span>
 #include <string>
+#include <string_view>
+#include <utility>
 #include <vector>
 
 #include "base/clock.h"
 #include "base/fd.h"
+#include "base/result.h"
 #include "base/units.h"
 
 namespace penstock::protocol {

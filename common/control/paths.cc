@@ -6,6 +6,7 @@
 #include <array>
 #include <climits>
 #include <cstdlib>
+#include <utility>
 
 #include "base/path.h"
 #include "base/text.h"

@@ -5,6 +5,7 @@
 #include <fmt/core.h>
 
 #include <array>
+#include <cstdint>
 #include <string>
 #include <string_view>
 

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "base/log.h"
 #include "base/path.h"
 #include "base/text.h"
 
@@ -19,13 +20,13 @@ Result<std::unique_ptr<Daemon>> Daemon::start(config::Config config,
   for (const config::Mount& mount : settings.mounts) daemon->typed_paths_.push_back(mount.path);
   TRY(config::resolve_places(settings));
   const std::vector<link::Key> keys = TRY(config::load_keys(settings));
-  daemon->server_ = TRY(control::Server::claim(settings.socket));
+  daemon->server_ = TRY(control::Server::bind(settings.socket));
   TRY(daemon->lock_state());
 
   // Mounts come before any RDMA resource, since mounting may fork. The receiver comes before the senders,
   // since they may be dialling it.
   for (const config::Mount& mount : settings.mounts) {
-    TRY(daemon->add_outlet(mount, [on_unmounted, path = mount.path] { on_unmounted(path); }));
+    TRY(daemon->add_mount(mount, [on_unmounted, path = mount.path] { on_unmounted(path); }));
   }
   if (settings.receive) TRY(daemon->start_receiver(keys));
   for (const std::unique_ptr<MountService>& service : daemon->mounts_) TRY(service->start_sending(keys));
@@ -56,7 +57,7 @@ Result<> Daemon::start_receiver(const std::vector<link::Key>& keys) {
   return {};
 }
 
-Result<> Daemon::add_outlet(const config::Mount& mount, std::function<void()> on_unmounted) {
+Result<> Daemon::add_mount(const config::Mount& mount, std::function<void()> on_unmounted) {
   mounts_.push_back(TRY(MountService::mount(mount, std::move(on_unmounted))));
   const Result<> bare = mounts_.back()->check_hides_nothing();
   if (!bare) set_problem(mount.path, bare.error().message);
@@ -79,11 +80,12 @@ void Daemon::register_spools() {
 }
 
 void Daemon::set_problem(const std::string& topic, const std::string& message) {
-  const std::lock_guard lock(mutex_);
+  const Lock lock(mutex_);
   if (std::exchange(problems_[topic], message) != message && !message.empty()) log::warning("{}", message);
 }
 
-Result<> Daemon::apply(const config::Config& fresh) {
+Result<> Daemon::apply_config_file() {
+  const config::Config fresh = TRY(config::read(config_.file));
   const std::vector<link::Key> keys = TRY(config::load_keys(fresh));
   log::set_level(fresh.log_level);
   config_.drain_timeout = fresh.drain_timeout;
@@ -92,21 +94,19 @@ Result<> Daemon::apply(const config::Config& fresh) {
     const auto mount = std::ranges::find(fresh.mounts, typed_paths_[i], &config::Mount::path);
     if (mount != fresh.mounts.end()) mounts_[i]->update(*mount, keys);
   }
+  log::info("reloaded {}", printable(config_.file));
+  set_problem("reload", fresh.fixed_settings == config_.fixed_settings
+                            ? ""
+                            : fmt::format("{} has changes that a reload does not apply. Restart the daemon.",
+                                          printable(config_.file)));
   return {};
 }
 
 void Daemon::reload() {
-  const Result<config::Config> fresh = config::read(config_.file);
-  const Result<> applied = fresh ? apply(*fresh) : fail(fresh.error());
-  if (!applied) {
+  if (const Result<> applied = apply_config_file(); !applied) {
     set_problem("reload", "");
-    return set_problem("reload", "the reload failed, and the old settings stay: " + applied.error().message);
+    set_problem("reload", "the reload failed, and the old settings stay: " + applied.error().message);
   }
-  log::info("reloaded {}", printable(config_.file));
-  set_problem("reload", fresh->fixed_settings == config_.fixed_settings
-                            ? ""
-                            : fmt::format("{} has changes that a reload does not apply. Restart the daemon.",
-                                          printable(config_.file)));
 }
 
 void Daemon::sample() {
@@ -115,7 +115,7 @@ void Daemon::sample() {
   if (!receiver_) return;
   const receive::Status status = receiver_->status();
   const Instant now = steady_time();
-  const std::lock_guard lock(mutex_);
+  const Lock lock(mutex_);
   receive_rate_.sample(now, status.received_bytes);
   std::map<std::string, RateMeter> present;
   for (const receive::SenderStatus& sender : status.senders) {
@@ -154,12 +154,17 @@ std::vector<control::ServedMount*> Daemon::mounts() {
   return mounts;
 }
 
+Result<> Daemon::acknowledge_exports() {
+  if (!receiver_) return {};
+  return receiver_->acknowledge();
+}
+
 control::ReceiverSnapshot Daemon::receiver_snapshot(const spool::Caller& caller) {
   control::ReceiverSnapshot snapshot{.listen = link::to_string(config_.receive->listen),
                                      .wanted_transport = config_.receive->link.transport,
                                      .status = receiver_->status()};
   if (!spool::is_administrator(caller.user.uid)) snapshot.status.last_refusal.clear();  // It names a file.
-  const std::lock_guard lock(mutex_);
+  const Lock lock(mutex_);
   snapshot.bytes_per_second = receive_rate_.per_second();
   for (const receive::SenderStatus& sender : snapshot.status.senders) {
     const auto meter = sender_rates_.find(identity_of(sender));
@@ -177,7 +182,7 @@ control::Snapshot Daemon::snapshot(const spool::Caller& caller) {
     snapshot.mounts.push_back(service->snapshot(caller));
   if (receiver_) snapshot.receiver = receiver_snapshot(caller);
   for (control::StraySpool& stray : stray_spools()) snapshot.problems.push_back(std::move(stray.notice));
-  const std::lock_guard lock(mutex_);
+  const Lock lock(mutex_);
   for (const auto& [topic, message] : problems_) {
     if (!message.empty()) snapshot.problems.push_back(message);
   }

@@ -1,15 +1,26 @@
 #pragma once
 
 #include <atomic>
+#include <cstdint>
+#include <functional>
 #include <map>
 #include <memory>
-#include <mutex>
+#include <string>
+#include <utility>
+#include <vector>
 
 #include "app/mount_service.h"
 #include "app/spool_register.h"
+#include "base/clock.h"
+#include "base/fd.h"
+#include "base/mutex.h"
+#include "base/result.h"
 #include "config/config.h"
+#include "control/host.h"
 #include "control/server.h"
+#include "control/snapshot.h"
 #include "receive/receiver.h"
+#include "spool/api/admin.h"
 
 namespace penstock {
 
@@ -46,15 +57,15 @@ class Daemon final : public control::Host {
   bool draining() const override { return draining_; }
   std::vector<control::StraySpool> stray_spools() const override { return spools_.strays(); }
   void give_up_stray_spools(const std::string& mount) override { spools_.give_up_strays(mount); }
-  Result<> acknowledge_exports() override { return receiver_ ? receiver_->acknowledge() : Result<>(); }
+  Result<> acknowledge_exports() override;
 
  private:
   explicit Daemon(config::Config config) : config_(std::move(config)) {}
   Result<> lock_state();
   Result<> start_receiver(const std::vector<link::Key>& keys);
-  Result<> add_outlet(const config::Mount& mount, std::function<void()> on_unmounted);
+  Result<> add_mount(const config::Mount& mount, std::function<void()> on_unmounted);
   void register_spools();
-  Result<> apply(const config::Config& fresh);
+  Result<> apply_config_file();
   control::ReceiverSnapshot receiver_snapshot(const spool::Caller& caller);
 
   config::Config config_;
@@ -63,10 +74,10 @@ class Daemon final : public control::Host {
   std::atomic<bool> draining_ = false;
   bool spools_are_registered_ = false;
 
-  std::mutex mutex_;
-  std::map<std::string, std::string> problems_;
-  RateMeter receive_rate_;
-  std::map<std::string, RateMeter> sender_rates_;
+  Mutex mutex_;
+  std::map<std::string, std::string> problems_ GUARDED_BY(mutex_);
+  RateMeter receive_rate_ GUARDED_BY(mutex_);
+  std::map<std::string, RateMeter> sender_rates_ GUARDED_BY(mutex_);
 
   // These stop in the reverse order, so that nothing is used after it has gone.
   Fd state_lock_;

@@ -7,10 +7,20 @@
 #include <unistd.h>
 
 #include <algorithm>
+#include <cstdint>
 #include <cstdlib>
+#include <memory>
+#include <optional>
+#include <string_view>
+#include <utility>
+#include <vector>
 
+#include "base/event_loop.h"
+#include "base/fd.h"
 #include "base/path.h"
+#include "base/result.h"
 #include "base/text.h"
+#include "base/units.h"
 #include "common/control/frame_socket.h"
 #include "config/config.h"
 #include "fuse/mount_point.h"
@@ -140,7 +150,11 @@ class Doctor {
   template <class T>
   void judge(std::string_view check, const Result<T>& result, std::string if_well,
              Grade if_not = Grade::failure) const {
-    result ? say(Grade::ok, check, std::move(if_well)) : say(if_not, check, result.error().message);
+    if (result) {
+      say(Grade::ok, check, std::move(if_well));
+    } else {
+      say(if_not, check, result.error().message);
+    }
   }
 
   std::optional<uint64_t> check_space(std::string_view check, const std::string& path,
@@ -186,8 +200,11 @@ class Doctor {
     const auto pool = BufferPool::create(link::kMaxPayloadBytes, link::Settings().window);
     if (!loop || !pool) return say(Grade::failure, "io_uring", (loop ? pool.error() : loop.error()).message);
     const disk::EngineInfo info = disk::Engine::create(**loop, {pool->get()}, wanted)->info();
-    info.note.empty() ? say(Grade::ok, "io_uring", "available, with registered buffers")
-                      : say(Grade::warning, "io_uring", info.note);
+    if (info.note.empty()) {
+      say(Grade::ok, "io_uring", "available, with registered buffers");
+    } else {
+      say(Grade::warning, "io_uring", info.note);
+    }
   }
 
   static Grade grade_without_rdma(const link::Settings& link) {
@@ -274,7 +291,8 @@ class Doctor {
 
 void examine(const std::string& config_file, const std::function<void(const Finding&)>& report) {
   Result<config::Config> config = config::read(config_file);
-  const Result<> sound = config ? config::resolve_places(*config) : fail(config.error());
+  if (!config) return report({Grade::failure, "config", config.error().message});
+  const Result<> sound = config::resolve_places(*config);
   if (!sound) return report({Grade::failure, "config", sound.error().message});
   report({Grade::ok, "config", printable(config->file)});
   Doctor(std::move(*config), report).run();

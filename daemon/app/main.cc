@@ -4,9 +4,11 @@
 
 #include <array>
 #include <cstdio>
+#include <string>
 
 #include "app/doctor.h"
 #include "app/supervisor.h"
+#include "base/result.h"
 #include "base/text.h"
 
 namespace penstock {

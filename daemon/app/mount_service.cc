@@ -2,7 +2,12 @@
 
 #include <unistd.h>
 
+#include <algorithm>
+#include <chrono>
+
+#include "base/log.h"
 #include "base/text.h"
+#include "base/units.h"
 #include "common/control/words.h"
 
 namespace penstock {
@@ -31,6 +36,7 @@ Result<std::unique_ptr<MountService>> MountService::mount(const config::Mount& s
   service->spool_ = std::move(*spool);
   service->detector_ = TRY(StallDetector::open(settings.spool.directory, service->admin()));
   service->summaries_.emplace(service->admin(), *service->detector_);
+  const WriteLock lock(service->mount_mutex_);
   service->mount_ = TRY(fuse::Mount::open(
       *service->spool_,
       {.path = settings.path, .allow_other = settings.allow_other, .on_unmounted = std::move(on_unmounted)}));
@@ -59,7 +65,7 @@ void MountService::sample() {
   detector_->sample();
   summaries_->sample(own_caller());
   const uint64_t sent_bytes = sender_->status().sent_bytes;
-  const std::lock_guard lock(rate_mutex_);
+  const Lock lock(rate_mutex_);
   rate_.sample(steady_time(), sent_bytes);
 }
 
@@ -75,14 +81,15 @@ control::MountSnapshot MountService::snapshot(const spool::Caller& caller) {
                                   .is_stalled = detector_->known().has_value(),
                                   .sender = sender_->status(),
                                   .obstacles = obstacles()};
-  const std::lock_guard lock(rate_mutex_);
+  const Lock lock(rate_mutex_);
   snapshot.bytes_per_second = rate_.per_second();
   return snapshot;
 }
 
 Result<> MountService::barrier() {
-  const std::shared_lock lock(mount_mutex_);
-  return mount_ ? mount_->barrier() : Result<>();  // Unmounting has sealed all that was closed.
+  const ReadLock lock(mount_mutex_);
+  if (!mount_) return {};  // Unmounting has sealed all that was closed.
+  return mount_->barrier();
 }
 
 std::vector<std::string> MountService::obstacles() {
@@ -96,7 +103,7 @@ std::vector<std::string> MountService::obstacles() {
 
 void MountService::begin_drain() {
   {
-    const std::lock_guard lock(mount_mutex_);
+    const WriteLock lock(mount_mutex_);
     mount_.reset();
   }
   Result<std::unique_ptr<spool::Wait>> wait = admin().wait(own_caller(), {""});

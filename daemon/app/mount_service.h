@@ -1,15 +1,25 @@
 #pragma once
 
+#include <array>
+#include <cstdint>
 #include <functional>
 #include <memory>
-#include <mutex>
-#include <shared_mutex>
+#include <optional>
+#include <string>
+#include <utility>
+#include <vector>
 
 #include "app/rate_meter.h"
+#include "app/stall_detector.h"
 #include "app/summary_cache.h"
+#include "base/clock.h"
+#include "base/mutex.h"
+#include "base/result.h"
 #include "config/config.h"
 #include "control/host.h"
+#include "control/snapshot.h"
 #include "fuse/mount.h"
+#include "spool/api/admin.h"
 
 namespace penstock {
 
@@ -55,13 +65,13 @@ class MountService final : public control::ServedMount {
   std::unique_ptr<StallDetector> detector_;
   std::optional<SummaryCache> summaries_;
   std::unique_ptr<send::Sender> sender_;
-  std::shared_mutex mount_mutex_;
-  std::unique_ptr<fuse::Mount> mount_;  ///< Empty once the drain has begun.
+  SharedMutex mount_mutex_;
+  std::unique_ptr<fuse::Mount> mount_ GUARDED_BY(mount_mutex_);  ///< Empty once the drain has begun.
   dev_t device_ = 0;
   Result<> hides_nothing_;
 
-  std::mutex rate_mutex_;
-  RateMeter rate_;
+  Mutex rate_mutex_;
+  RateMeter rate_ GUARDED_BY(rate_mutex_);
 
   std::unique_ptr<spool::Wait> drain_;
   std::array<uint64_t, 3> drain_marks_{};  ///< These change while delivery advances.

@@ -1,5 +1,8 @@
 #include "app/probe.h"
 
+#include <algorithm>
+#include <chrono>
+
 namespace penstock {
 namespace {
 
@@ -9,27 +12,27 @@ constexpr Duration kLastChance = std::chrono::milliseconds(20);
 }  // namespace
 
 void Probe::start() {
-  const std::lock_guard lock(mutex_);
+  const Lock lock(mutex_);
   if (out_since_) return;
   out_since_ = steady_time();
   thread_.submit([this] {
     call_();
-    const std::lock_guard ending(mutex_);
+    const Lock ending(mutex_);
     out_since_.reset();
     returned_.notify_all();
   });
 }
 
 void Probe::await(Duration patience) {
-  std::unique_lock lock(mutex_);
+  const Lock lock(mutex_);
   if (!out_since_) return;
   const Instant since = *out_since_;
-  returned_.wait_until(lock, std::max(since + patience, steady_time() + kLastChance),
-                       [&] { return out_since_ != since; });
+  const Instant deadline = std::max(since + patience, steady_time() + kLastChance);
+  while (out_since_ == since && steady_time() < deadline) returned_.wait_until(mutex_, deadline);
 }
 
 Duration Probe::out_for() const {
-  const std::lock_guard lock(mutex_);
+  const Lock lock(mutex_);
   return out_since_ ? steady_time() - *out_since_ : Duration();
 }
 

@@ -1,10 +1,12 @@
 #pragma once
 
-#include <condition_variable>
-#include <mutex>
+#include <functional>
 #include <optional>
+#include <string>
+#include <utility>
 
 #include "base/clock.h"
+#include "base/mutex.h"
 #include "base/thread_pool.h"
 
 namespace penstock {
@@ -25,9 +27,9 @@ class Probe {
 
  private:
   const std::function<void()> call_;
-  mutable std::mutex mutex_;
-  std::condition_variable returned_;
-  std::optional<Instant> out_since_;
+  mutable Mutex mutex_;
+  Condition returned_;
+  std::optional<Instant> out_since_ GUARDED_BY(mutex_);
   ThreadPool thread_;
 };
 

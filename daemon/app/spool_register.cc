@@ -2,6 +2,8 @@
 
 #include <unistd.h>
 
+#include <utility>
+
 #include "base/fd.h"
 #include "base/log.h"
 #include "base/path.h"
@@ -29,9 +31,10 @@ Result<> SpoolRegister::open(const std::string& state_dir) {
   path_ = join_path(state_dir, "spools-in-use");
   const Result<Fd> directory = open_path(path_, O_RDONLY | O_DIRECTORY);
   if (!directory) return directory.error().code == ENOENT ? Result<>() : fail(directory.error());
-  const std::lock_guard lock(mutex_);
   return list_directory(directory->get(), [&](const std::string& name) {
-    strays_[name] = stray_from(read_small_file(join_path(path_, name)).value_or(""));
+    control::StraySpool stray = stray_from(read_small_file(join_path(path_, name)).value_or(""));
+    const Lock lock(mutex_);
+    strays_[name] = std::move(stray);
     return true;
   });
 }
@@ -40,7 +43,7 @@ Result<> SpoolRegister::enter(std::string_view spool_id, const std::string& moun
                               const std::string& directory) {
   const std::string name = to_hex(spool_id);
   {
-    const std::lock_guard lock(mutex_);
+    const Lock lock(mutex_);
     strays_.erase(name);
   }
   TRY(make_directories(path_, 0700));
@@ -55,7 +58,7 @@ void SpoolRegister::strike(std::string_view spool_id) const {
 }
 
 std::vector<control::StraySpool> SpoolRegister::strays() const {
-  const std::lock_guard lock(mutex_);
+  const Lock lock(mutex_);
   std::vector<control::StraySpool> all;
   all.reserve(strays_.size());
   for (const auto& [name, stray] : strays_) all.push_back(stray);
@@ -63,7 +66,7 @@ std::vector<control::StraySpool> SpoolRegister::strays() const {
 }
 
 void SpoolRegister::give_up_strays(const std::string& mount) {
-  std::unique_lock lock(mutex_);
+  Lock lock(mutex_);
   const std::map<std::string, control::StraySpool> known = strays_;
   // Status needs the lock, and must not wait for this disk.
   lock.unlock();
@@ -71,7 +74,7 @@ void SpoolRegister::give_up_strays(const std::string& mount) {
     if (!mount.empty() && stray.mount != mount) continue;
     log::info("gave up an earlier spool of {}", printable(stray.mount));
     ::unlink(join_path(path_, name).c_str());
-    const std::lock_guard erasing(mutex_);
+    const Lock erasing(mutex_);
     strays_.erase(name);
   }
 }

@@ -1,10 +1,11 @@
 #pragma once
 
 #include <map>
-#include <mutex>
 #include <string>
+#include <string_view>
 #include <vector>
 
+#include "base/mutex.h"
 #include "base/result.h"
 #include "control/host.h"
 
@@ -29,8 +30,8 @@ class SpoolRegister {
 
  private:
   std::string path_;
-  mutable std::mutex mutex_;
-  std::map<std::string, control::StraySpool> strays_;  ///< By the name of the file.
+  mutable Mutex mutex_;
+  std::map<std::string, control::StraySpool> strays_ GUARDED_BY(mutex_);  ///< By the name of the file.
 };
 
 }  // namespace penstock

@@ -2,6 +2,11 @@
 
 #include <unistd.h>
 
+#include <chrono>
+#include <tuple>
+#include <utility>
+
+#include "base/clock.h"
 #include "base/path.h"
 #include "base/text.h"
 

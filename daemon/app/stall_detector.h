@@ -1,8 +1,14 @@
 #pragma once
 
+#include <memory>
+#include <optional>
+#include <string>
+
 #include "app/probe.h"
 #include "base/fd.h"
+#include "base/result.h"
 #include "control/host.h"
+#include "spool/api/admin.h"
 
 namespace penstock {
 

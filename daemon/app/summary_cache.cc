@@ -1,6 +1,10 @@
 #include "app/summary_cache.h"
 
+#include <algorithm>
+#include <chrono>
 #include <future>
+#include <tuple>
+#include <utility>
 
 namespace penstock {
 namespace {
@@ -23,7 +27,7 @@ Result<spool::Summary> SummaryCache::refresh(const spool::Caller& caller) {
   const Instant began = steady_time();
   Result<spool::Summary> summary = admin_.summary(caller);
   const Instant now = steady_time();
-  const std::lock_guard lock(mutex_);
+  const Lock lock(mutex_);
   if (cache_key(caller) == 0)
     next_sample_ = now + std::clamp<Duration>((now - began) * kIdleToBusy, kSummaryInterval, 1min);
   if (!summary) return summary;
@@ -33,7 +37,7 @@ Result<spool::Summary> SummaryCache::refresh(const spool::Caller& caller) {
 }
 
 void SummaryCache::sample(const spool::Caller& caller) {
-  const std::lock_guard lock(mutex_);
+  const Lock lock(mutex_);
   if (steady_time() < next_sample_) return;
   next_sample_ = Instant::max();
   // Whoever asks next gets the error.
@@ -58,7 +62,7 @@ control::Figures SummaryCache::get(const spool::Caller& caller) {
   Result<spool::Summary> fresh = await_refresh(caller);
   if (fresh) return {.summary = std::move(*fresh), .taken_ns = wall_time_ns()};
 
-  const std::lock_guard lock(mutex_);
+  const Lock lock(mutex_);
   const auto last = last_.find(cache_key(caller));
   control::Figures figures = last == last_.end() ? control::Figures() : last->second;
   figures.is_stale = true;

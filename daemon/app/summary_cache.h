@@ -1,8 +1,15 @@
 #pragma once
 
+#include <cstdint>
 #include <map>
 
 #include "app/stall_detector.h"
+#include "base/clock.h"
+#include "base/mutex.h"
+#include "base/result.h"
+#include "base/thread_pool.h"
+#include "control/snapshot.h"
+#include "spool/api/admin.h"
 
 namespace penstock {
 
@@ -21,9 +28,10 @@ class SummaryCache {
 
   spool::Admin& admin_;
   StallDetector& detector_;
-  std::mutex mutex_;
-  std::map<uint32_t, control::Figures> last_;  ///< By user. Administrators share those of root.
-  Instant next_sample_;
+  Mutex mutex_;
+  std::map<uint32_t, control::Figures> last_
+      GUARDED_BY(mutex_);  ///< By user. Administrators share those of root.
+  Instant next_sample_ GUARDED_BY(mutex_);
   ThreadPool thread_{"summary", 1};
 };
 

@@ -6,11 +6,21 @@
 #include <systemd/sd-daemon.h>
 #include <unistd.h>
 
+#include <atomic>
+#include <chrono>
 #include <csignal>
+#include <cstdint>
 #include <cstdio>
+#include <memory>
+#include <string>
+#include <string_view>
+#include <utility>
 
 #include "app/daemon.h"
+#include "base/clock.h"
 #include "base/event_loop.h"
+#include "base/fd.h"
+#include "base/log.h"
 #include "base/text.h"
 #include "base/thread_pool.h"
 

@@ -1,5 +1,6 @@
 #pragma once
 
+#include "base/result.h"
 #include "config/config.h"
 
 namespace penstock {

@@ -4,9 +4,13 @@
 #include <unistd.h>
 
 #include <algorithm>
+#include <cstdint>
+#include <utility>
 
+#include "base/fd.h"
 #include "base/path.h"
 #include "base/text.h"
+#include "base/units.h"
 #include "common/control/frame_socket.h"
 #include "common/control/paths.h"
 #include "config/keys.h"

@@ -2,11 +2,15 @@
 
 // The configuration file. Every error names the file, the line and the key, and says what to write instead.
 
+#include <chrono>
 #include <optional>
 #include <string>
+#include <string_view>
 #include <vector>
 
+#include "base/clock.h"
 #include "base/log.h"
+#include "base/result.h"
 #include "receive/options.h"
 #include "send/sender.h"
 #include "spool/api/options.h"

@@ -4,6 +4,7 @@
 // a truth value was typed with or without quotes makes no difference from here on.
 
 #include <string>
+#include <string_view>
 #include <vector>
 
 #include "base/result.h"

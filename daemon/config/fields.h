@@ -3,11 +3,15 @@
 // The kinds of value that a key can have. Each function makes a reader that checks a setting and stores it in
 // `out`, which must outlive the reader.
 
+#include <cstdint>
 #include <functional>
 #include <string>
+#include <string_view>
+#include <utility>
 #include <vector>
 
 #include "base/clock.h"
+#include "base/result.h"
 #include "base/suggestion.h"
 #include "config/document.h"
 

@@ -3,8 +3,11 @@
 #include <fmt/format.h>
 
 #include <algorithm>
+#include <chrono>
+#include <vector>
 
 #include "base/path.h"
+#include "base/result.h"
 #include "base/text.h"
 
 namespace penstock::config {

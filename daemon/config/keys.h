@@ -3,6 +3,8 @@
 // The keys of each table, and where their values go. Relative paths count from `directory`.
 
 #include <array>
+#include <string>
+#include <string_view>
 
 #include "config/config.h"
 #include "config/fields.h"

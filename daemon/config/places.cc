@@ -1,7 +1,14 @@
 // Where the configured paths really lie, and which may not lie within which.
 
+#include <algorithm>
+#include <string>
+#include <string_view>
+#include <vector>
+
 #include "base/digest.h"
+#include "base/fd.h"
 #include "base/path.h"
+#include "base/result.h"
 #include "base/text.h"
 #include "common/control/paths.h"
 #include "config/config.h"

@@ -1,11 +1,25 @@
 // The dispatch of requests, and the commands that answer at once.
 
 #include <algorithm>
+#include <atomic>
+#include <cstdint>
+#include <optional>
+#include <string>
+#include <string_view>
+#include <tuple>
+#include <utility>
+#include <vector>
 
+#include "base/clock.h"
 #include "base/log.h"
 #include "base/path.h"
+#include "base/result.h"
 #include "base/text.h"
+#include "common/control/control.pb.h"
+#include "common/control/frame_socket.h"
 #include "control/exchange.h"
+#include "control/host.h"
+#include "spool/api/admin.h"
 
 namespace penstock::control {
 namespace {
@@ -117,10 +131,11 @@ Result<> serve_acknowledge(Exchange& exchange, const Request& request) {
   return serve_action(exchange, request, "acknowledge", false);
 }
 
-Result<> dispatch(Exchange& exchange, ReceivedRequest incoming) {
-  const Request& request = incoming.request;
-  if (request.command() == Request::PUT) return serve_put(exchange, std::move(incoming));
-  if (!incoming.descriptors.empty()) return fail(EBADMSG, "only a put takes descriptors");
+Result<> serve_request(Exchange& exchange, Duration request_timeout) {
+  ReceivedRequest received = TRY(exchange.receive(request_timeout));
+  const Request& request = received.request;
+  if (request.command() == Request::PUT) return serve_put(exchange, std::move(received));
+  if (!received.descriptors.empty()) return fail(EBADMSG, "only a put takes descriptors");
   switch (request.command()) {
     case Request::STATUS:
       return send_text(exchange, status_json(exchange.host().snapshot(exchange.caller())));
@@ -156,21 +171,20 @@ Result<> dispatch(Exchange& exchange, ReceivedRequest incoming) {
 
 }  // namespace
 
-void refuse(protocol::FrameSocket& channel, const Error& error) {
+void refuse(protocol::FrameSocket& socket, const Error& error) {
   protocol::Reply reply;
   reply.set_error(error.code == 0 ? EIO : error.code);
   reply.set_text(error.message.substr(0, protocol::kFullFrameBytes));
   // A client that misses this finds the connection closed, which is a failure too.
-  std::ignore = channel.send(reply.SerializeAsString(), protocol::after(Duration()));
+  std::ignore = socket.send(reply.SerializeAsString(), protocol::after(Duration()));
 }
 
-void serve(Host& host, protocol::FrameSocket& channel, const spool::Caller& caller,
+void serve(Host& host, protocol::FrameSocket& socket, const spool::Caller& caller,
            const std::atomic<bool>& closing, Duration request_timeout) {
-  Exchange exchange(host, channel, caller, closing);
-  Result<ReceivedRequest> incoming = exchange.receive(request_timeout);
-  const Result<> served = incoming ? dispatch(exchange, std::move(*incoming)) : fail(incoming.error());
+  Exchange exchange(host, socket, caller, closing);
+  const Result<> served = serve_request(exchange, request_timeout);
   if (served) return;
-  refuse(channel,
+  refuse(socket,
          closing && served.error().code == protocol::kGone ? Exchange::stopping().value() : served.error());
 }
 

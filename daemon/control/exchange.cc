@@ -1,11 +1,15 @@
 #include "control/exchange.h"
 
 #include <algorithm>
+#include <optional>
 #include <set>
+#include <string_view>
 #include <thread>
+#include <utility>
 
 #include "base/path.h"
 #include "base/text.h"
+#include "base/units.h"
 #include "common/control/words.h"
 
 namespace penstock::control {
@@ -36,10 +40,10 @@ bool is_canonical(std::string_view path) {
 }  // namespace
 
 Result<ReceivedRequest> Exchange::receive(Duration longest) {
-  protocol::Frame frame = TRY(channel_.receive(protocol::after(longest)));
-  ReceivedRequest incoming{.descriptors = std::move(frame.descriptors)};
-  if (!incoming.request.ParseFromString(frame.body)) return fail(EBADMSG, "the request is malformed");
-  return incoming;
+  protocol::Frame frame = TRY(socket_.receive(protocol::after(longest)));
+  ReceivedRequest received{.descriptors = std::move(frame.descriptors)};
+  if (!received.request.ParseFromString(frame.body)) return fail(EBADMSG, "the request is malformed");
+  return received;
 }
 
 Result<Place> Exchange::locate(const std::string& path) const {
@@ -98,7 +102,10 @@ void Exchange::describe(protocol::File& entry, const ServedMount& mount, const s
   reply_bytes_ += entry.ByteSizeLong() + 4;
 }
 
-Result<> Exchange::make_room() { return reply_bytes_ < protocol::kFullFrameBytes ? Result<>() : flush(); }
+Result<> Exchange::make_room() {
+  if (reply_bytes_ >= protocol::kFullFrameBytes) TRY(flush());
+  return {};
+}
 
 Result<> Exchange::add_file(const ServedMount& mount, const spool::FileReport& file, uint64_t ticket) {
   TRY(make_room());
@@ -139,7 +146,7 @@ Result<> Exchange::flush() {
   const std::string body = reply_.SerializeAsString();
   reply_.Clear();
   reply_bytes_ = 0;
-  return channel_.send(body, protocol::after(kReaderTimeout));
+  return socket_.send(body, protocol::after(kReaderTimeout));
 }
 
 Result<> Exchange::finish() {

@@ -1,22 +1,28 @@
 #pragma once
 
 #include <atomic>
+#include <chrono>
+#include <cstdint>
 #include <map>
 #include <string>
 #include <vector>
 
+#include "base/clock.h"
+#include "base/fd.h"
+#include "base/result.h"
 #include "common/control/control.pb.h"
 #include "common/control/frame_socket.h"
 #include "control/host.h"
+#include "spool/api/admin.h"
 
 namespace penstock::control {
 
 /// Answers the request of one connection, on the calling thread. Once `closing` is set it ends promptly.
-void serve(Host& host, protocol::FrameSocket& channel, const spool::Caller& caller,
+void serve(Host& host, protocol::FrameSocket& socket, const spool::Caller& caller,
            const std::atomic<bool>& closing, Duration request_timeout);
 
 /// Sends an error if that can be done without waiting.
-void refuse(protocol::FrameSocket& channel, const Error& error);
+void refuse(protocol::FrameSocket& socket, const Error& error);
 
 struct ReceivedRequest {
   protocol::Request request;
@@ -35,17 +41,17 @@ class Exchange {
   /// How often a long command reports, which is also how it notices that its client has gone.
   static constexpr Duration kReportInterval = std::chrono::milliseconds(200);
 
-  Exchange(Host& host, protocol::FrameSocket& channel, const spool::Caller& caller,
+  Exchange(Host& host, protocol::FrameSocket& socket, const spool::Caller& caller,
            const std::atomic<bool>& closing)
-      : host_(host), channel_(channel), caller_(caller), closing_(closing), mounts_(host.mounts()) {}
+      : host_(host), socket_(socket), caller_(caller), closing_(closing), mounts_(host.mounts()) {}
 
   Host& host() { return host_; }
   const spool::Caller& caller() const { return caller_; }
   const std::vector<ServedMount*>& mounts() const { return mounts_; }
 
   Result<ReceivedRequest> receive(Duration longest);
-  bool has_request() { return channel_.readable(Duration()); }
-  bool client_has_left() { return channel_.hung_up(); }
+  bool has_request() { return socket_.readable(Duration()); }
+  bool client_has_left() { return socket_.hung_up(); }
 
   /// Finds the mount by comparing text: the daemon must never look a path up in a mount of its own.
   Result<Place> locate(const std::string& path) const;
@@ -83,7 +89,7 @@ class Exchange {
                 uint64_t ticket);
 
   Host& host_;
-  protocol::FrameSocket& channel_;
+  protocol::FrameSocket& socket_;
   const spool::Caller& caller_;
   const std::atomic<bool>& closing_;
   const std::vector<ServedMount*> mounts_;

@@ -1,9 +1,12 @@
 #pragma once
 
+#include <optional>
 #include <string>
 #include <vector>
 
+#include "base/result.h"
 #include "control/snapshot.h"
+#include "spool/api/admin.h"
 
 namespace penstock::control {
 

@@ -1,9 +1,13 @@
 #include <algorithm>
+#include <cstdint>
 #include <functional>
+#include <string>
+#include <string_view>
 
 #include "base/text.h"
 #include "common/control/words.h"
 #include "control/snapshot.h"
+#include "spool/api/admin.h"
 
 namespace penstock::control {
 namespace {

@@ -6,12 +6,15 @@
 #include <unistd.h>
 
 #include <algorithm>
+#include <system_error>
+#include <utility>
 
 #include "base/log.h"
 #include "base/path.h"
 #include "base/text.h"
 #include "base/thread_pool.h"
 #include "control/exchange.h"
+#include "spool/api/admin.h"
 
 namespace penstock::control {
 namespace {
@@ -63,7 +66,7 @@ Result<Fd> lock_file(const std::string& path) {
   return fail_errno("cannot lock {}", printable(path));
 }
 
-Result<std::unique_ptr<Server>> Server::claim(const std::string& path, Limits limits) {
+Result<std::unique_ptr<Server>> Server::bind(const std::string& path, Limits limits) {
   const sockaddr_un address = TRY(protocol::socket_address(path));
   TRY(make_directories(std::string(parent_of(path)), 0755));
   Result<Fd> lock = lock_file(path + ".lock");
@@ -93,30 +96,35 @@ Server::~Server() {
   ::shutdown(listener_.get(), SHUT_RDWR);
   if (acceptor_.joinable()) acceptor_.join();
 
-  std::unique_lock lock(mutex_);
-  const auto shut_all = [&](int how) {
-    for (const Connection& connection : connections_) {
-      if (connection.channel) ::shutdown(connection.channel->fd(), how);
-    }
-  };
-  shut_all(SHUT_RD);
-  changed_.wait_for(lock, kFarewell, [&] {
-    return std::ranges::none_of(connections_, [](const Connection& one) { return one.channel.has_value(); });
-  });
-  shut_all(SHUT_RDWR);
+  Lock lock(mutex_);
+  shut_down_all(SHUT_RD);
+  const auto is_served = [](const Connection& one) { return one.socket.has_value(); };
+  const Instant deadline = steady_time() + kFarewell;
+  while (std::ranges::any_of(connections_, is_served) && steady_time() < deadline) {
+    changed_.wait_until(mutex_, deadline);
+  }
+  shut_down_all(SHUT_RDWR);
+  std::list<Connection> ending;
+  ending.splice(ending.end(), connections_);  // Their threads keep references to them.
   lock.unlock();
-  for (Connection& connection : connections_) connection.thread.join();
+  for (Connection& connection : ending) connection.thread.join();
+}
+
+void Server::shut_down_all(int how) {
+  for (const Connection& connection : connections_) {
+    if (connection.socket) ::shutdown(connection.socket->fd(), how);
+  }
 }
 
 void Server::accept_all(Host& host) {
   name_this_thread("control");
   bool failing = false;
   while (!closing_) {
-    Fd socket(::accept4(listener_.get(), nullptr, nullptr, SOCK_CLOEXEC));
-    if (socket) {
+    Fd accepted(::accept4(listener_.get(), nullptr, nullptr, SOCK_CLOEXEC));
+    if (accepted) {
       failing = false;
       spares_.refill();
-      admit(host, protocol::FrameSocket(std::move(socket)));
+      admit(host, protocol::FrameSocket(std::move(accepted)));
       spares_.refill();
     } else if (const int code = errno; !closing_ && code != EINTR && code != ECONNABORTED) {
       if ((code == EMFILE || code == ENFILE) && spares_.release_one()) continue;
@@ -128,8 +136,8 @@ void Server::accept_all(Host& host) {
 
 void Server::reap() {
   connections_.remove_if([](Connection& connection) {
-    if (!connection.channel && connection.thread.joinable()) connection.thread.join();
-    return !connection.channel;
+    if (!connection.socket && connection.thread.joinable()) connection.thread.join();
+    return !connection.socket;
   });
 }
 
@@ -150,29 +158,29 @@ Result<> Server::check_room(uint32_t uid) const {
               own);
 }
 
-void Server::admit(Host& host, protocol::FrameSocket channel) {
-  Result<spool::Caller> caller = identify(channel.fd());
-  if (!caller) return refuse(channel, caller.error());
+void Server::admit(Host& host, protocol::FrameSocket socket) {
+  Result<spool::Caller> caller = identify(socket.fd());
+  if (!caller) return refuse(socket, caller.error());
   // The last one is for telling the clients that come next, who would otherwise hang behind a few long waits.
   if (spares_.empty()) {
-    return refuse(channel,
+    return refuse(socket,
                   {protocol::kGone, "the daemon has run out of descriptors. Raise LimitNOFILE in its unit."});
   }
-  const std::lock_guard lock(mutex_);
+  const Lock lock(mutex_);
   reap();
-  if (const Result<> room = check_room(caller->user.uid); !room) return refuse(channel, room.error());
+  if (const Result<> room = check_room(caller->user.uid); !room) return refuse(socket, room.error());
 
-  Connection& connection = connections_.emplace_back(caller->user.uid, std::move(channel));
+  Connection& connection = connections_.emplace_back(caller->user.uid, std::move(socket));
   try {
     connection.thread = std::thread([this, &host, &connection, caller = std::move(*caller)] {
-      serve(host, *connection.channel, caller, closing_, limits_.request_timeout);
-      const std::lock_guard ending(mutex_);
-      connection.channel.reset();
+      serve(host, *connection.socket, caller, closing_, limits_.request_timeout);
+      const Lock ending(mutex_);
+      connection.socket.reset();
       spares_.refill();
       changed_.notify_all();
     });
   } catch (const std::system_error& error) {
-    refuse(*connection.channel,
+    refuse(*connection.socket,
            {protocol::kGone, fmt::format("the daemon cannot start a thread: {}", error.what())});
     connections_.pop_back();
   }

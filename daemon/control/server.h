@@ -1,12 +1,18 @@
 #pragma once
 
 #include <atomic>
-#include <condition_variable>
+#include <chrono>
+#include <cstdint>
 #include <list>
 #include <memory>
-#include <mutex>
+#include <optional>
+#include <string>
 #include <thread>
 
+#include "base/clock.h"
+#include "base/fd.h"
+#include "base/mutex.h"
+#include "base/result.h"
 #include "common/control/frame_socket.h"
 #include "control/host.h"
 #include "control/spare_descriptors.h"
@@ -30,7 +36,7 @@ class Server {
  public:
   /// Takes the socket's name, but refuses connections until start(). A socket that a dead daemon left is
   /// replaced; a living daemon's is the error EBUSY, and is not touched.
-  static Result<std::unique_ptr<Server>> claim(const std::string& path, Limits limits = {});
+  static Result<std::unique_ptr<Server>> bind(const std::string& path, Limits limits = {});
 
   /// Tells the clients that still wait that the daemon has stopped, and removes the socket.
   ~Server();
@@ -41,15 +47,16 @@ class Server {
  private:
   struct Connection {
     uint32_t uid = 0;
-    std::optional<protocol::FrameSocket> channel;  ///< Empty once its thread is ending.
+    std::optional<protocol::FrameSocket> socket;  ///< Empty once its thread is ending.
     std::thread thread;
   };
 
   Server(std::string path, Limits limits, Fd lock, Fd listener);
   void accept_all(Host& host);
-  void admit(Host& host, protocol::FrameSocket channel);
-  Result<> check_room(uint32_t uid) const;
-  void reap();
+  void admit(Host& host, protocol::FrameSocket socket);
+  Result<> check_room(uint32_t uid) const REQUIRES(mutex_);
+  void reap() REQUIRES(mutex_);
+  void shut_down_all(int how) REQUIRES(mutex_);
 
   const std::string path_;
   const Limits limits_;
@@ -57,9 +64,9 @@ class Server {
   const Fd listener_;
   SpareDescriptors spares_;
   std::atomic<bool> closing_ = false;
-  std::mutex mutex_;
-  std::condition_variable changed_;
-  std::list<Connection> connections_;
+  Mutex mutex_;
+  Condition changed_;
+  std::list<Connection> connections_ GUARDED_BY(mutex_);
   std::thread acceptor_;
 };
 

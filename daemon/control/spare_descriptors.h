@@ -1,9 +1,11 @@
 #pragma once
 
-#include <mutex>
+#include <utility>
 #include <vector>
 
 #include "base/fd.h"
+#include "base/mutex.h"
+#include "base/result.h"
 
 namespace penstock::control {
 
@@ -15,7 +17,7 @@ class SpareDescriptors {
 
   /// As far as the process's limit allows.
   void refill() {
-    const std::lock_guard lock(mutex_);
+    const Lock lock(mutex_);
     while (spares_.size() < kCount) {
       Result<Fd> spare = open_path("/", O_PATH);
       if (!spare) return;
@@ -25,22 +27,22 @@ class SpareDescriptors {
 
   /// False if none was left.
   bool release_one() {
-    const std::lock_guard lock(mutex_);
+    const Lock lock(mutex_);
     if (spares_.empty()) return false;
     spares_.pop_back();
     return true;
   }
 
   bool empty() {
-    const std::lock_guard lock(mutex_);
+    const Lock lock(mutex_);
     return spares_.empty();
   }
 
  private:
   static constexpr size_t kCount = 8;
 
-  std::mutex mutex_;
-  std::vector<Fd> spares_;
+  Mutex mutex_;
+  std::vector<Fd> spares_ GUARDED_BY(mutex_);
 };
 
 }  // namespace penstock::control

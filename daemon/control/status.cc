@@ -1,11 +1,20 @@
 #include <unistd.h>
 
+#include <algorithm>
+#include <cstdint>
 #include <nlohmann/json.hpp>
+#include <string>
+#include <string_view>
+#include <utility>
+#include <vector>
 
+#include "base/clock.h"
 #include "base/path.h"
 #include "base/text.h"
+#include "base/units.h"
 #include "common/control/words.h"
 #include "control/snapshot.h"
+#include "spool/api/admin.h"
 
 namespace penstock::control {
 namespace {

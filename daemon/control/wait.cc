@@ -1,12 +1,25 @@
 // `penstock wait`: the only place where the daemon says that spooled files are delivered.
 
 #include <algorithm>
+#include <chrono>
+#include <cstdint>
+#include <memory>
+#include <optional>
+#include <string>
 #include <thread>
+#include <utility>
+#include <vector>
 
+#include "base/clock.h"
 #include "base/path.h"
+#include "base/result.h"
 #include "base/text.h"
+#include "common/control/control.pb.h"
+#include "common/control/frame_socket.h"
 #include "common/control/words.h"
 #include "control/exchange.h"
+#include "control/host.h"
+#include "spool/api/admin.h"
 
 namespace penstock::control {
 namespace {
@@ -42,8 +55,11 @@ Result<bool> advance(Exchange& exchange, bool is_strict, std::vector<Part>& part
     if (part.wait) continue;
     TRY(part.mount->barrier());
     spool::Admin& admin = part.mount->admin();
-    part.wait = TRY(is_strict ? admin.wait_strictly(exchange.caller(), part.paths)
-                              : admin.wait(exchange.caller(), part.paths));
+    if (is_strict) {
+      part.wait = TRY(admin.wait_strictly(exchange.caller(), part.paths));
+    } else {
+      part.wait = TRY(admin.wait(exchange.caller(), part.paths));
+    }
   }
   for (Part* part : going) part->report = TRY(part->wait->poll(std::max(end - steady_time(), Duration())));
   if (std::ranges::all_of(parts, [](const Part& part) { return part.report.finished; })) return true;

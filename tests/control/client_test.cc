@@ -1,6 +1,20 @@
 #include <unistd.h>
 
+#include <algorithm>
+#include <atomic>
+#include <chrono>
+#include <optional>
+#include <string>
+#include <tuple>
+#include <vector>
+
+#include "base/attributes.h"
+#include "base/digest.h"
+#include "base/fd.h"
+#include "base/result.h"
+#include "control/host.h"
 #include "served.h"
+#include "spool/api/admin.h"
 
 namespace penstock::testing {
 namespace {

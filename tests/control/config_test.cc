@@ -2,6 +2,16 @@
 
 #include <unistd.h>
 
+#include <chrono>
+#include <string>
+#include <tuple>
+#include <utility>
+#include <vector>
+
+#include "base/fd.h"
+#include "base/log.h"
+#include "base/result.h"
+#include "base/units.h"
 #include "common/control/paths.h"
 #include "support/expect.h"
 #include "support/files.h"

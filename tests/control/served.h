@@ -1,5 +1,13 @@
 #pragma once
 
+#include <functional>
+#include <memory>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "base/fd.h"
+#include "base/result.h"
 #include "common/control/paths.h"
 #include "control/server.h"
 #include "fake_host.h"
@@ -15,7 +23,7 @@ class Served : public ::testing::Test {
   explicit Served(control::Limits limits = {}) {
     must(make_directories(mount.path(), 0755));
     must(make_directories(other.path(), 0755));
-    server = must(control::Server::claim(socket, limits));
+    server = must(control::Server::bind(socket, limits));
     must(server->start(host));
   }
 

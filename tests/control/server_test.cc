@@ -1,10 +1,20 @@
 #include <sys/socket.h>
 #include <unistd.h>
 
+#include <algorithm>
+#include <chrono>
 #include <future>
+#include <span>
+#include <string>
+#include <string_view>
+#include <tuple>
+#include <vector>
 
+#include "base/fd.h"
 #include "common/control/control.pb.h"
+#include "common/control/frame_socket.h"
 #include "served.h"
+#include "spool/api/admin.h"
 
 namespace penstock::testing {
 namespace {
@@ -14,9 +24,9 @@ using protocol::FrameSocket;
 using protocol::Reply;
 using protocol::Request;
 
-Reply next_reply(FrameSocket& channel) {
+Reply next_reply(FrameSocket& connection) {
   Reply reply;
-  EXPECT_TRUE(reply.ParseFromString(must(channel.receive(protocol::after(60s))).body));
+  EXPECT_TRUE(reply.ParseFromString(must(connection.receive(protocol::after(60s))).body));
   return reply;
 }
 
@@ -25,9 +35,9 @@ class ControlSocket : public Served {
   ControlSocket() : Served({.administrators = 8}) {}
 
   Reply answer_to_bytes(std::string_view bytes) {
-    FrameSocket channel = must(FrameSocket::connect(socket));
-    EXPECT_EQ(::write(channel.fd(), bytes.data(), bytes.size()), static_cast<ssize_t>(bytes.size()));
-    return next_reply(channel);
+    FrameSocket connection = must(FrameSocket::connect(socket));
+    EXPECT_EQ(::write(connection.fd(), bytes.data(), bytes.size()), static_cast<ssize_t>(bytes.size()));
+    return next_reply(connection);
   }
 
   Reply answer_to(Request::Command command, const std::vector<std::string>& paths,
@@ -35,9 +45,9 @@ class ControlSocket : public Served {
     Request request;
     request.set_command(command);
     for (const std::string& path : paths) request.add_paths(path);
-    FrameSocket channel = must(FrameSocket::connect(socket));
-    must(channel.send(request.SerializeAsString(), {}, files));
-    return next_reply(channel);
+    FrameSocket connection = must(FrameSocket::connect(socket));
+    must(connection.send(request.SerializeAsString(), {}, files));
+    return next_reply(connection);
   }
 
   std::string why_put_fails(const std::string& source, int flags) {
@@ -61,9 +71,9 @@ TEST_F(ControlSocket, IsOpenToEveryUserAndKnowsWhoCalls) {
 }
 
 TEST_F(ControlSocket, ASecondDaemonIsRefusedAndTheFirstGoesOn) {
-  EXPECT_EQ(code_of(control::Server::claim(socket)), EBUSY);
+  EXPECT_EQ(code_of(control::Server::bind(socket)), EBUSY);
   ASSERT_EQ(::unlink((socket + ".lock").c_str()), 0);
-  EXPECT_EQ(code_of(control::Server::claim(socket)), EBUSY);
+  EXPECT_EQ(code_of(control::Server::bind(socket)), EBUSY);
   EXPECT_EQ(daemon.mounts().size(), 2U);
 }
 
@@ -73,21 +83,21 @@ TEST_F(ControlSocket, AStaleSocketIsReplacedButNoOtherFile) {
   ASSERT_EQ(::bind(Fd(::socket(AF_UNIX, SOCK_STREAM, 0)).get(), reinterpret_cast<const sockaddr*>(&address),
                    sizeof address),
             0);
-  EXPECT_EQ(code_of(control::Server::claim(stale)), 0);
+  EXPECT_EQ(code_of(control::Server::bind(stale)), 0);
 
   write_file(root + "/precious", "data");
-  EXPECT_EQ(code_of(control::Server::claim(root + "/precious")), EEXIST);
+  EXPECT_EQ(code_of(control::Server::bind(root + "/precious")), EEXIST);
   EXPECT_EQ(read_file(root + "/precious"), "data");
 }
 
 TEST_F(ControlSocket, AnswersOnlyOnceStarted) {
-  const auto claimed = must(control::Server::claim(root + "/early"));
+  const auto bound = must(control::Server::bind(root + "/early"));
   EXPECT_THROW(client::Client(root + "/early").mounts(), client::Unreachable);
 }
 
 TEST_F(ControlSocket, ALongPathIsAClearError) {
   const std::string path = root + '/' + std::string(120, 'x');
-  EXPECT_EQ(code_of(control::Server::claim(path)), ENAMETOOLONG);
+  EXPECT_EQ(code_of(control::Server::bind(path)), ENAMETOOLONG);
   EXPECT_TRUE(mentions(complaint_of([&] { client::Client(path).mounts(); }), "shorter"));
 }
 
@@ -141,11 +151,11 @@ TEST_F(ControlSocket, ClientsAreBoundedAndMakeRoomWhenTheyLeave) {
 }
 
 TEST_F(ControlSocket, ASilentClientIsDropped) {
-  const auto strict = must(control::Server::claim(root + "/strict", {.request_timeout = 20ms}));
+  const auto strict = must(control::Server::bind(root + "/strict", {.request_timeout = 20ms}));
   must(strict->start(host));
-  FrameSocket channel = must(FrameSocket::connect(root + "/strict"));
-  EXPECT_EQ(next_reply(channel).error(), ETIMEDOUT);
-  EXPECT_EQ(code_of(channel.receive(protocol::after(60s))), protocol::kGone);
+  FrameSocket connection = must(FrameSocket::connect(root + "/strict"));
+  EXPECT_EQ(next_reply(connection).error(), ETIMEDOUT);
+  EXPECT_EQ(code_of(connection.receive(protocol::after(60s))), protocol::kGone);
 }
 
 TEST_F(ControlSocket, AWaitEndsWithItsClient) {

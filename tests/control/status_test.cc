@@ -1,3 +1,6 @@
+#include <string>
+#include <vector>
+
 #include "control/snapshot.h"
 #include "support/expect.h"
 
