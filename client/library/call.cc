@@ -16,7 +16,7 @@ using namespace std::chrono_literals;
 
 /// Frames are written whole, so the rest of one is overdue after this long.
 constexpr Duration kFrameTimeout = 30s;
-/// A long command reports five times as often.
+/// A long command reports two to five times as often.
 constexpr Duration kSilence = 1s;
 constexpr Duration kSilencePoll = 200ms;
 
@@ -132,7 +132,9 @@ std::optional<std::vector<std::string>> Call::explain_silence() {
 std::optional<protocol::Reply> Call::next(Deadline deadline) {
   protocol::Reply reply;
   while (arrived_.empty()) {
-    if (socket_.readable(deadline ? std::min(*deadline - steady_time(), kSilencePoll) : kSilencePoll)) {
+    const Instant now = steady_time();
+    const Duration pause = std::max(next_inquiry_ - now, kSilencePoll);
+    if (socket_.readable(deadline ? std::min(*deadline - now, pause) : pause)) {
       if (const Result<> taken = take_frame(); !taken) throw_broken(taken.error());
     } else if (protocol::has_passed(deadline)) {
       return std::nullopt;

@@ -20,6 +20,9 @@ constexpr Duration kPatienceWithAbsentPeer = 1s;
 /// A connected receiver may be silent for as long as it takes to sync a large file.
 constexpr Duration kPatienceWithSlowPeer = 20s;
 
+/// Shorter than the time between two reports, so a command that runs alone looks for itself each time.
+constexpr Duration kStallFreshFor = 100ms;
+
 Failure in_mount(const std::string& path, const Error& error) {
   return fail(error.code, "mount {}: {}", printable(path), error.message);
 }
@@ -91,6 +94,8 @@ Result<> MountService::barrier() {
   if (!mount_) return {};  // Unmounting has sealed all that was closed.
   return mount_->barrier();
 }
+
+std::optional<control::Stall> MountService::recent_stall() { return detector_->look(kStallFreshFor); }
 
 std::vector<std::string> MountService::obstacles() {
   std::vector<std::string> obstacles;

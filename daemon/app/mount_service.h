@@ -56,6 +56,10 @@ class MountService final : public control::ServedMount {
   std::vector<std::string> obstacles() override;
   std::optional<control::Stall> stall() override { return detector_->look(); }
   control::Figures figures(const spool::Caller& caller) override { return summaries_->get(caller); }
+  std::optional<control::Stall> recent_stall() override;
+  control::Figures recent_figures(const spool::Caller& caller, Instant since) override {
+    return summaries_->get_recent(caller, since);
+  }
 
  private:
   explicit MountService(config::Mount settings) : settings_(std::move(settings)) {}

@@ -11,10 +11,12 @@ constexpr Duration kLastChance = std::chrono::milliseconds(20);
 
 }  // namespace
 
-void Probe::start() {
+void Probe::start(Duration fresh_for) {
   const Lock lock(mutex_);
-  if (out_since_) return;
-  out_since_ = steady_time();
+  const Instant now = steady_time();
+  if (out_since_ || now < last_start_ + fresh_for) return;
+  out_since_ = now;
+  last_start_ = now;
   thread_.submit([this] {
     call_();
     const Lock ending(mutex_);

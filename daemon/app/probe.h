@@ -18,8 +18,8 @@ class Probe {
  public:
   Probe(std::string name, std::function<void()> call) : call_(std::move(call)), thread_(std::move(name), 1) {}
 
-  /// Unless it is out already.
-  void start();
+  /// Unless it is out already, or was last started less than `fresh_for` ago.
+  void start(Duration fresh_for = {});
   /// Returns when the call does, or when it has been out for `patience`.
   void await(Duration patience);
   /// 0 unless it is out.
@@ -30,6 +30,7 @@ class Probe {
   mutable Mutex mutex_;
   Condition returned_;
   std::optional<Instant> out_since_ GUARDED_BY(mutex_);
+  Instant last_start_ GUARDED_BY(mutex_);
   ThreadPool thread_;
 };
 

@@ -55,9 +55,9 @@ void StallDetector::sample() {
   if (lock_is_stuck()) sync_.start();
 }
 
-std::optional<control::Stall> StallDetector::look() {
-  write_.start();
-  lock_.start();
+std::optional<control::Stall> StallDetector::look(Duration fresh_for) {
+  write_.start(fresh_for);
+  lock_.start(fresh_for);
   write_.await(kWritePatience);
   lock_.await(is_frozen() ? kWritePatience : kLockPatience);
   return known();

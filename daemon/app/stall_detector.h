@@ -5,6 +5,7 @@
 #include <string>
 
 #include "app/probe.h"
+#include "base/clock.h"
 #include "base/fd.h"
 #include "base/result.h"
 #include "control/host.h"
@@ -19,8 +20,9 @@ class StallDetector {
 
   /// Call it about once a second. It does not wait.
   void sample();
-  /// Looks now, which takes a few seconds if a stall has only just begun.
-  std::optional<control::Stall> look();
+  /// Looks now, which takes a few seconds if a stall has only just begun. Anybody's look of less than
+  /// `fresh_for` ago will do.
+  std::optional<control::Stall> look(Duration fresh_for = {});
   /// What has been found so far. It does not wait.
   std::optional<control::Stall> known() const;
 

@@ -132,11 +132,9 @@ void Exchange::add_all_obstacles(ServedMount& mount, bool is_ending) {
   Problems& problems =
       problems_.try_emplace(&mount, Problems{.next_look = now + kProblemsInterval}).first->second;
   if (is_ending || now >= problems.next_look) {
-    Figures figures = mount.figures(caller_);
+    Figures figures = mount.recent_figures(caller_, is_ending ? now : began_);
     if (!figures.is_stale) problems.known = std::move(figures.summary.problems);
-    // Summing up a large backlog, for every task of a job, must not take the lock from the work itself.
-    problems.next_look =
-        now + std::clamp<Duration>((steady_time() - now) * 50, kProblemsInterval, std::chrono::minutes(1));
+    problems.next_look = steady_time() + kProblemsInterval;
   }
   add_obstacles(mount, mount.obstacles());
   add_obstacles(mount, problems.known);

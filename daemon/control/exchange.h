@@ -93,6 +93,7 @@ class Exchange {
   const spool::Caller& caller_;
   const std::atomic<bool>& closing_;
   const std::vector<ServedMount*> mounts_;
+  const Instant began_ = steady_time();
   protocol::Reply reply_;
   size_t reply_bytes_ = 0;
   std::map<const ServedMount*, Problems> problems_;

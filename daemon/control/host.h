@@ -4,6 +4,7 @@
 #include <string>
 #include <vector>
 
+#include "base/clock.h"
 #include "base/result.h"
 #include "control/snapshot.h"
 #include "spool/api/admin.h"
@@ -37,6 +38,11 @@ class ServedMount {
   /// Unlike admin() and barrier(), these two return within seconds whatever the spool does.
   virtual std::optional<Stall> stall() = 0;
   virtual Figures figures(const spool::Caller& caller) = 0;
+
+  /// The same for the repeated reports of long commands, which may share one answer. A stall may be a moment
+  /// old. Figures may be older, but are taken after `since`.
+  virtual std::optional<Stall> recent_stall() { return stall(); }
+  virtual Figures recent_figures(const spool::Caller& caller, Instant /*since*/) { return figures(caller); }
 };
 
 /// A spool that may have undelivered files, and that no mount uses any more.

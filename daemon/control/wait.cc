@@ -1,6 +1,7 @@
 // `penstock wait`: the only place where the daemon says that spooled files are delivered.
 
 #include <algorithm>
+#include <atomic>
 #include <chrono>
 #include <cstdint>
 #include <memory>
@@ -26,6 +27,28 @@ namespace {
 
 using protocol::Reply;
 
+/// Counts a wait for as long as it lives. All waits of the process share a budget of reports, since each
+/// report wakes a thread. Only reports are paced: a wait that finishes ends its poll at once.
+class ReportPace {
+ public:
+  ReportPace() { ++waits_; }
+  ReportPace(const ReportPace&) = delete;
+  ReportPace& operator=(const ReportPace&) = delete;
+  ~ReportPace() { --waits_; }
+
+  Duration interval() const {
+    return std::clamp(kSpacing * waits_.load(), Exchange::kReportInterval, kLongest);
+  }
+
+ private:
+  static constexpr Duration kSpacing = std::chrono::milliseconds(10);
+  /// A client that hears nothing for a second opens another connection to ask why. And a daemon that stops
+  /// allows two seconds, in which a wait must end one poll and make another.
+  static constexpr Duration kLongest = std::chrono::milliseconds(500);
+
+  static inline std::atomic<int> waits_ = 0;
+};
+
 /// The part of a wait that concerns one mount.
 struct Part {
   ServedMount* mount = nullptr;
@@ -44,13 +67,24 @@ Result<std::vector<Part>> divide(Exchange& exchange, const protocol::Request& re
   return parts;
 }
 
+bool is_barred(const Part& part) {
+  const std::optional<Stall> stall = part.wait ? part.mount->recent_stall() : part.mount->stall();
+  return stall && stall->bars_entry;
+}
+
 /// Polls the unfinished parts that are not stalled, for `longest` in all. Returns whether all are finished.
 Result<bool> advance(Exchange& exchange, bool is_strict, std::vector<Part>& parts, Duration longest) {
-  const Instant end = protocol::after(longest);
+  Instant end = protocol::after(longest);
+  // Nothing signals the end of a stall.
+  const Instant next_look = protocol::after(Exchange::kReportInterval);
   // Every part begins before any is polled, so that a slow mount cannot widen what another must deliver.
   std::vector<Part*> going;
   for (Part& part : parts) {
-    if (part.report.finished || part.mount->stall().value_or(Stall()).bars_entry) continue;
+    if (part.report.finished) continue;
+    if (is_barred(part)) {
+      end = std::min(end, next_look);
+      continue;
+    }
     going.push_back(&part);
     if (part.wait) continue;
     TRY(part.mount->barrier());
@@ -124,11 +158,13 @@ Result<> serve_wait(Exchange& exchange, const protocol::Request& request) {
   const protocol::Deadline deadline = deadline_of(request);
   std::vector<Part> parts = TRY(divide(exchange, request));
   const bool is_strict = request.command() == protocol::Request::WAIT_STRICTLY;
+  const ReportPace pace;
   while (true) {
     // Read before the poll, so that the last look comes after the last delivery.
     const Result<> running = exchange.check_running();
-    const Duration left = deadline ? *deadline - steady_time() : Exchange::kReportInterval;
-    const bool finished = TRY(advance(exchange, is_strict, parts, std::min(left, Exchange::kReportInterval)));
+    const Duration longest =
+        deadline ? std::min(*deadline - steady_time(), pace.interval()) : pace.interval();
+    const bool finished = TRY(advance(exchange, is_strict, parts, longest));
     if (finished) TRY(check_nothing_is_astray(exchange, request, parts));
     if (finished || protocol::has_passed(deadline)) return conclude(exchange, parts, finished);
     TRY(running);
