@@ -27,6 +27,8 @@ add_compile_options(-Wall -Wextra -Wconversion -Wno-sign-conversion -Wnon-virtua
 if(CMAKE_CXX_COMPILER_ID STREQUAL "GNU")
   # g++ 12 raises these two inside std::string and std::optional on correct code.
   add_compile_options(-Wno-restrict -Wno-maybe-uninitialized)
+elseif(CMAKE_CXX_COMPILER_ID STREQUAL "Clang")
+  add_compile_options(-Wthread-safety)
 endif()
 if(PENSTOCK_WERROR)
   add_compile_options(-Werror)
@@ -45,6 +47,8 @@ find_program(MOLD mold)
 if(MOLD AND CMAKE_BUILD_TYPE STREQUAL "Debug")
   add_link_options(-fuse-ld=mold)
 endif()
+
+include(${CMAKE_CURRENT_LIST_DIR}/check_only.cmake)
 
 find_package(PkgConfig REQUIRED)
 find_package(Threads REQUIRED)

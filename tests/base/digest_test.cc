@@ -1,6 +1,12 @@
+#include "base/digest.h"
+
 #include <rapidcheck.h>
 #include <unistd.h>
 
+#include <cstdint>
+#include <string>
+
+#include "base/fd.h"
 #include "base/file_hasher.h"
 #include "support/expect.h"
 #include "support/files.h"

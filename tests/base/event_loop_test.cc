@@ -1,5 +1,10 @@
 #include "base/event_loop.h"
 
+#include <chrono>
+#include <memory>
+#include <string>
+#include <utility>
+
 #include "base/buffer_pool.h"
 #include "base/thread_pool.h"
 #include "support/expect.h"

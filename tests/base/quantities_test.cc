@@ -1,5 +1,7 @@
 #include "base/quantities.h"
 
+#include <chrono>
+
 #include "base/units.h"
 #include "support/expect.h"
 

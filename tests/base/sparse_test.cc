@@ -3,6 +3,11 @@
 #include <gtest/gtest.h>
 #include <sys/mman.h>
 
+#include <cstdint>
+#include <utility>
+#include <vector>
+
+#include "base/fd.h"
 #include "base/units.h"
 
 namespace penstock {
