@@ -113,7 +113,7 @@ void Daemon::sample() {
   if (!spools_are_registered_) register_spools();
   for (const std::unique_ptr<MountService>& service : mounts_) service->sample();
   if (!receiver_) return;
-  const receive::Status status = receiver_->status();
+  const receive::ReceiverStatus status = receiver_->status();
   const Instant now = steady_time();
   const Lock lock(mutex_);
   receive_rate_.sample(now, status.received_bytes);

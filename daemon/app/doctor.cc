@@ -25,7 +25,7 @@
 #include "config/config.h"
 #include "fuse/mount_point.h"
 #include "link/rdma_support.h"
-#include "receive/mount_record.h"
+#include "receive/export/mount_record.h"
 #include "spool/api/spool.h"
 
 namespace penstock {

@@ -119,7 +119,7 @@ void write_completion_errors(Exposition& out, const Snapshot& snapshot) {
   }
 }
 
-void write_receiver(Exposition& out, const receive::Status& status) {
+void write_receiver(Exposition& out, const receive::ReceiverStatus& status) {
   out.single("receiver_received_bytes_total", "Payload received.", status.received_bytes);
   out.single("receiver_fetched_bytes_total", "Payload sent back.", status.fetched_bytes);
   out.single("receiver_committed_files_total", "Files published.", status.commits);

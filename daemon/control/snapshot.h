@@ -35,7 +35,7 @@ struct MountSnapshot {
 struct ReceiverSnapshot {
   std::string listen;
   link::TransportChoice wanted_transport = link::TransportChoice::automatic;
-  receive::Status status;
+  receive::ReceiverStatus status;
   uint64_t bytes_per_second = 0;
   std::vector<uint64_t> sender_bytes_per_second;  ///< One for each of `status.senders`.
 };

@@ -165,7 +165,7 @@ Json to_json(const receive::SenderStatus& sender, uint64_t bytes_per_second) {
 }
 
 Json to_json(const ReceiverSnapshot& receiver) {
-  const receive::Status& status = receiver.status;
+  const receive::ReceiverStatus& status = receiver.status;
   Json senders = Json::array();
   for (size_t i = 0; i < status.senders.size(); ++i) {
     senders.push_back(to_json(status.senders[i], receiver.sender_bytes_per_second.at(i)));

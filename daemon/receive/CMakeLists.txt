@@ -1,34 +1,18 @@
+# The receiver's loop, which never blocks.
+add_subdirectory(export)
+
 penstock_layer(receive
   SOURCES
-    channel.cc
-    commit.cc
-    commit_log.cc
-    crews.cc
-    directory.cc
-    directory_syncs.cc
-    dispatcher.cc
+    command_router.cc
     export.cc
-    fence.cc
-    fetch.cc
-    foreign.cc
-    guard.cc
-    identity.cc
-    incoming.cc
-    lenders.cc
-    litter.cc
-    mount_record.cc
-    mount_table.cc
-    occupant.cc
-    operations.cc
+    link_context.cc
     payload.cc
-    permissions.cc
     receiver.cc
     receiver_id.cc
     refusal.cc
-    replace.cc
-    session.cc
+    served_fetch.cc
+    served_link.cc
     stream.cc
-    temporary.cc
-    visit.cc
-  USES penstock_link penstock_disk
+    worker_pools.cc
+  USES penstock_link penstock_disk penstock_receive_export
   PRIVATE penstock_wire)

@@ -1,12 +1,37 @@
 #include "receive/export.h"
 
+#include <fmt/core.h>
+#include <sys/stat.h>
 #include <sys/statvfs.h>
 
 #include <algorithm>
+#include <chrono>
+#include <cstdint>
+#include <memory>
+#include <optional>
+#include <string>
+#include <utility>
 
+#include "base/capabilities.h"
+#include "base/clock.h"
+#include "base/event_loop.h"
 #include "base/log.h"
 #include "base/path.h"
+#include "base/result.h"
 #include "base/text.h"
+#include "disk/engine.h"
+#include "receive/export/directory.h"
+#include "receive/export/export_binding.h"
+#include "receive/export/export_options.h"
+#include "receive/export/guard.h"
+#include "receive/export/identity.h"
+#include "receive/export/mount_record.h"
+#include "receive/export/partial_file.h"
+#include "receive/export/temporary_sweeper.h"
+#include "receive/options.h"
+#include "receive/stats.h"
+#include "receive/status.h"
+#include "wire/messages.h"
 
 namespace penstock::receive {
 namespace {
@@ -22,31 +47,31 @@ constexpr size_t kMaxParked = 512;
 }  // namespace
 
 Result<std::unique_ptr<Export>> Export::create(EventLoop& loop, const Options& all, size_t index,
-                                               Tally& tally, std::unique_ptr<disk::Engine> engine) {
+                                               Stats& stats, std::unique_ptr<disk::Engine> engine) {
   const ExportOptions& options = all.exports[index];
   if (options.owners == Owners::preserve) TRY(Identity::probe(loop.runtime()));
-  std::unique_ptr<Litter> litter = TRY(Litter::open(all.state_directory, options));
+  std::unique_ptr<TemporarySweeper> sweeper = TRY(TemporarySweeper::open(all.state_directory, options));
   std::shared_ptr<MountRecord> mount_record =
       TRY(MountRecord::open(all.state_directory, options, loop.runtime()));
   return std::unique_ptr<Export>(
-      new Export(loop, all, index, tally, std::move(litter), std::move(mount_record), std::move(engine)));
+      new Export(loop, all, index, stats, std::move(sweeper), std::move(mount_record), std::move(engine)));
 }
 
-Export::Export(EventLoop& loop, const Options& all, size_t index, Tally& tally,
-               std::unique_ptr<Litter> litter, std::shared_ptr<MountRecord> mount_record,
+Export::Export(EventLoop& loop, const Options& all, size_t index, Stats& stats,
+               std::unique_ptr<TemporarySweeper> sweeper, std::shared_ptr<MountRecord> mount_record,
                std::unique_ptr<disk::Engine> engine)
     : loop_(loop),
       options_(all.exports[index]),
       temporary_lifetime_(all.temporary_lifetime),
       index_(index),
-      tally_(tally),
-      litter_(std::move(litter)),
+      stats_(stats),
+      sweeper_(std::move(sweeper)),
       mount_record_(std::move(mount_record)),
       watch_timer_(loop, [this] { watch(); }),
       care_timer_(loop, [this] { look_after(); }),
       sweep_timer_(loop, [this] { sweep(); }),
-      crews_(std::in_place, loop, std::move(engine), all.commit_threads) {
-  tally_.update([&](Status& status) { status.exports.push_back({options_.name, options_.path}); });
+      pools_(std::in_place, loop, std::move(engine), all.commit_threads) {
+  stats_.update([&](ReceiverStatus& status) { status.exports.push_back({options_.name, options_.path}); });
   watch_timer_.start(1s);
   care_timer_.start(0s);
   sweep_timer_.start(0s);
@@ -57,26 +82,26 @@ void Export::stop() {
   watch_timer_.cancel();
   care_timer_.cancel();
   sweep_timer_.cancel();
-  crews_.reset();
+  pools_.reset();
 }
 
-std::unique_ptr<Scope> Export::scope_for(const wire::Hello& hello) {
-  return std::make_unique<Scope>(
-      loop_.runtime(), options_, syncs_, *litter_, to_hex(hello.writer_id),
+std::unique_ptr<ExportBinding> Export::bind(const wire::Hello& hello) {
+  return std::make_unique<ExportBinding>(
+      loop_.runtime(), options_, syncs_, *sweeper_, to_hex(hello.writer_id),
       to_hex(hello.spool_id.size() == wire::kSpoolIdBytes ? hello.spool_id : hello.writer_id),
       hello.subdirectory, printable(hello.node.substr(0, kMaxNameBytes)),
       hello.capabilities.shared_with(Capabilities::own()), mount_record_);
 }
 
-void Export::park(std::string temporary_name, std::unique_ptr<Incoming> file) {
+void Export::park(std::string temporary_name, std::unique_ptr<PartialFile> file) {
   parked_.push_back({std::move(temporary_name), std::move(file), loop_.now()});
   if (parked_.size() > kMaxParked) evict_oldest();
 }
 
-std::unique_ptr<Incoming> Export::unpark(const std::string& temporary_name) {
+std::unique_ptr<PartialFile> Export::unpark(const std::string& temporary_name) {
   const auto found = std::ranges::find(parked_, temporary_name, &Parked::temporary_name);
   if (found == parked_.end()) return nullptr;
-  std::unique_ptr<Incoming> file = std::move(found->file);
+  std::unique_ptr<PartialFile> file = std::move(found->file);
   parked_.erase(found);
   return file;
 }
@@ -89,7 +114,7 @@ void Export::evict_oldest() {
 
 void Export::look_after() {
   while (!parked_.empty() && loop_.now() - parked_.front().since >= kParkedLifetime) evict_oldest();
-  staging().run([this] { return free_bytes_of(*mount_record_); },
+  writing().run([this] { return free_bytes_of(*mount_record_); },
                 [this](Result<uint64_t> free_bytes) {
                   free_bytes_ = std::move(free_bytes);
                   report();
@@ -103,7 +128,7 @@ void Export::look_again() {
 
 void Export::watch() {
   watch_timer_.start(1s);
-  const bool is_stalled = crews_->tick();
+  const bool is_stalled = pools_->tick();
   if (is_stalled == !stall_.empty()) return;
   if (is_stalled) {
     stall_ = fmt::format(
@@ -120,7 +145,7 @@ void Export::watch() {
 }
 
 void Export::report() {
-  tally_.update([&](Status& status) {
+  stats_.update([&](ReceiverStatus& status) {
     ExportStatus& own = status.exports[index_];
     own.free_bytes = free_bytes_ ? std::optional(*free_bytes_) : std::nullopt;
     own.problem = free_bytes_ ? "" : free_bytes_.error().message;
@@ -132,10 +157,11 @@ void Export::sweep() {
   reading().run(
       [this, root_is_swept = root_is_swept_]() -> Result<> {
         const Directory root = TRY(mount_record_->open_root());
-        litter_->sweep(root, temporary_lifetime_, stopping_);
-        // Neither a guard's removal nor the record of litter is synced, so a power cut can bring back a guard
+        sweeper_->sweep(root, temporary_lifetime_, stopping_);
+        // Neither a guard's removal nor the sweeper's record is synced, so a power cut can bring back a guard
         // that is on no record. Later sweeps list the root only if it is marked.
-        return root_is_swept ? Result<>() : remove_idle_guards(root, stopping_);
+        if (root_is_swept) return {};
+        return remove_idle_guards(root, stopping_);
       },
       [this](const Result<>& swept) {
         root_is_swept_ |= swept.has_value();

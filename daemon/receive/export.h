@@ -1,13 +1,30 @@
 #pragma once
 
+#include <atomic>
+#include <cstdint>
+#include <functional>
 #include <list>
 #include <memory>
 #include <optional>
+#include <string>
+#include <utility>
 
-#include "receive/crews.h"
-#include "receive/guard.h"
-#include "receive/incoming.h"
-#include "receive/tally.h"
+#include "base/clock.h"
+#include "base/event_loop.h"
+#include "base/result.h"
+#include "disk/engine.h"
+#include "disk/workers.h"
+#include "receive/export/directory_syncs.h"
+#include "receive/export/export_binding.h"
+#include "receive/export/export_options.h"
+#include "receive/export/guard.h"
+#include "receive/export/mount_record.h"
+#include "receive/export/partial_file.h"
+#include "receive/export/temporary_sweeper.h"
+#include "receive/options.h"
+#include "receive/stats.h"
+#include "receive/worker_pools.h"
+#include "wire/messages.h"
 
 namespace penstock::receive {
 
@@ -16,7 +33,7 @@ namespace penstock::receive {
 class Export {
  public:
   static Result<std::unique_ptr<Export>> create(EventLoop& loop, const Options& all, size_t index,
-                                                Tally& tally, std::unique_ptr<disk::Engine> engine);
+                                                Stats& stats, std::unique_ptr<disk::Engine> engine);
   ~Export() { stop(); }
 
   /// Waits for the blocking work and drops its callbacks. No more may be asked for.
@@ -27,12 +44,12 @@ class Export {
   MountRecord& mount_record() { return *mount_record_; }
   /// Brings its status up to date soon.
   void look_again();
-  std::unique_ptr<Scope> scope_for(const wire::Hello& hello);
+  std::unique_ptr<ExportBinding> bind(const wire::Hello& hello);
 
-  Crews& crews() { return *crews_; }
-  disk::Workers& staging() { return crews_->staging(); }
-  disk::Workers& committing() { return crews_->committing(); }
-  disk::Workers& reading() { return crews_->reading(); }
+  WorkerPools& pools() { return *pools_; }
+  disk::Workers& writing() { return pools_->writing(); }
+  disk::Workers& committing() { return pools_->committing(); }
+  disk::Workers& reading() { return pools_->reading(); }
 
   /// Cause and remedy while the file system does not answer; otherwise empty.
   const std::string& stall() const { return stall_; }
@@ -44,23 +61,24 @@ class Export {
   size_t& pieces_in_reading() { return pieces_in_reading_; }
 
   /// For any thread. Blocks.
-  Result<Guard> guard(const Scope& scope, uint64_t version) {
-    return Guard::take(scope, version, complained_of_guards_);
+  Result<Guard> guard(const ExportBinding& binding, uint64_t version) {
+    return Guard::take(binding, version, complained_of_guards_);
   }
 
   /// Keeps the digests of a stream whose sender has yielded, for a while, so that it need not be read again.
-  void park(std::string temporary_name, std::unique_ptr<Incoming> file);
-  std::unique_ptr<Incoming> unpark(const std::string& temporary_name);
+  void park(std::string temporary_name, std::unique_ptr<PartialFile> file);
+  std::unique_ptr<PartialFile> unpark(const std::string& temporary_name);
 
  private:
   struct Parked {
     std::string temporary_name;
-    std::unique_ptr<Incoming> file;
+    std::unique_ptr<PartialFile> file;
     Instant since;
   };
 
-  Export(EventLoop& loop, const Options& all, size_t index, Tally& tally, std::unique_ptr<Litter> litter,
-         std::shared_ptr<MountRecord> mount_record, std::unique_ptr<disk::Engine> engine);
+  Export(EventLoop& loop, const Options& all, size_t index, Stats& stats,
+         std::unique_ptr<TemporarySweeper> sweeper, std::shared_ptr<MountRecord> mount_record,
+         std::unique_ptr<disk::Engine> engine);
   void look_after();
   void watch();
   void report();
@@ -71,9 +89,9 @@ class Export {
   const ExportOptions options_;
   const Duration temporary_lifetime_;
   const size_t index_;
-  Tally& tally_;
+  Stats& stats_;
   DirectorySyncs syncs_;
-  std::unique_ptr<Litter> litter_;
+  std::unique_ptr<TemporarySweeper> sweeper_;
   const std::shared_ptr<MountRecord> mount_record_;
   std::list<Parked> parked_;
   std::atomic<bool> stopping_ = false;
@@ -86,7 +104,7 @@ class Export {
   Timer watch_timer_;
   Timer care_timer_;
   Timer sweep_timer_;
-  std::optional<Crews> crews_;
+  std::optional<WorkerPools> pools_;
 };
 
 /// The bytes that an ordinary user may still write to an export. The error gives cause and remedy. Blocks.

@@ -1,6 +1,14 @@
 #include "receive/payload.h"
 
+#include <cstddef>
+#include <cstdint>
+#include <cstdlib>
 #include <cstring>
+#include <utility>
+
+#include "base/result.h"
+#include "base/units.h"
+#include "link/link.h"
 
 namespace penstock::receive {
 

@@ -3,6 +3,8 @@
 #include <cstdlib>
 #include <memory>
 
+#include "base/buffer_pool.h"
+#include "base/fd.h"
 #include "link/link.h"
 
 namespace penstock::receive {
@@ -34,6 +36,6 @@ class Payload {
 };
 
 /// Keeps a message's credit until the last command that needs its payload is done.
-using Delivery = std::shared_ptr<const Payload>;
+using SharedPayload = std::shared_ptr<const Payload>;
 
 }  // namespace penstock::receive

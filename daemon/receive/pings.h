@@ -1,8 +1,11 @@
 #pragma once
 
 #include <algorithm>
+#include <cerrno>
+#include <cstdint>
 #include <optional>
 
+#include "base/result.h"
 #include "wire/messages.h"
 
 namespace penstock::receive {

@@ -1,13 +1,32 @@
 #include "receive/receiver.h"
 
 #include <algorithm>
+#include <chrono>
+#include <cstdint>
 #include <list>
+#include <memory>
 #include <thread>
+#include <utility>
+#include <vector>
 
+#include "base/buffer_pool.h"
+#include "base/clock.h"
+#include "base/event_loop.h"
+#include "base/result.h"
 #include "base/thread_pool.h"
+#include "disk/engine.h"
 #include "disk/isolated_engine.h"
+#include "link/endpoint.h"
+#include "link/key.h"
+#include "link/link.h"
+#include "link/settings.h"
+#include "receive/export.h"
+#include "receive/link_context.h"
+#include "receive/options.h"
 #include "receive/receiver_id.h"
-#include "receive/session.h"
+#include "receive/served_link.h"
+#include "receive/stats.h"
+#include "receive/status.h"
 
 namespace penstock::receive {
 namespace {
@@ -24,17 +43,17 @@ class Server final : public Receiver, private link::Listener::Handler {
   Server(EventLoop& loop, link::Endpoint& endpoint, Options options)
       : endpoint_(endpoint),
         options_(std::move(options)),
-        services_{loop, endpoint.send_pool(), tally_, options_.direct_io, options_.exports.size() > 1},
+        services_{loop, endpoint.send_pool(), stats_, options_.direct_io, options_.exports.size() > 1},
         review_timer_(loop, [this] { review(); }),
         share_timer_(loop, [this] { share(); }) {}
 
   ~Server() override {
     services_.send_pool.on_return({});
     listener_.reset();
-    for (Session& session : sessions_) session.end({link::closed::kByPeer, "stopping"});
-    // The work that is out refers to the sessions, and they to the exports.
+    for (ServedLink& served : links_) served.end({link::closed::kByPeer, "stopping"});
+    // The work that is out refers to the links, and they to the exports.
     for (const std::unique_ptr<Export>& destination : exports_) destination->stop();
-    sessions_.clear();
+    links_.clear();
   }
 
   Result<> listen() {
@@ -47,7 +66,7 @@ class Server final : public Receiver, private link::Listener::Handler {
     listener_ = TRY(endpoint_.listen(options_.listen, *this));
     port_ = listener_->port();
     services_.send_pool.on_return([this] {
-      for (Session& session : sessions_) session.on_buffer();
+      for (ServedLink& served : links_) served.on_buffer();
     });
     share();
     return {};
@@ -55,8 +74,8 @@ class Server final : public Receiver, private link::Listener::Handler {
 
   uint16_t port() const override { return port_; }
 
-  Status status() const override {
-    Status status = tally_.snapshot();
+  ReceiverStatus status() const override {
+    ReceiverStatus status = stats_.snapshot();
     status.link = endpoint_.counters();
     status.buffers = services_.send_pool.count();
     status.free_buffers = services_.send_pool.available();
@@ -87,62 +106,63 @@ class Server final : public Receiver, private link::Listener::Handler {
     if (index == 0) pools = {&endpoint_.receive_pool(), &endpoint_.send_pool()};
     std::unique_ptr<disk::Engine> engine =
         TRY(disk::create_isolated_engine(services_.loop, pools, options_.disk));
-    if (index == 0) tally_.update([&](Status& status) { status.disk = engine->info(); });
-    exports_.push_back(TRY(Export::create(services_.loop, options_, index, tally_, std::move(engine))));
+    if (index == 0) stats_.update([&](ReceiverStatus& status) { status.disk = engine->info(); });
+    exports_.push_back(TRY(Export::create(services_.loop, options_, index, stats_, std::move(engine))));
     exports_.back()->on_stall([this] { review_timer_.start(0s); });
     return {};
   }
 
   void on_link(std::unique_ptr<link::Link> link) override {
-    sessions_.emplace_back(services_, options_.exports, std::move(link), [this] { review_timer_.start(0s); });
+    links_.emplace_back(services_, options_.exports, std::move(link), [this] { review_timer_.start(0s); });
   }
 
   void on_waiting() override { share_timer_.start(0s); }
 
-  static bool is_same_spool(const Session& one, const Session& other) {
+  static bool is_same_spool(const ServedLink& one, const ServedLink& other) {
     return one.hello() && other.hello() && !one.hello()->probe && !other.hello()->probe &&
            one.hello()->writer_id == other.hello()->writer_id;
   }
 
   /// A link replaces the earlier ones of its spool, and is admitted once their disk operations are over.
   void review() {
-    sessions_.remove_if([](const Session& session) { return session.state() == Session::State::over; });
-    for (Session& session : sessions_) {
-      if (session.state() != Session::State::waiting) continue;
+    links_.remove_if([](const ServedLink& served) { return served.state() == ServedLink::State::over; });
+    for (ServedLink& served : links_) {
+      if (served.state() != ServedLink::State::waiting) continue;
       bool is_earlier = true;
       bool must_wait = false;
       size_t draining = 0;
-      for (Session& other : sessions_) {
-        if (&other == &session) {
+      for (ServedLink& other : links_) {
+        if (&other == &served) {
           is_earlier = false;
-        } else if (is_same_spool(session, other)) {
+        } else if (is_same_spool(served, other)) {
           must_wait = true;
-          (is_earlier ? other : session).end({ECONNRESET, "a new link from the same spool replaces it"});
-        } else if (other.state() == Session::State::draining &&
-                   other.export_index() == session.export_index()) {
+          (is_earlier ? other : served).end({ECONNRESET, "a new link from the same spool replaces it"});
+        } else if (other.state() == ServedLink::State::draining &&
+                   other.export_index() == served.export_index()) {
           ++draining;
         }
       }
       // Otherwise peers that come and go faster than the disk could pile up work without end.
-      if (!must_wait && draining <= options_.link.links) session.admit(*exports_[session.export_index()]);
+      if (!must_wait && draining <= options_.link.links) served.admit(*exports_[served.export_index()]);
     }
-    for (Session& session : sessions_) {
-      if (session.hello()) session.mention_stall(*exports_[session.export_index()]);
+    for (ServedLink& served : links_) {
+      if (served.hello()) served.mention_stall(*exports_[served.export_index()]);
     }
   }
 
-  bool is_held_up(const Session& session) const {
-    return session.hello() && session.is_held_up_by(*exports_[session.export_index()]);
+  bool is_held_up(const ServedLink& served) const {
+    return served.hello() && served.is_held_up_by(*exports_[served.export_index()]);
   }
 
   /// A link cannot yield while it waits for a stalled export. If no other link is left to take turns with
   /// those in line, who may want another export, one is closed. Its sender will replay what went unanswered.
   void free_a_window() {
-    Session* newest = nullptr;
-    for (Session& session : sessions_) {
-      if (session.state() == Session::State::draining || session.state() == Session::State::over) continue;
-      if (!is_held_up(session)) return;
-      newest = &session;
+    ServedLink* newest = nullptr;
+    for (ServedLink& served : links_) {
+      if (served.state() == ServedLink::State::draining || served.state() == ServedLink::State::over)
+        continue;
+      if (!is_held_up(served)) return;
+      newest = &served;
     }
     if (newest != nullptr) newest->dismiss();
   }
@@ -150,7 +170,7 @@ class Server final : public Receiver, private link::Listener::Handler {
   /// Asks one link to yield for each sender that waits.
   void share() {
     const size_t waiting = listener_->waiting();
-    tally_.update([&](Status& status) {
+    stats_.update([&](ReceiverStatus& status) {
       status.waiting_senders = waiting;
       status.rdma_problem = listener_->rdma_problem();
     });
@@ -161,13 +181,13 @@ class Server final : public Receiver, private link::Listener::Handler {
     const auto divisor =
         static_cast<int64_t>((waiting + 3 * options_.link.links - 1) / (3 * options_.link.links));
     const Duration slice = options_.time_slice / std::min<int64_t>(divisor, 10);
-    size_t leaving = std::ranges::count_if(sessions_, [this](const Session& session) {
-      return session.is_yielding() && session.state() == Session::State::serving && !is_held_up(session);
+    size_t leaving = std::ranges::count_if(links_, [this](const ServedLink& served) {
+      return served.is_yielding() && served.state() == ServedLink::State::serving && !is_held_up(served);
     });
-    for (Session& session : sessions_) {
-      session.mention_line();
-      if (leaving >= waiting || is_held_up(session) || !session.should_yield(slice)) continue;
-      session.ask_to_yield();
+    for (ServedLink& served : links_) {
+      served.mention_line();
+      if (leaving >= waiting || is_held_up(served) || !served.should_yield(slice)) continue;
+      served.ask_to_yield();
       ++leaving;
     }
   }
@@ -175,12 +195,12 @@ class Server final : public Receiver, private link::Listener::Handler {
   link::Endpoint& endpoint_;
   const Options options_;
   const std::shared_ptr<bool> alive_ = std::make_shared<bool>();
-  Tally tally_;
+  Stats stats_;
   Services services_;
   Timer review_timer_;
   Timer share_timer_;
   std::vector<std::unique_ptr<Export>> exports_;
-  std::list<Session> sessions_;  ///< Oldest first.
+  std::list<ServedLink> links_;  ///< Oldest first.
   std::unique_ptr<link::Listener> listener_;
   uint16_t port_ = 0;
 };
@@ -209,7 +229,7 @@ class ThreadedServer final : public Receiver {
   }
 
   uint16_t port() const override { return server_->port(); }
-  Status status() const override { return server_->status(); }
+  ReceiverStatus status() const override { return server_->status(); }
   void set_keys(std::vector<link::Key> keys) override { server_->set_keys(std::move(keys)); }
   Result<> acknowledge() override { return server_->acknowledge(); }
 

@@ -3,7 +3,10 @@
 #include <memory>
 #include <vector>
 
+#include "base/event_loop.h"
+#include "base/result.h"
 #include "link/endpoint.h"
+#include "link/key.h"
 #include "receive/options.h"
 #include "receive/status.h"
 
@@ -26,7 +29,7 @@ class Receiver {
 
   virtual uint16_t port() const = 0;
   /// Never waits for an export's file system.
-  virtual Status status() const = 0;
+  virtual ReceiverStatus status() const = 0;
   /// There must be at least one. Links whose key is gone end.
   virtual void set_keys(std::vector<link::Key> keys) = 0;
   /// Accepts the mount under which each export that refuses files for that reason now lies. Waits for the

@@ -1,12 +1,19 @@
 #include "receive/receiver_id.h"
 
+#include <fcntl.h>
+#include <fmt/core.h>
 #include <sys/stat.h>
 #include <unistd.h>
 
 #include <array>
+#include <string>
 
 #include "base/digest.h"
+#include "base/fd.h"
+#include "base/result.h"
 #include "base/text.h"
+#include "link/address.h"
+#include "receive/options.h"
 
 namespace penstock::receive {
 

@@ -1,11 +1,21 @@
 #include "receive/refusal.h"
 
+#include <fmt/core.h>
 #include <sys/stat.h>
 
 #include <algorithm>
+#include <cerrno>
+#include <cstdint>
+#include <string>
+#include <string_view>
+#include <utility>
+#include <vector>
 
 #include "base/path.h"
+#include "base/result.h"
 #include "base/text.h"
+#include "receive/export/export_options.h"
+#include "wire/messages.h"
 
 namespace penstock::receive {
 namespace {

@@ -2,7 +2,12 @@
 
 // Why a receiver says no, in words for the sender's user.
 
-#include "receive/options.h"
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "base/result.h"
+#include "receive/export/export_options.h"
 #include "wire/messages.h"
 
 namespace penstock::receive {

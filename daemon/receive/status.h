@@ -1,12 +1,14 @@
 #pragma once
 
 #include <array>
+#include <cstdint>
 #include <optional>
 #include <string>
 #include <vector>
 
 #include "disk/engine.h"
 #include "link/endpoint.h"
+#include "link/link.h"
 
 namespace penstock::receive {
 
@@ -39,7 +41,7 @@ struct Latencies {
   double sum_seconds = 0;
 };
 
-struct Status {
+struct ReceiverStatus {
   std::vector<SenderStatus> senders;
   size_t waiting_senders = 0;  ///< In line for a window.
   std::vector<ExportStatus> exports;

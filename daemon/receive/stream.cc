@@ -1,8 +1,28 @@
 #include "receive/stream.h"
 
+#include <fcntl.h>
+
 #include <algorithm>
+#include <cerrno>
+#include <cstdint>
+#include <memory>
+#include <optional>
+#include <span>
+#include <utility>
+#include <variant>
 
 #include "base/crash_point.h"
+#include "base/digest.h"
+#include "base/fd.h"
+#include "base/result.h"
+#include "base/units.h"
+#include "disk/workers.h"
+#include "receive/export.h"
+#include "receive/export/commit.h"
+#include "receive/export/guard.h"
+#include "receive/export/partial_file.h"
+#include "receive/link_context.h"
+#include "wire/messages.h"
 
 namespace penstock::receive {
 namespace {
@@ -36,7 +56,7 @@ void Stream::advance() {
       if (writes_ == 0) give_up();
       return;
     }
-    if (guard_ && steps_.empty()) channel_.dispose_of(take_guard());
+    if (guard_ && steps_.empty()) context_.dispose_of(take_guard());
     if (park_ && file_ && writes_ == 0 && steps_.empty()) return leave();
     if ((inventory_ && !send_inventory()) || steps_.empty()) return;
     Step& step = steps_.front();
@@ -57,27 +77,28 @@ void Stream::abandon(bool park) {
 template <class Work, class Done>
 void Stream::run_alone(disk::Workers& workers, Work work, Done done) {
   busy_ = true;
-  channel_.run(workers, std::move(work), [this, done = std::move(done)]<class Value>(Value&& value) mutable {
+  context_.run(workers, std::move(work), [this, done = std::move(done)]<class Value>(Value&& value) mutable {
     busy_ = false;
     done(std::forward<Value>(value));
   });
 }
 
-std::unique_ptr<Incoming> Stream::take_file() {
-  return file_ ? std::move(file_) : channel_.destination().unpark(channel_.scope().temporary_name(version_));
+std::unique_ptr<PartialFile> Stream::take_file() {
+  if (file_) return std::move(file_);
+  return context_.destination().unpark(context_.binding().temporary_name(version_));
 }
 
 bool Stream::awaits_guard() {
-  if (guard_) return *guard_ && channel_.presence(guard_ping_) == Presence::unknown;
-  Export& destination = channel_.destination();
+  if (guard_) return *guard_ && context_.presence(guard_ping_) == Presence::unknown;
+  Export& destination = context_.destination();
   run_alone(
-      destination.staging(),
-      [&destination, &scope = channel_.scope(), version = version_] {
-        return destination.guard(scope, version);
+      destination.writing(),
+      [&destination, &binding = context_.binding(), version = version_] {
+        return destination.guard(binding, version);
       },
       [this](Result<Guard> guard) {
         guard_.emplace(std::move(guard));
-        guard_ping_ = channel_.ask_presence();
+        guard_ping_ = context_.ask_presence();
       });
   return true;
 }
@@ -91,47 +112,47 @@ Result<Guard> Stream::take_guard() {
 
 bool Stream::take(wire::Begin& begin) {
   // A replay may find its file in place and only set its attributes: a change that has no temporary.
-  const bool needs_guard = channel_.is_fenced() && begin.resume && begin.request.digest;
+  const bool needs_guard = context_.is_fenced() && begin.resume && begin.request.digest;
   if (needs_guard && awaits_guard()) return false;
   Result<Guard> guard = take_guard();
-  if (!guard || (needs_guard && channel_.presence(guard_ping_) == Presence::gone)) {
+  if (!guard || (needs_guard && context_.presence(guard_ping_) == Presence::gone)) {
     begin_.reset();
-    if (!guard) channel_.answer(begin.request, fail(guard.error()));
-    channel_.dispose_of(std::move(guard));
+    if (!guard) context_.answer(begin.request, fail(guard.error()));
+    context_.dispose_of(std::move(guard));
     return true;
   }
   begin_ = begin;
   next_offset_ = 0;
-  Export& destination = channel_.destination();
+  Export& destination = context_.destination();
   run_alone(
-      begin.resume ? destination.reading() : destination.staging(),
-      [&scope = channel_.scope(), begin = std::move(begin), earlier = take_file(), guard = std::move(guard),
-       direct = channel_.services().direct_io]() mutable {
-        return Incoming::open(scope, begin, std::move(earlier), direct);
+      begin.resume ? destination.reading() : destination.writing(),
+      [&binding = context_.binding(), begin = std::move(begin), earlier = take_file(),
+       guard = std::move(guard), direct = context_.services().direct_io]() mutable {
+        return PartialFile::open(binding, begin, std::move(earlier), direct);
       },
-      [this](Result<Incoming::Opened> opened) { on_opened(std::move(opened)); });
+      [this](Result<PartialFile::Opened> opened) { on_opened(std::move(opened)); });
   return true;
 }
 
-void Stream::on_opened(Result<Incoming::Opened> opened) {
+void Stream::on_opened(Result<PartialFile::Opened> opened) {
   if (opened && opened->file) {
     file_ = std::move(opened->file);
-    ping_ = channel_.ask_presence();
+    ping_ = context_.ask_presence();
     is_new_ = !begin_->resume || opened->inventory.empty();
     if (begin_->resume && !park_) inventory_ = std::move(opened->inventory);
     inventory_sent_ = 0;
     return;
   }
   const wire::Request request = std::exchange(begin_, std::nullopt)->request;
-  channel_.answer(request, opened ? Result<>() : fail(std::move(opened.error())));
+  context_.answer(request, opened ? Result<>() : fail(std::move(opened.error())));
 }
 
 bool Stream::send_inventory() {
-  while (channel_.has_room()) {
+  while (context_.has_room()) {
     const std::span<const Block> rest = std::span(*inventory_).subspan(inventory_sent_);
     const std::span<const Block> part = rest.first(std::min(rest.size(), wire::kMaxInventoryBlocks));
     const bool last = part.size() == rest.size();
-    channel_.reply(wire::Inventory{begin_->request.id, {part.begin(), part.end()}, last});
+    context_.reply(wire::Inventory{begin_->request.id, {part.begin(), part.end()}, last});
     inventory_sent_ += part.size();
     if (last) {
       inventory_.reset();
@@ -150,15 +171,15 @@ bool Stream::take(Write& write) {
     note(out_of_place());
     return true;
   }
-  const Bytes bytes = write.delivery->bytes().subspan(data.payload_offset, data.length);
-  if (file_->is_direct() && !Incoming::suits_direct(data.offset, bytes)) {
+  const Bytes bytes = write.payload->bytes().subspan(data.payload_offset, data.length);
+  if (file_->is_direct() && !PartialFile::suits_direct(data.offset, bytes)) {
     if (writes_ > 0) return false;  // Direct and cached writes never run together.
     file_->set_direct(false);
   }
   if (file_->is_direct() && end > file_->length()) {
     if (writes_ > 0) return false;
     run_alone(
-        channel_.destination().staging(),
+        context_.destination().writing(),
         [file = file_.get(), end] { return file->set_length(round_up(end, kGrowthBytes)); },
         [this](const Result<>& grown) { file_->set_direct(grown.has_value()); });
     return false;
@@ -171,11 +192,11 @@ bool Stream::take(Write& write) {
 
 void Stream::start_write(Write write) {
   const wire::Data data = write.data;
-  const Bytes bytes = write.delivery->bytes().subspan(data.payload_offset, data.length);
+  const Bytes bytes = write.payload->bytes().subspan(data.payload_offset, data.length);
   ++writes_;
-  channel_.destination().crews().write(
+  context_.destination().pools().write(
       file_->fd(), bytes, data.offset,
-      channel_.counted(
+      context_.counted(
           [this, write = std::move(write), direct = file_->is_direct()](Result<> result) mutable {
             --writes_;
             if (result) return on_written(write.data.length);
@@ -196,8 +217,8 @@ void Stream::on_written(uint64_t bytes) {
   flushing_ = true;
   ++writes_;
   // Only a hint, which leaves any error for the sync to report.
-  channel_.run(
-      channel_.destination().staging(),
+  context_.run(
+      context_.destination().writing(),
       [fd = file_->fd()] { return ::sync_file_range(fd, 0, 0, SYNC_FILE_RANGE_WRITE); },
       [this](int) {
         flushing_ = false;
@@ -212,7 +233,7 @@ bool Stream::take(Clear& clear) {
     return true;
   }
   run_alone(
-      channel_.destination().staging(),
+      context_.destination().writing(),
       [file = file_.get(), range = clear.range] { return file->clear(range); },
       [this](Result<> result) { note(std::move(result)); });
   return true;
@@ -224,18 +245,18 @@ bool Stream::take(wire::End& end) {
     note(out_of_place());
     return true;
   }
-  const Presence presence = channel_.presence(ping_);
+  const Presence presence = context_.presence(ping_);
   if (presence != Presence::confirmed) return presence == Presence::gone;
   wire::Request request = std::exchange(begin_, std::nullopt)->request;
   request.digest = end.digest;
   run_alone(
-      channel_.destination().committing(),
-      [&scope = channel_.scope(), file = file_.get(), request = std::move(request)]() mutable {
-        return file->finish(scope, std::move(request));
+      context_.destination().committing(),
+      [&binding = context_.binding(), file = file_.get(), request = std::move(request)]() mutable {
+        return file->finish(binding, std::move(request));
       },
-      [this, ended = channel_.services().loop.now()](const Arrival& file) {
+      [this, ended = context_.services().loop.now()](const PendingCommit& file) {
         if (!file.mismatch) file_.reset();
-        channel_.answer(file, ended);
+        context_.answer(file, ended);
       });
   return true;
 }
@@ -244,10 +265,10 @@ bool Stream::take(wire::Drop& drop) {
   begin_.reset();
   // Freeing a large file can take as long as a sync.
   run_alone(
-      channel_.destination().committing(),
-      [&scope = channel_.scope(), file = take_file(), drop = std::move(drop)] {
+      context_.destination().committing(),
+      [&binding = context_.binding(), file = take_file(), drop = std::move(drop)] {
         if (file) file->discard();
-        return drop_temporary(scope, drop);
+        return drop_temporary(binding, drop);
       },
       [](const Result<>& /*left_to_the_sweep*/) {});
   return true;
@@ -260,13 +281,13 @@ void Stream::note(Result<> result) {
 void Stream::give_up() {
   Result<> failure = fail(*std::exchange(error_, std::nullopt));
   run_alone(
-      channel_.destination().staging(),
+      context_.destination().writing(),
       [file = std::move(file_)] {
         file->discard();
         return true;
       },
       [this, request = std::exchange(begin_, std::nullopt)->request, failure = std::move(failure)](bool) {
-        channel_.answer(request, failure);
+        context_.answer(request, failure);
       });
 }
 
@@ -274,15 +295,16 @@ void Stream::leave() {
   begin_.reset();
   // A receiver that wakes from a stall may make a temporary after its successor has looked for it, and then
   // nobody comes back for it. One that was never confirmed holds two windows of data at most.
-  const bool is_stray = is_new_ && channel_.presence(ping_) == Presence::gone;
+  const bool is_stray = is_new_ && context_.presence(ping_) == Presence::gone;
   run_alone(
-      channel_.destination().committing(),
+      context_.destination().committing(),
       [file = std::move(file_), park = *park_ && !is_stray, is_stray]() mutable {
         if (is_stray) file->discard();
-        return park && file->park() ? std::move(file) : nullptr;
+        if (!park || !file->park()) file.reset();
+        return std::move(file);
       },
-      [this](std::unique_ptr<Incoming> file) {
-        if (file) channel_.destination().park(channel_.scope().temporary_name(version_), std::move(file));
+      [this](std::unique_ptr<PartialFile> file) {
+        if (file) context_.destination().park(context_.binding().temporary_name(version_), std::move(file));
       });
 }
 

@@ -1,9 +1,21 @@
 #pragma once
 
+#include <cstdint>
 #include <deque>
+#include <memory>
+#include <optional>
 #include <variant>
+#include <vector>
 
-#include "receive/channel.h"
+#include "base/digest.h"
+#include "base/fd.h"
+#include "base/result.h"
+#include "disk/workers.h"
+#include "receive/export/guard.h"
+#include "receive/export/partial_file.h"
+#include "receive/link_context.h"
+#include "receive/payload.h"
+#include "wire/messages.h"
 
 namespace penstock::receive {
 
@@ -13,18 +25,18 @@ class Stream {
  public:
   struct Write {
     wire::Data data;
-    Delivery delivery;
+    SharedPayload payload;
   };
   struct Clear {
     Extent range;
-    Delivery delivery;  ///< Only so that the window bounds these as well.
+    SharedPayload payload;  ///< Only so that the window bounds these as well.
   };
   using Step = std::variant<wire::Begin, Write, Clear, wire::End, wire::Drop>;
 
-  Stream(Channel& channel, uint64_t version) : channel_(channel), version_(version) {}
+  Stream(LinkContext& context, uint64_t version) : context_(context), version_(version) {}
 
   void push(Step step);
-  /// Takes the steps that can be taken now. Call it whenever the channel wakes.
+  /// Takes the steps that can be taken now. Call it whenever the context wakes.
   void advance();
   /// The link has ended. With `park`, the sender means to come back for this stream soon.
   void abandon(bool park);
@@ -43,11 +55,11 @@ class Stream {
 
   template <class Work, class Done>
   void run_alone(disk::Workers& workers, Work work, Done done);
-  std::unique_ptr<Incoming> take_file();
-  /// Sets about getting a guard and the sender's word after it. Returns false once both are settled.
+  std::unique_ptr<PartialFile> take_file();
+  /// Sets about getting a guard and the sender's word after it. Returns false once it has both.
   bool awaits_guard();
   Result<Guard> take_guard();
-  void on_opened(Result<Incoming::Opened> opened);
+  void on_opened(Result<PartialFile::Opened> opened);
   bool send_inventory();
   void start_write(Write write);
   void on_written(uint64_t bytes);
@@ -55,7 +67,7 @@ class Stream {
   void give_up();
   void leave();
 
-  Channel& channel_;
+  LinkContext& context_;
   const uint64_t version_;
   std::deque<Step> steps_;
   size_t free_steps_ = 0;
@@ -63,7 +75,7 @@ class Stream {
   size_t writes_ = 0;
 
   std::optional<wire::Begin> begin_;  ///< Of the request that has not been answered.
-  std::unique_ptr<Incoming> file_;
+  std::unique_ptr<PartialFile> file_;
   uint64_t ping_ = 0;                   ///< The first that follows the opening of `file_`.
   bool is_new_ = false;                 ///< `file_` holds nothing from before that.
   std::optional<Result<Guard>> guard_;  ///< For the Begin that is next.

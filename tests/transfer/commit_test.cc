@@ -208,7 +208,7 @@ TEST_P(Commit, NoBufferWaitsOnASyncAndNoAnswerComesBeforeIt) {
   const size_t files = 3 * kMiB / content.size() + 2;
   for (size_t index = 0; index < files; ++index) start(file(std::to_string(index), content));
   run_until([&] {
-    const receive::Status status = receiver().status();
+    const receive::ReceiverStatus status = receiver().status();
     return status.received_bytes == files * content.size() && status.held_buffers == 0;
   });
   EXPECT_TRUE(outbox().outcomes.empty());

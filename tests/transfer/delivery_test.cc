@@ -43,7 +43,7 @@ TEST_P(Engines, SizesAroundEveryBoundaryArriveAndComeBack) {
   }
   EXPECT_EQ(listing(), Paths{"f"});
   EXPECT_EQ(source().sent_bytes(), total_bytes);
-  const receive::Status status = receiver().status();
+  const receive::ReceiverStatus status = receiver().status();
   EXPECT_EQ(status.disk.method, GetParam());
   EXPECT_EQ(status.commits, sizes.size());
   EXPECT_EQ(status.committed_bytes, total_bytes);

@@ -1,6 +1,6 @@
 // Under which mount an export lies, and the record of it.
 
-#include "receive/mount_record.h"
+#include "receive/export/mount_record.h"
 
 #include <algorithm>
 #include <filesystem>

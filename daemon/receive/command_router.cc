@@ -1,0 +1,276 @@
+#include "receive/command_router.h"
+
+#include <algorithm>
+#include <cerrno>
+#include <cstdint>
+#include <memory>
+#include <utility>
+#include <variant>
+#include <vector>
+
+#include "base/clock.h"
+#include "base/fd.h"
+#include "base/path.h"
+#include "base/result.h"
+#include "base/task.h"
+#include "receive/export.h"
+#include "receive/export/commit.h"
+#include "receive/export/export_binding.h"
+#include "receive/export/fence.h"
+#include "receive/export/guard.h"
+#include "receive/export/operations.h"
+#include "receive/link_context.h"
+#include "receive/payload.h"
+#include "receive/refusal.h"
+#include "receive/served_fetch.h"
+#include "receive/stream.h"
+#include "wire/messages.h"
+
+namespace penstock::receive {
+namespace {
+
+using wire::Action;
+
+/// Small files that one thread takes through each step together. Larger groups mean fewer hand-offs and
+/// directory syncs, smaller ones more syncs at once, which is what a file server needs.
+constexpr size_t kGroupFiles = 32;
+
+bool uses_temporary(Action action) {
+  return action == Action::file || action == Action::link || action == Action::symlink;
+}
+
+bool only_reads(Action action) { return action == Action::verify || action == Action::check; }
+
+bool needs_guard(Action action) { return !only_reads(action) && action != Action::fence; }
+
+bool is_same_user(const PendingCommit& one, const PendingCommit& other) {
+  return one.request.user.uid == other.request.user.uid && one.request.user.gid == other.request.user.gid;
+}
+
+}  // namespace
+
+Result<> CommandRouter::route(std::vector<wire::Command> commands, const SharedPayload& payload) {
+  size_t load = operations_ + fetches_.size();
+  for (const auto& [version, stream] : streams_) load += stream.load();
+  if (load + commands.size() > wire::kMaxOutstanding) {
+    return fail(EPROTO, "the peer has more than {} requests outstanding", wire::kMaxOutstanding);
+  }
+  std::vector<PendingCommit> files;
+  Result<> result;
+  for (wire::Command& command : commands) {
+    if (auto* request = std::get_if<wire::Request>(&command)) {
+      take(*request, files);
+    } else if (auto* begin = std::get_if<wire::Begin>(&command)) {
+      take(*begin);
+    } else if (auto* drop = std::get_if<wire::Drop>(&command)) {
+      take(*drop);
+    } else if (const auto* data = std::get_if<wire::Data>(&command)) {
+      forward(data->stream, Stream::Write{*data, payload});
+    } else if (const auto* clear = std::get_if<wire::Clear>(&command)) {
+      forward(clear->version, Stream::Clear{{clear->offset, clear->length}, payload});
+    } else if (const auto* end = std::get_if<wire::End>(&command)) {
+      forward(end->version, *end);
+    } else if (const auto* cancel = std::get_if<wire::Cancel>(&command)) {
+      const auto fetch = std::ranges::find(fetches_, cancel->id, &ServedFetch::id);
+      if (fetch != fetches_.end()) fetch->stop();
+    } else if (const auto* pong = std::get_if<wire::Pong>(&command)) {
+      result = context_.note(*pong);
+    } else {
+      result = fail(EPROTO, "the peer sent a command out of place");
+    }
+    if (!result) break;
+  }
+  start_files(std::move(files), payload);
+  return result;
+}
+
+bool CommandRouter::admit(wire::Request& request, bool is_stream) {
+  const ExportBinding& binding = context_.binding();
+  Result<> admitted;
+  if (request.action == Action::fence && !is_stream) {
+    admitted = admit_fence(binding.subdirectory, request);
+  } else {
+    admitted = admit_request(binding.options, binding.subdirectory, request);
+  }
+  if (admitted && uses_temporary(request.action)) {
+    if (versions_in_use_.contains(request.version) || (!is_stream && streams_.contains(request.version))) {
+      admitted = fail(EBUSY, "its temporary is still in use. It will be tried again.");
+    } else if (!is_stream) {
+      versions_in_use_.insert(request.version);
+    }
+  }
+  if (!admitted) context_.answer(request, admitted);
+  return admitted.has_value();
+}
+
+void CommandRouter::take(wire::Request& request, std::vector<PendingCommit>& files) {
+  if (!admit(request, false)) return;
+  if (request.action == Action::file) {
+    files.push_back({std::move(request)});
+  } else if (request.action == Action::fetch) {
+    ServedFetch& fetch = fetches_.emplace_back(context_, std::move(request));
+    if (fetches_stopped_) fetch.stop();
+  } else {
+    start_operation(std::move(request));
+  }
+}
+
+void CommandRouter::take(wire::Begin& begin) {
+  const uint64_t version = begin.request.version;
+  if (!admit(begin.request, true)) {
+    // The pieces that follow must not reach an earlier stream of this version.
+    return forward(version, wire::Drop{version, {}, begin.request.user});
+  }
+  streams_.try_emplace(version, context_, version).first->second.push(std::move(begin));
+}
+
+void CommandRouter::take(wire::Drop& drop) {
+  const uint64_t version = drop.version;
+  if (!wire::check_path(drop.path) || versions_in_use_.contains(version)) return;
+  drop.path = join_path(context_.binding().subdirectory, drop.path);
+  streams_.try_emplace(version, context_, version).first->second.push(std::move(drop));
+}
+
+void CommandRouter::forward(uint64_t version, Stream::Step step) {
+  // Without a stream, the command was on its way when the stream was refused.
+  if (const auto stream = streams_.find(version); stream != streams_.end())
+    stream->second.push(std::move(step));
+}
+
+void CommandRouter::start_operation(wire::Request request) {
+  ++operations_;
+  const auto shared = std::make_shared<const wire::Request>(std::move(request));
+  if (context_.is_fenced() && needs_guard(shared->action)) return guard_operation(shared);
+  perform_operation(shared, Guard());
+}
+
+void CommandRouter::guard_operation(const std::shared_ptr<const wire::Request>& request) {
+  Export& destination = context_.destination();
+  context_.run(
+      destination.writing(),
+      [&destination, &binding = context_.binding(), request] {
+        return destination.guard(binding, request->version);
+      },
+      [this, request](Result<Guard> taken) {
+        if (!taken) return finish_operation(*request, fail(std::move(taken.error())));
+        await_presence([this, request, guard = std::move(*taken)](Presence presence) mutable {
+          if (presence == Presence::confirmed) return perform_operation(request, std::move(guard));
+          context_.dispose_of(std::move(guard));
+          --operations_;
+        });
+      });
+}
+
+void CommandRouter::perform_operation(const std::shared_ptr<const wire::Request>& request, Guard guard) {
+  Export& destination = context_.destination();
+  // The guard goes with the work, and so before the answer.
+  context_.run(
+      only_reads(request->action) ? destination.reading() : destination.committing(),
+      [&binding = context_.binding(), request, guard = std::move(guard)] {
+        if (request->action == Action::fence) return Performed{fence(binding, *request)};
+        return perform(binding, *request);
+      },
+      [this, request](const Performed& performed) {
+        finish_operation(*request, performed.result, performed.maybe_done);
+      });
+}
+
+void CommandRouter::finish_operation(const wire::Request& request, const Result<>& result, bool maybe_done) {
+  --operations_;
+  if (uses_temporary(request.action)) versions_in_use_.erase(request.version);
+  context_.answer(request, result, maybe_done);
+}
+
+void CommandRouter::start_files(std::vector<PendingCommit> files, const SharedPayload& payload) {
+  operations_ += files.size();
+  const Bytes bytes = payload->bytes();
+  for (auto next = files.begin(); next != files.end();) {
+    std::vector<PendingCommit> group;
+    while (next != files.end() && group.size() < kGroupFiles &&
+           (group.empty() || is_same_user(group[0], *next))) {
+      group.push_back(std::move(*next++));
+    }
+    context_.run(
+        context_.destination().writing(),
+        [&binding = context_.binding(), group = std::move(group), bytes]() mutable {
+          write_temporaries(binding, group, bytes);
+          return std::move(group);
+        },
+        [this, payload, arrived = context_.services().loop.now()](std::vector<PendingCommit> written) {
+          await_presence([this, arrived, written = std::move(written)](Presence presence) mutable {
+            if (presence == Presence::gone) return discard_files(std::move(written));
+            commit_files(std::move(written), arrived);
+          });
+        });
+  }
+}
+
+void CommandRouter::commit_files(std::vector<PendingCommit> files, Instant arrived) {
+  context_.run(
+      context_.destination().committing(),
+      [&binding = context_.binding(), files = std::move(files)]() mutable {
+        commit(binding, files);
+        return std::move(files);
+      },
+      [this, arrived](const std::vector<PendingCommit>& committed) {
+        operations_ -= committed.size();
+        for (const PendingCommit& file : committed) {
+          versions_in_use_.erase(file.request.version);
+          context_.answer(file, arrived);
+        }
+      });
+}
+
+void CommandRouter::discard_files(std::vector<PendingCommit> files) {
+  context_.run(
+      context_.destination().writing(),
+      [files = std::move(files)]() mutable {
+        for (PendingCommit& file : files) {
+          if (file.temporary) file.temporary->discard();
+        }
+        return files.size();
+      },
+      [this](size_t count) { operations_ -= count; });
+}
+
+void CommandRouter::await_presence(Callback<void(Presence)> then) {
+  unconfirmed_.push_back({context_.ask_presence(), std::move(then)});
+  resume_confirmed();
+}
+
+void CommandRouter::resume_confirmed() {
+  while (!unconfirmed_.empty()) {
+    const Presence presence = context_.presence(unconfirmed_.front().ping);
+    if (presence == Presence::unknown) return;
+    unconfirmed_.front().then(presence);
+    unconfirmed_.pop_front();
+  }
+}
+
+void CommandRouter::advance() {
+  resume_confirmed();
+  for (auto& [version, stream] : streams_) stream.advance();
+  std::erase_if(streams_, [](const auto& entry) { return entry.second.is_over(); });
+
+  // One that gets a piece goes to the back, so a large fetch holds up no small one.
+  for (auto fetch = fetches_.begin(); fetch != fetches_.end();) {
+    const auto current = fetch++;
+    if (!current->advance()) continue;
+    fetches_.splice(fetches_.end(), fetches_, current);
+    if (fetch == fetches_.end()) fetch = current;
+  }
+  fetches_.remove_if([](const ServedFetch& fetch) { return fetch.is_over(); });
+}
+
+void CommandRouter::stop_fetches() {
+  fetches_stopped_ = true;
+  for (ServedFetch& fetch : fetches_) fetch.stop();
+}
+
+void CommandRouter::abandon(bool park) {
+  resume_confirmed();
+  stop_fetches();
+  for (auto& [version, stream] : streams_) stream.abandon(park);
+}
+
+}  // namespace penstock::receive

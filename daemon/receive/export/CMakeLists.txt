@@ -1,0 +1,25 @@
+# What the workers do in an export. It may block, and knows nothing of the loop.
+penstock_layer(receive/export
+  SOURCES
+    commit.cc
+    commit_log.cc
+    directory.cc
+    directory_syncs.cc
+    export_access.cc
+    export_binding.cc
+    fence.cc
+    foreign.cc
+    guard.cc
+    identity.cc
+    lenders.cc
+    mount_record.cc
+    mount_table.cc
+    occupant.cc
+    operations.cc
+    partial_file.cc
+    permissions.cc
+    replace.cc
+    temporary.cc
+    temporary_sweeper.cc
+  USES penstock_base
+  PRIVATE penstock_disk penstock_wire)

@@ -1,0 +1,48 @@
+#pragma once
+
+#include <atomic>
+#include <cstdint>
+#include <memory>
+#include <string>
+
+#include "base/capabilities.h"
+#include "base/runtime.h"
+#include "receive/export/directory_syncs.h"
+#include "receive/export/export_options.h"
+#include "receive/export/lenders.h"
+#include "receive/export/mount_record.h"
+#include "receive/export/temporary_sweeper.h"
+#include "wire/messages.h"
+
+namespace penstock::receive {
+
+/// One sender's link to one export, as the blocking threads see it.
+struct ExportBinding {
+  const Runtime& runtime;
+  const ExportOptions& options;
+  DirectorySyncs& syncs;
+  TemporarySweeper& sweeper;
+  std::string writer_id;  ///< In hexadecimal, as is the next.
+  std::string spool_id;
+  std::string subdirectory;
+  std::string node;           ///< Printable.
+  Capabilities capabilities;  ///< Those that both ends have.
+  std::shared_ptr<MountRecord> mount_record;
+  /// The link has ended: long reads should give up.
+  std::atomic<bool> cancelled = false;
+  const std::shared_ptr<Handovers> handovers = std::make_shared<Handovers>();
+
+  std::string temporary_name(uint64_t version) const;
+  /// Whether the request is, or stands in for, a removal that the export allows.
+  bool may_remove_for(const wire::Request& request) const {
+    return (request.action == wire::Action::remove || request.replaces_removed) && options.allow_delete &&
+           (options.overwrite || !request.unconfirmed);
+  }
+  bool may_overwrite_for(const wire::Request& request) const {
+    return options.overwrite || may_remove_for(request);
+  }
+  /// Whether the export preserves owners, and `uid` has the request's object or had it before a chown.
+  bool is_owner_in(const wire::Request& request, uint32_t uid) const;
+};
+
+}  // namespace penstock::receive

@@ -1,0 +1,73 @@
+#pragma once
+
+#include <cstdint>
+#include <memory>
+#include <optional>
+#include <utility>
+#include <vector>
+
+#include "base/digest.h"
+#include "base/fd.h"
+#include "base/file_hasher.h"
+#include "base/result.h"
+#include "receive/export/commit.h"
+#include "receive/export/export_binding.h"
+#include "receive/export/temporary.h"
+#include "wire/messages.h"
+
+namespace penstock::receive {
+
+/// The temporary of a stream, with the digests of what it holds. One thread at a time may use it. The calls
+/// that return a Result block, and need every write to have finished.
+class PartialFile {
+ public:
+  struct Opened {
+    std::unique_ptr<PartialFile> file;  ///< None if the destination has this very file, now durable.
+    std::vector<Block> inventory;
+  };
+
+  /// Starts a stream. `earlier` is what is known of the same version, if anything: it is carried on if that
+  /// is wanted and safe, and discarded otherwise.
+  static Result<Opened> open(const ExportBinding& binding, const wire::Begin& begin,
+                             std::unique_ptr<PartialFile> earlier, bool allow_direct);
+
+  explicit PartialFile(Temporary temporary) : temporary_(std::move(temporary)) {}
+
+  int fd() const { return temporary_.fd(); }
+  /// Call with each piece that is written to fd(), in order.
+  void note_written(uint64_t offset, Bytes data);
+
+  /// While this holds, only pieces that suit O_DIRECT may be written.
+  bool is_direct() const { return direct_; }
+  static bool suits_direct(uint64_t offset, Bytes data);
+  void set_direct(bool direct);
+
+  uint64_t length() const { return length_; }
+  Result<> set_length(uint64_t length);
+  Result<> clear(Extent range);
+
+  /// Verifies and publishes the file. After a mismatch it may be opened again; otherwise it is used up.
+  PendingCommit finish(const ExportBinding& binding, wire::Request request);
+  void discard() { temporary_.discard(); }
+
+  /// Notes the file's state before a pause, so that open() can tell whether the digests still hold.
+  Result<> park();
+
+ private:
+  bool can_continue() const;
+  Result<> rehash(const ExportBinding& binding, const wire::Begin& begin);
+  Result<> prepare(const wire::Begin& begin);
+  Result<> speed_up(const wire::Begin& begin);
+  Result<std::vector<Block>> inventory();
+
+  Temporary temporary_;
+  FileHasher hasher_;
+  uint64_t length_ = 0;  ///< Of the temporary, which runs ahead of a growing file.
+  bool direct_ = false;
+  std::optional<int64_t> parked_ctime_ns_;
+};
+
+/// Removes the temporary that an earlier stream may have left beside `drop.path`. Blocks.
+Result<> drop_temporary(const ExportBinding& binding, const wire::Drop& drop);
+
+}  // namespace penstock::receive

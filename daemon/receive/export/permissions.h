@@ -1,0 +1,41 @@
+#pragma once
+
+// The owner, group, mode and times that objects get at the destination. These calls block, and sync nothing.
+
+#include <sys/stat.h>
+
+#include "base/result.h"
+#include "receive/export/directory.h"
+#include "receive/export/export_access.h"
+#include "wire/messages.h"
+
+namespace penstock::receive {
+
+/// Gives a file that is about to get its name in `parent` the attributes of the request.
+Result<> set_up_file(const ExportAccess& access, const wire::Request& request, const Directory& parent,
+                     int fd);
+
+/// Brings those of a delivered file up to date.
+Result<> update_file(const ExportAccess& access, const wire::Request& request, int fd);
+
+/// The same for a directory, new or old. One that belongs to someone else is shared, and is left alone.
+Result<> update_directory(const ExportAccess& access, const wire::Request& request,
+                          const Directory& directory);
+
+/// The same for a symbolic link.
+Result<> update_link(const ExportAccess& access, const wire::Request& request, const Entry& entry);
+
+/// Whether `status`, of something in `parent`, has an owner who may only have lent a hand to make it.
+bool may_be_made_on_loan(const Directory& parent, const struct stat& status);
+
+/// Gives an object to the user as whom the calling thread acts, by the daemon's privilege. `fd` may be an
+/// O_PATH descriptor. The caller answers for the right to do so.
+Result<> take_over(int fd);
+
+/// Makes the request's directory at `entry`, with its mode. Returns false if the name is taken.
+Result<bool> create_directory(const Entry& entry, const wire::Request& request);
+
+/// The same for a parent that no request describes.
+Result<bool> create_parent(const Entry& entry);
+
+}  // namespace penstock::receive

@@ -1,0 +1,121 @@
+#include "receive/export/temporary.h"
+
+#include <fcntl.h>
+#include <unistd.h>
+
+#include <cerrno>
+#include <cstdint>
+#include <memory>
+#include <optional>
+#include <string>
+#include <utility>
+
+#include "base/crash_point.h"
+#include "base/fd.h"
+#include "base/path.h"
+#include "base/result.h"
+#include "receive/export/directory.h"
+#include "receive/export/export_access.h"
+#include "receive/export/export_options.h"
+#include "receive/export/identity.h"
+#include "receive/export/permissions.h"
+#include "receive/export/replace.h"
+#include "receive/export/temporary_sweeper.h"
+#include "wire/messages.h"
+
+namespace penstock::receive {
+namespace {
+
+Result<Fd> create_private(const Entry& entry) {
+  const auto create = [&] {
+    return Fd(
+        ::openat(entry.directory.fd(), entry.name.c_str(), O_RDWR | O_CREAT | O_EXCL | O_CLOEXEC, 0600));
+  };
+  Fd fd = create();
+  if (fd) return fd;
+  if (lacks_rights(errno) && entry.directory.is_lent()) {
+    const ActingAs daemon(::geteuid());  // Not as the directory's owner, who could open it meanwhile.
+    fd = create();
+  }
+  if (!fd) return fail_errno("cannot create a file in its directory");
+  if (Result<> taken = take_over(fd.get()); !taken) {
+    fd = Fd();
+    TRY(remove_temporary(entry));
+    return fail(std::move(taken.error()));
+  }
+  return fd;
+}
+
+}  // namespace
+
+Result<> remove_temporary(const Entry& entry) {
+  Result<> removed = entry.unlink();
+  if (removed || !lacks_rights(removed.error().code)) return removed;
+  const ActingAs daemon(::geteuid());
+  return entry.unlink();
+}
+
+Result<Temporary> Temporary::create(const ExportAccess& access, std::shared_ptr<const Directory> directory,
+                                    uint64_t version) {
+  TemporarySweeper::Registration registration = access.binding().sweeper.register_in(directory->path());
+  Temporary file(std::move(directory), access.binding().temporary_name(version), std::move(registration));
+  Result<Fd> fd = create_private(file.entry());
+  if (!fd && fd.error().code == EEXIST) {
+    TRY(remove_temporary(file.entry()));
+    fd = create_private(file.entry());
+  }
+  if (!fd) file.registration_.withdraw();
+  file.fd_ = TRY(std::move(fd));
+  file.id_ = id_of(TRY(examine(file.fd())));
+  crash_point("receive.created");
+  return file;
+}
+
+std::optional<Temporary> Temporary::reopen(const ExportAccess& access,
+                                           std::shared_ptr<const Directory> directory, uint64_t version) {
+  std::string name = access.binding().temporary_name(version);
+  Result<RegularFile> found = directory->open_regular(name, O_RDWR);
+  // With a second link it is some published file, and its owner could still write to another user's.
+  if (!found || found->status.st_nlink != 1 || !is_ours(found->status)) return std::nullopt;
+  TemporarySweeper::Registration registration = access.binding().sweeper.register_in(directory->path());
+  Temporary file(std::move(directory), std::move(name), std::move(registration));
+  file.fd_ = std::move(found->fd);
+  file.id_ = id_of(found->status);
+  return file;
+}
+
+Result<> Temporary::continue_in(const ExportAccess& access, std::shared_ptr<const Directory> directory) {
+  directory_ = std::move(directory);
+  if (access.binding().options.owners != Owners::preserve || user_ == current_user().uid) return {};
+  TRY(take_over(fd()));
+  user_ = current_user().uid;
+  return {};
+}
+
+bool Temporary::is_in_place() const {
+  const auto status = entry().look_up();
+  return status && *status && id_of(**status) == id_;
+}
+
+Result<> Temporary::sync() {
+  TRY(sync_fd(fd()));
+  // Closing a duplicate reports what NFS has held back, while the original keeps the inode number ours.
+  Fd duplicate(::fcntl(fd(), F_DUPFD_CLOEXEC, 0));
+  if (!duplicate) return fd_.close();
+  return duplicate.close();
+}
+
+Result<> Temporary::publish(const ExportAccess& access, const wire::Request& request) {
+  if (!is_in_place()) return fail(ESTALE, "its temporary was removed meanwhile. It will be sent again.");
+  TRY(move_into_place(access, request, entry(), {*directory_, std::string(name_of(request.path))}));
+  registration_.withdraw();
+  return fd_.close();
+}
+
+void Temporary::discard() {
+  const bool in_place = is_in_place();
+  fd_ = Fd();  // First, or NFS would keep the file under another hidden name.
+  if (!in_place || remove_temporary(entry())) registration_.withdraw();
+}
+
+}  // namespace penstock::receive

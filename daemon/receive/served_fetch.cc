@@ -1,0 +1,112 @@
+#include "receive/served_fetch.h"
+
+#include <algorithm>
+#include <cstdint>
+#include <deque>
+#include <optional>
+#include <utility>
+
+#include "base/buffer_pool.h"
+#include "base/fd.h"
+#include "base/result.h"
+#include "receive/export/directory.h"
+#include "receive/export/operations.h"
+#include "receive/link_context.h"
+#include "wire/messages.h"
+
+namespace penstock::receive {
+namespace {
+
+constexpr size_t kExtentsPerSearch = 256;
+
+}  // namespace
+
+ServedFetch::ServedFetch(LinkContext& context, wire::Request request)
+    : context_(context), request_(std::move(request)), searched_(request_.offset) {
+  context_.run(
+      context_.destination().writing(), [this] { return open_delivered(context_.binding(), request_); },
+      [this](Result<RegularFile> file) {
+        busy_ = false;
+        if (file) {
+          file_ = std::move(file->fd);
+        } else {
+          result_ = fail(std::move(file.error()));
+        }
+      });
+}
+
+bool ServedFetch::advance() {
+  if (busy_ || answered_) return false;
+  send_pieces();
+  const bool more = !extents_.empty() || searched_ < request_.size_bytes;
+  if (more && result_ && !stopped_) {
+    if (!extents_.empty()) return read_piece();
+    find_data();
+  } else if (pieces_.empty()) {
+    answered_ = true;
+    if (file_) context_.dispose_of(std::move(file_));
+    if (more && result_) {
+      context_.reply(wire::Answer{request_.id, wire::AnswerKind::stopped});
+    } else {
+      context_.answer(request_, result_);
+    }
+  }
+  return false;
+}
+
+void ServedFetch::find_data() {
+  busy_ = true;
+  context_.run(
+      context_.destination().writing(),
+      [fd = file_.get(), from = searched_, to = request_.size_bytes]() mutable {
+        std::deque<Extent> extents;
+        while (extents.size() < kExtentsPerSearch) {
+          const std::optional<Extent> data = next_data(fd, from, to);
+          if (!data) break;
+          from = extents.emplace_back(*data).end();
+        }
+        return extents;
+      },
+      [this](std::deque<Extent> extents) {
+        busy_ = false;
+        searched_ = extents.size() < kExtentsPerSearch ? request_.size_bytes : extents.back().end();
+        extents_ = std::move(extents);
+      });
+}
+
+bool ServedFetch::read_piece() {
+  if (!context_.has_room()) return false;
+  // An export that hangs keeps what it has, so it leaves as many buffers to the others.
+  BufferPool& pool = context_.services().send_pool;
+  size_t& taken = context_.destination().pieces_in_reading();
+  if (context_.services().has_several_exports && taken >= pool.available()) return false;
+  Buffer buffer = pool.try_acquire();
+  if (!buffer) return false;
+  Extent& data = extents_.front();
+  const Extent range{data.offset, std::min<uint64_t>(data.length, context_.max_payload_bytes())};
+  data = {range.end(), data.length - range.length};
+  if (data.length == 0) extents_.pop_front();
+
+  ++taken;
+  context_.reserve();
+  Piece& piece = pieces_.emplace_back(Piece{range, std::move(buffer)});
+  context_.destination().pools().read(
+      file_.get(), piece.buffer.payload().first(range.length), range.offset,
+      context_.counted([&piece](Result<> read) { piece.read = std::move(read); }));
+  return true;
+}
+
+void ServedFetch::send_pieces() {
+  for (; !pieces_.empty() && pieces_.front().read; pieces_.pop_front()) {
+    Piece& piece = pieces_.front();
+    --context_.destination().pieces_in_reading();
+    if (result_) result_ = std::move(*piece.read);
+    if (result_) {
+      context_.send_reserved({request_.id, piece.range.offset, piece.range.length}, std::move(piece.buffer));
+    } else {
+      context_.release();
+    }
+  }
+}
+
+}  // namespace penstock::receive

@@ -1,0 +1,249 @@
+#include "receive/served_link.h"
+
+#include <cerrno>
+#include <chrono>
+#include <cstdint>
+#include <functional>
+#include <memory>
+#include <string>
+#include <utility>
+#include <variant>
+#include <vector>
+
+#include "base/capabilities.h"
+#include "base/clock.h"
+#include "base/log.h"
+#include "base/result.h"
+#include "link/link.h"
+#include "receive/export.h"
+#include "receive/export/export_options.h"
+#include "receive/link_context.h"
+#include "receive/payload.h"
+#include "receive/refusal.h"
+#include "receive/status.h"
+#include "wire/messages.h"
+
+namespace penstock::receive {
+namespace {
+
+using namespace std::chrono_literals;
+
+/// For a peer to greet, and for one that is asked to yield and has nothing to wait for.
+constexpr Duration kPatience = 5s;
+/// For one that is asked to yield and keeps sending. It may finish a block, perhaps under a rate limit.
+constexpr Duration kLongestYield = 60s;
+/// A link that has had nothing to do for this long yields before its time slice is over.
+constexpr Duration kIdle = 250ms;
+/// Room for every outstanding request to be refused at length. Beyond it, the peer is not reading.
+constexpr size_t kMaxUnsentMessages = 256;
+/// The largest window.
+constexpr size_t kMaxHeldMessages = 256;
+
+}  // namespace
+
+ServedLink::ServedLink(Services& services, const std::vector<ExportOptions>& exports,
+                       std::unique_ptr<link::Link> link, std::function<void()> changed)
+    : services_(services),
+      exports_(exports),
+      changed_(std::move(changed)),
+      address_(link->peer_address()),
+      wake_timer_(services.loop, [this] { advance(); }),
+      deadline_(services.loop, [this] { on_deadline(); }),
+      link_(std::move(link)) {
+  deadline_.start(kPatience);
+  link_->start(*this);
+}
+
+void ServedLink::on_message(link::Message message) {
+  if (const Result<> handled = handle(std::move(message)); !handled) end(handled.error());
+}
+
+Result<> ServedLink::handle(link::Message message) {
+  std::vector<wire::Command> commands = TRY(wire::decode(message.commands, message.payload_bytes));
+  if (state_ == State::awaiting_hello) return take_hello(std::move(commands));
+  if (!welcomed_) return fail(EPROTO, "the peer did not wait for its welcome");
+  if (held_.size() + put_aside_.size() >= kMaxHeldMessages)
+    return fail(EPROTO, "the peer has overrun its window");
+  if (!export_is_checked_) {
+    put_aside_.push_back(std::move(message));
+    return {};
+  }
+  if (context_->unsent_messages() > kMaxUnsentMessages) return fail(EPROTO, "the peer takes no answers");
+  context_->count_received(message.payload_bytes);
+  wake();
+  return router_->route(std::move(commands), hold(std::move(message)));
+}
+
+SharedPayload ServedLink::hold(link::Message message) {
+  const auto held = held_.emplace(held_.end(), std::move(message), services_.lendable_buffers);
+  services_.stats.update([](ReceiverStatus& status) { ++status.held_buffers; });
+  return {&*held, [this, held](const Payload*) {
+            held_.erase(held);
+            services_.stats.update([](ReceiverStatus& status) { --status.held_buffers; });
+          }};
+}
+
+Result<> ServedLink::take_hello(std::vector<wire::Command> commands) {
+  auto* const hello = commands.size() == 1 ? std::get_if<wire::Hello>(commands.data()) : nullptr;
+  if (hello == nullptr) return fail(EPROTO, "the peer did not begin with a greeting");
+  deadline_.cancel();
+  // The receiver that the sender has left may still be writing the temporaries of the old id.
+  if (!hello->last_receiver.empty() && hello->last_receiver != services_.receiver_id)
+    hello->writer_id = hello->writer_id_elsewhere;
+  const Result<size_t> chosen = choose_export(exports_, *hello, link_->key_name());
+  if (!chosen) {
+    refuse(chosen.error());
+    return {};
+  }
+  export_index_ = *chosen;
+  hello_ = std::move(*hello);
+  active_at_ = services_.loop.now();
+  enter(State::waiting);
+  return {};
+}
+
+void ServedLink::admit(Export& destination) {
+  open_context(destination);
+  enter(State::serving);
+  context_->run(
+      destination.writing(), [&destination] { return free_bytes_of(destination.mount_record()); },
+      [this](const Result<uint64_t>& free_bytes) { on_export_checked(free_bytes); });
+}
+
+void ServedLink::open_context(Export& destination) {
+  if (context_) return;
+  context_.emplace(services_, destination, *hello_, *link_, [this] { wake(); });
+  router_.emplace(*context_);
+}
+
+void ServedLink::on_export_checked(const Result<uint64_t>& free_bytes) {
+  if (state_ != State::serving) return;
+  // One that has had its welcome hears the refusal when it greets again.
+  if (!free_bytes && welcomed_) return dismiss();
+  if (!free_bytes) return refuse(free_bytes.error());
+  if (hello_->probe) return say_last(make_welcome(*free_bytes));
+  log::debug("serving {} at {}", context_->binding().node, address_);
+  export_is_checked_ = true;
+  turn_began_at_ = services_.loop.now();
+  if (!std::exchange(welcomed_, true)) context_->reply(make_welcome(*free_bytes));
+  for (link::Message& message : std::exchange(put_aside_, {})) {
+    if (link_) on_message(std::move(message));
+  }
+}
+
+wire::Welcome ServedLink::make_welcome(uint64_t free_bytes) const {
+  return {.free_bytes = free_bytes,
+          .capabilities = context_->binding().capabilities,
+          .receiver_id = services_.receiver_id,
+          .time_ns = services_.loop.runtime().wall_ns(),
+          .allow_delete = context_->binding().options.allow_delete};
+}
+
+void ServedLink::mention_stall(Export& destination) {
+  const std::string& cause = destination.stall();
+  if (!link_ || knows_of_stall_ == !cause.empty()) return;
+  if (hello_->probe) return refuse({ETIMEDOUT, cause});
+  if (!hello_->capabilities.has(Capability::stall_notices)) return;
+  open_context(destination);
+  if (!std::exchange(welcomed_, true)) {
+    wire::Welcome welcome = make_welcome(destination.last_free_bytes());
+    welcome.early = true;
+    context_->reply(welcome);
+  }
+  knows_of_stall_ = !cause.empty();
+  context_->reply(wire::Stall{cause});
+}
+
+bool ServedLink::is_held_up_by(const Export& destination) const {
+  if (!link_ || destination.stall().empty()) return false;
+  const bool waits_for_disk = state_ == State::waiting || !context_->is_quiet();
+  return waits_for_disk && services_.loop.now() - active_at_ >= kIdle;
+}
+
+void ServedLink::dismiss() {
+  link_->close();
+  end({link::closed::kByPeer, "closed"});
+}
+
+void ServedLink::refuse(const Error& cause) {
+  // A sender that is refused keeps trying, so only news is logged.
+  bool is_news = false;
+  services_.stats.update([&](ReceiverStatus& status) {
+    ++status.refusals;
+    is_news = std::exchange(status.last_refusal, cause.message) != cause.message;
+  });
+  if (is_news) log::warning("refused the sender at {}: {}", address_, cause.message);
+  say_last(wire::Answer{0, wire::AnswerKind::refused, cause});
+}
+
+void ServedLink::say_last(const wire::Command& command) {
+  if (link_->credits() > 0) link_->send({wire::encode(command)});
+  dismiss();
+}
+
+void ServedLink::end(const Error& cause) {
+  if (!link_) return;
+  const bool orderly = cause.code == link::closed::kByPeer;
+  if (!orderly) log::warning("the link from {} has ended: {}", address_, cause.message);
+  deadline_.cancel();
+  if (context_) context_->detach();
+  if (router_) router_->abandon(orderly || yielding_);
+  link_.reset();
+  put_aside_.clear();
+  for (Payload& payload : held_) payload.leave_window();
+  enter(State::draining);
+  wake();
+}
+
+bool ServedLink::should_yield(Duration time_slice) const {
+  if (state_ != State::serving || !export_is_checked_ || yielding_) return false;
+  const Instant now = services_.loop.now();
+  return now - turn_began_at_ >= time_slice || (context_->is_quiet() && now - active_at_ >= kIdle);
+}
+
+void ServedLink::mention_line() {
+  if (state_ != State::serving || !welcomed_ || std::exchange(knows_of_line_, true)) return;
+  context_->reply(wire::Yield{.when_idle = true});
+}
+
+void ServedLink::ask_to_yield() {
+  yielding_ = true;
+  turn_began_at_ = services_.loop.now();
+  context_->reply(wire::Yield{});
+  router_->stop_fetches();
+  deadline_.start(kPatience);
+}
+
+void ServedLink::on_deadline() {
+  if (state_ == State::awaiting_hello) return end({ETIMEDOUT, "the peer did not greet"});
+  // It may be waiting for a long sync or a long read, and those are never cut short.
+  const Instant now = services_.loop.now();
+  const bool waits = held_.empty() && !context_->is_quiet();
+  if (waits) turn_began_at_ = now;
+  if (waits || (now - active_at_ < kPatience && now - turn_began_at_ < kLongestYield)) {
+    return deadline_.start(kPatience);
+  }
+  end({ETIMEDOUT, "the peer did not yield its window"});
+}
+
+void ServedLink::on_buffer() {
+  if (router_ && router_->has_fetches()) wake();
+}
+
+void ServedLink::wake() {
+  active_at_ = services_.loop.now();
+  if (!wake_timer_.running()) wake_timer_.start(0s);
+}
+
+void ServedLink::advance() {
+  if (router_) router_->advance();
+  if (link_ && context_) context_->flush();
+  if (state_ == State::draining && (!router_ || router_->is_over())) enter(State::over);
+}
+
+void ServedLink::enter(State state) {
+  state_ = state;
+  changed_();
+}
+
+}  // namespace penstock::receive
