@@ -85,7 +85,10 @@ spool::Closer closer_of(const Request& request, const fuse_file_info* info) {
 
 void open_file(Request& request, fuse_ino_t node, fuse_file_info info) {
   const Result<spool::Handle*> handle = request.files().open(request, node, info.flags);
-  if (!handle) return request.reply_errno(handle);
+  if (!handle) {
+    request.reply_errno(handle);
+    return;
+  }
   remember(request, node, *handle, &info);
   if (fuse_reply_open(request.raw(), &info) != 0)
     request.files().abandon(request, forget(request, &info), "its open was interrupted");
@@ -94,7 +97,10 @@ void open_file(Request& request, fuse_ino_t node, fuse_file_info info) {
 void create_file(fuse_req_t req, fuse_ino_t parent, const char* name, mode_t mode, fuse_file_info* info) {
   Request request(req);
   const auto created = request.files().create(request, parent, name, mode, info->flags);
-  if (!created) return request.reply_errno(created);
+  if (!created) {
+    request.reply_errno(created);
+    return;
+  }
   remember(request, created->second.node, created->first, info);
   const fuse_entry_param entry = entry_of(created->second);
   if (fuse_reply_create(req, &entry, info) != 0)
@@ -105,7 +111,10 @@ void read_file(Request& request, size_t size, off_t offset, fuse_file_info info)
   const auto buffer = std::make_unique_for_overwrite<std::byte[]>(size);
   const Result<size_t> count =
       request.files().read(request, *request.handle(&info), offset, {buffer.get(), size});
-  if (!count) return request.reply_errno(count);
+  if (!count) {
+    request.reply_errno(count);
+    return;
+  }
   fuse_reply_buf(request.raw(), reinterpret_cast<const char*>(buffer.get()), *count);
 }
 
@@ -121,7 +130,10 @@ void write_file(Request& request, fuse_ino_t node, std::string_view data, off_t 
     cache.drop_pages(node, {static_cast<uint64_t>(offset), data.size()});
   };
   const Readers readers = bypassed_readers(request, &info);
-  if (readers.count > 0 && cache.is_crowded()) return request.wait();
+  if (readers.count > 0 && cache.is_crowded()) {
+    request.wait();
+    return;
+  }
   // A page that was changed through a mapping would otherwise be written over this write.
   if (readers.writable > 0) drop_pages();
 
@@ -131,7 +143,10 @@ void write_file(Request& request, fuse_ino_t node, std::string_view data, off_t 
     answered = bypassed_readers(request, &info).count == 0;
     if (answered) fuse_reply_write(request.raw(), data.size());
   });
-  if (!taken) return request.reply_errno(taken);
+  if (!taken) {
+    request.reply_errno(taken);
+    return;
+  }
   if (answered) return;
   drop_pages();
   fuse_reply_write(request.raw(), data.size());

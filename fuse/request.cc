@@ -39,7 +39,10 @@ bool Request::end_run() {
 }
 
 void Request::reply_error(const Error& error) {
-  if (error.code == spool::kNotYet) return wait();
+  if (error.code == spool::kNotYet) {
+    wait();
+    return;
+  }
   // Some codes come from the peer. 0 would be a success, and so would ENOSYS from a close or an fsync. The
   // kernel rejects a code that is no errno, and the program would wait for ever. EINTR makes stdio drop its
   // buffer.
@@ -62,13 +65,19 @@ void park(Request request, Callback<void(Request&)> handler) {
 }
 
 void Request::reply_entry(const Result<spool::NodeStat>& status) {
-  if (!status) return reply_errno(status);
+  if (!status) {
+    reply_errno(status);
+    return;
+  }
   const fuse_entry_param entry = entry_of(*status);
   fuse_reply_entry(request_, &entry);
 }
 
 void Request::reply_attributes(const Result<spool::NodeStat>& status) {
-  if (!status) return reply_errno(status);
+  if (!status) {
+    reply_errno(status);
+    return;
+  }
   const fuse_entry_param entry = entry_of(*status);
   fuse_reply_attr(request_, &entry.attr, kCacheSeconds);
 }

@@ -118,8 +118,9 @@ void PutStream::take_answer(const protocol::File& answer, bool delivered) {
   expected_files_ = less(expected_files_, 1);
   expected_bytes_ = less(expected_bytes_, size_bytes);
   if (!delivered) {
-    return report_failure(
+    report_failure(
         fmt::format("{} is not delivered: {}", printable(source.path), printable_message(answer.cause())));
+    return;
   }
   ++result_.files;
   result_.bytes += answer.size_bytes();
@@ -128,7 +129,10 @@ void PutStream::take_answer(const protocol::File& answer, bool delivered) {
   // A daemon of release 1 does not tell.
   if (answer.skipped_holes() || source.status.st_blocks * 512 < source.status.st_size)
     source.unproven_receipt = answer.digest();
-  if (source.status.st_nlink > 1) return hard_links_.push_back(source);
+  if (source.status.st_nlink > 1) {
+    hard_links_.push_back(source);
+    return;
+  }
   remove(source);
 }
 

@@ -42,13 +42,19 @@ void FileHasher::write(uint64_t offset, Bytes data) {
 void FileHasher::write_in_block(uint64_t index, uint64_t position, Bytes data) {
   if (!run_ || run_->index != index || position < run_->end) {
     // A patch elsewhere, such as a header, leaves the run alone.
-    if (position > 0 && blocks_.contains(index)) return spoil(index);
+    if (position > 0 && blocks_.contains(index)) {
+      spoil(index);
+      return;
+    }
     end_run();
     run_ = Run{.index = index, .old_end = blocks_.contains(index) ? length_of(index) : 0};
     blocks_[index].reset();
     hash_.reset();
   }
-  if (position > run_->end && run_->end < run_->old_end) return spoil(index);
+  if (position > run_->end && run_->end < run_->old_end) {
+    spoil(index);
+    return;
+  }
 
   if (const Bytes meaningful = trim_zeros(data); !meaningful.empty()) {
     static constexpr std::array<std::byte, 16 * kKiB> kZeros{};

@@ -45,7 +45,10 @@ void set_level(Level level) { logger().set_level(translate(level)); }
 bool enabled(Level level) { return logger().should_log(translate(level)); }
 
 void write(Level level, std::string_view line) {
-  if (!goes_to_journal()) return logger().log(translate(level), line);
+  if (!goes_to_journal()) {
+    logger().log(translate(level), line);
+    return;
+  }
   constexpr std::array kSyslogPriorities = {7, 6, 4, 3};
   logger().log(translate(level), "<{}>{}", kSyslogPriorities[static_cast<size_t>(level)], line);
 }

@@ -25,7 +25,10 @@ constexpr size_t kMaxExactExtents = 1 << 20;
 
 void append_extent(std::vector<Extent>& extents, Extent next) {
   const uint64_t gap_bytes = extents.size() < kMaxExactExtents ? 0 : kBlockBytes;
-  if (extents.empty() || next.offset > extents.back().end() + gap_bytes) return extents.push_back(next);
+  if (extents.empty() || next.offset > extents.back().end() + gap_bytes) {
+    extents.push_back(next);
+    return;
+  }
   extents.back().length = std::max(extents.back().end(), next.end()) - extents.back().offset;
 }
 

@@ -174,15 +174,23 @@ class Doctor {
   }
 
   void check_socket() const {
-    if (running_) return say(Grade::ok, "socket", "a daemon answers at " + printable(config_.socket));
+    if (running_) {
+      say(Grade::ok, "socket", "a daemon answers at " + printable(config_.socket));
+      return;
+    }
     const Result<uint64_t> space = writable_space(std::string(parent_of(config_.socket)), true);
-    if (!space) return say(Grade::failure, "socket", space.error().message + ". Choose another `socket`.");
+    if (!space) {
+      say(Grade::failure, "socket", space.error().message + ". Choose another `socket`.");
+      return;
+    }
     say(Grade::ok, "socket", "no daemon is running at " + printable(config_.socket));
   }
 
   void check_spool(const config::Mount& mount) const {
-    if (const Result<> usable = spool::Spool::check(mount.spool); !usable)
-      return say(Grade::failure, "spool", usable.error().message);
+    if (const Result<> usable = spool::Spool::check(mount.spool); !usable) {
+      say(Grade::failure, "spool", usable.error().message);
+      return;
+    }
     const std::optional<uint64_t> free_bytes = check_space("spool", mount.spool.directory, true);
     if (!free_bytes || *free_bytes >= mount.spool.limit_bytes) return;
     say(Grade::warning, "spool",
@@ -194,11 +202,16 @@ class Doctor {
 
   void check_io_uring() const {
     const disk::Method wanted = config_.receive ? config_.receive->disk : config_.mounts.front().send.disk;
-    if (wanted == disk::Method::plain)
-      return say(Grade::ok, "io_uring", "switched off; plain calls are used");
+    if (wanted == disk::Method::plain) {
+      say(Grade::ok, "io_uring", "switched off; plain calls are used");
+      return;
+    }
     const auto loop = EventLoop::create();
     const auto pool = BufferPool::create(link::kMaxPayloadBytes, link::Settings().window);
-    if (!loop || !pool) return say(Grade::failure, "io_uring", (loop ? pool.error() : loop.error()).message);
+    if (!loop || !pool) {
+      say(Grade::failure, "io_uring", (loop ? pool.error() : loop.error()).message);
+      return;
+    }
     const disk::EngineInfo info = disk::Engine::create(**loop, {pool->get()}, wanted)->info();
     if (info.note.empty()) {
       say(Grade::ok, "io_uring", "available, with registered buffers");
@@ -221,12 +234,18 @@ class Doctor {
     };
     for (const config::Mount& mount : config_.mounts) count_in(mount.send.link, link::Role::sending);
     if (config_.receive) count_in(config_.receive->link, link::Role::receiving);
-    if (grade == Grade::ok) return say(Grade::ok, "rdma", "not used: the configuration asks for TCP");
+    if (grade == Grade::ok) {
+      say(Grade::ok, "rdma", "not used: the configuration asks for TCP");
+      return;
+    }
 
     judge("memlock", link::check_locked_memory(locked_bytes), format_bytes(locked_bytes) + " can be locked",
           grade);
     const Result<std::vector<link::RdmaPort>> ports = link::rdma_ports();
-    if (!ports) return say(grade, "rdma", ports.error().message);
+    if (!ports) {
+      say(grade, "rdma", ports.error().message);
+      return;
+    }
     has_rdma_ = std::ranges::any_of(*ports, &link::RdmaPort::active);
     for (const link::RdmaPort& port : *ports) {
       // A spare port that is down harms nobody; the checks of the addresses tell if it is needed.
@@ -239,7 +258,10 @@ class Doctor {
                    Result<link::RdmaPort> (*find_port)(const link::Address&)) const {
     if (!has_rdma_ || link.transport == TransportChoice::tcp) return;
     const Result<link::RdmaPort> port = find_port(address);
-    if (!port) return say(grade_without_rdma(link), "route", port.error().message);
+    if (!port) {
+      say(grade_without_rdma(link), "route", port.error().message);
+      return;
+    }
     say(port->active ? Grade::ok : grade_without_rdma(link), "route",
         fmt::format("{} is on {}{}", link::to_string(address), describe(*port),
                     port->active ? "" : ". Bring that port up."));
@@ -251,10 +273,14 @@ class Doctor {
     options.keys = config::keys_for(mount, keys);
     const Result<send::PeerReport> peer = send::check_peer(options);
     const std::string name = printable(mount.to);
-    if (!peer) return say(Grade::failure, "peer", name + ": " + peer.error().message);
+    if (!peer) {
+      say(Grade::failure, "peer", name + ": " + peer.error().message);
+      return;
+    }
     if (peer->free_bytes < kLeastFreeBytes) {
-      return say(Grade::failure, "peer",
-                 fmt::format("{} has only {} free. Make room there.", name, format_bytes(peer->free_bytes)));
+      say(Grade::failure, "peer",
+          fmt::format("{} has only {} free. Make room there.", name, format_bytes(peer->free_bytes)));
+      return;
     }
     say(Grade::ok, "peer",
         fmt::format("{} takes the key over {}, and has {} free", name,
@@ -291,9 +317,15 @@ class Doctor {
 
 void examine(const std::string& config_file, const std::function<void(const Finding&)>& report) {
   Result<config::Config> config = config::read(config_file);
-  if (!config) return report({Grade::failure, "config", config.error().message});
+  if (!config) {
+    report({Grade::failure, "config", config.error().message});
+    return;
+  }
   const Result<> sound = config::resolve_places(*config);
-  if (!sound) return report({Grade::failure, "config", sound.error().message});
+  if (!sound) {
+    report({Grade::failure, "config", sound.error().message});
+    return;
+  }
   report({Grade::ok, "config", printable(config->file)});
   Doctor(std::move(*config), report).run();
 }

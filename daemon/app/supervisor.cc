@@ -114,7 +114,10 @@ class Supervisor {
   }
 
   void drain() {
-    if (daemon_->drained() || loop_.now() >= drain_deadline_) return loop_.stop();
+    if (daemon_->drained() || loop_.now() >= drain_deadline_) {
+      loop_.stop();
+      return;
+    }
     drain_timer_.start(kDrainTick);
   }
 

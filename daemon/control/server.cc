@@ -160,15 +160,22 @@ Result<> Server::check_room(uint32_t uid) const {
 
 void Server::admit(Host& host, protocol::FrameSocket socket) {
   Result<spool::Caller> caller = identify(socket.fd());
-  if (!caller) return refuse(socket, caller.error());
+  if (!caller) {
+    refuse(socket, caller.error());
+    return;
+  }
   // The last one is for telling the clients that come next, who would otherwise hang behind a few long waits.
   if (spares_.empty()) {
-    return refuse(socket,
-                  {protocol::kGone, "the daemon has run out of descriptors. Raise LimitNOFILE in its unit."});
+    refuse(socket,
+           {protocol::kGone, "the daemon has run out of descriptors. Raise LimitNOFILE in its unit."});
+    return;
   }
   const Lock lock(mutex_);
   reap();
-  if (const Result<> room = check_room(caller->user.uid); !room) return refuse(socket, room.error());
+  if (const Result<> room = check_room(caller->user.uid); !room) {
+    refuse(socket, room.error());
+    return;
+  }
 
   Connection& connection = connections_.emplace_back(caller->user.uid, std::move(socket));
   try {
