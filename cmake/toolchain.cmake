@@ -29,6 +29,8 @@ if(CMAKE_CXX_COMPILER_ID STREQUAL "GNU")
   add_compile_options(-Wno-restrict -Wno-maybe-uninitialized)
 elseif(CMAKE_CXX_COMPILER_ID STREQUAL "Clang")
   add_compile_options(-Wthread-safety)
+  # Clang 19 raises this inside the std::stable_sort of libstdc++ 12. g++ still checks our own code.
+  add_compile_options(-Wno-deprecated-declarations)
 endif()
 if(PENSTOCK_WERROR)
   add_compile_options(-Werror)
