@@ -3,7 +3,6 @@
 #include <cstdint>
 #include <functional>
 #include <memory>
-#include <set>
 #include <string>
 #include <vector>
 
@@ -55,7 +54,7 @@ struct Context {
   TlsContext tls;
   std::unique_ptr<BufferPool> send_pool;
   std::unique_ptr<BufferPool> receive_pool;
-  std::set<Session*> sessions;
+  std::vector<Session*> sessions;  ///< Oldest first.
   std::unique_ptr<Executor> resolver = loop.runtime().make_executor("resolve", 1);
 
   mutable Mutex counters_mutex;

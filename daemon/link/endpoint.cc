@@ -5,7 +5,6 @@
 #include <algorithm>
 #include <bit>
 #include <functional>
-#include <set>
 #include <string_view>
 #include <utility>
 
@@ -29,7 +28,7 @@ class PooledEndpoint final : public Endpoint {
       : context_{loop, settings, role, Layout(settings, role), std::move(keys)} {}
 
   ~PooledEndpoint() override {
-    for (Session* const session : std::set(context_.sessions)) session->abort();
+    for (Session* const session : std::vector(context_.sessions)) session->abort();
     CHECK(context_.sessions.empty());
     if (context_.send_pool) context_.send_pool->on_return({});  // Its listener may be gone by now.
   }

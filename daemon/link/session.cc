@@ -62,13 +62,13 @@ Session::Session(Context& context, Agreement agreement)
       advance_(context.loop, [this] { advance(); }),
       tick_(context.loop, [this] { tick(); }),
       goodbye_deadline_(context.loop, [this] { abort(); }) {
-  context_.sessions.insert(this);
+  context_.sessions.push_back(this);
   channel_->set_handler(*this);
   tick_.start(context_.settings.timeouts.heartbeat);
   schedule();
 }
 
-Session::~Session() { context_.sessions.erase(this); }
+Session::~Session() { std::erase(context_.sessions, this); }
 
 void Session::check_key() {
   if (context_.role == Role::sending || std::ranges::count(context_.keys, tls_->key()) > 0) return;

@@ -3,7 +3,6 @@
 #include <sys/sysmacros.h>
 
 #include <algorithm>
-#include <set>
 #include <sstream>
 #include <system_error>
 #include <utility>
@@ -176,19 +175,22 @@ void SourceCalls::release_waiting() {
 void SourceCalls::review() {
   note_silent_devices();
   std::erase_if(postponed_, [](const auto& record) { return record.second.put.expired(); });
-  std::set<OperationTransfer*> hung;
+  std::vector<OperationTransfer*> hung;
   for (Batch& batch : batches_) {
     batch.is_late = loop_.now() - batch.started >= kLate;
     if (!has_run_out_of_patience(batch)) continue;
-    for (const Call& call : batch.calls) hung.insert(call.transfer.get());
+    for (const Call& call : batch.calls) hung.push_back(call.transfer.get());
   }
   // Those that wait only because their file system has too many late batches.
   for (const auto& transfer : waiting_) {
-    if (silent_.contains(*transfer->source_device()) && !is_in_call(*transfer)) hung.insert(transfer.get());
+    if (silent_.contains(*transfer->source_device()) && !is_in_call(*transfer))
+      hung.push_back(transfer.get());
   }
+  // By id and not by address, so that a seed replays the order.
+  std::ranges::sort(hung, {}, [](const OperationTransfer* put) { return put->operation().id; });
   std::vector<OperationTransfer*> kept;
   for (OperationTransfer* const transfer : hung) {
-    if (transfer->is_over()) continue;
+    if (transfer->is_over() || std::ranges::count(kept, transfer) > 0) continue;
     if (sent_bytes_of(transfer) >= kWorthKeepingBytes && !hooks_.is_yielding()) {
       kept.push_back(transfer);
     } else {

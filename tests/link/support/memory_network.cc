@@ -21,14 +21,19 @@ class MemoryChannel;
 }  // namespace
 
 struct MemoryNetwork::State {
-  EventLoop& loop;
+  struct Listener {
+    EventLoop& loop;
+    link::Acceptor::Callbacks callbacks;
+  };
+
+  EventLoop* default_loop = nullptr;
   std::mt19937_64 random;
   Faults faults;
   std::optional<size_t> cut_after;
   size_t messages = 0;
   uint16_t next_port = 40000;
   std::vector<MemoryChannel*> channels;
-  std::map<uint16_t, link::Acceptor::Callbacks> listeners;
+  std::map<uint16_t, Listener> listeners;
 };
 
 namespace {
@@ -39,8 +44,8 @@ using State = MemoryNetwork::State;
 /// taken until its frame has arrived.
 class MemoryChannel final : public link::Channel {
  public:
-  MemoryChannel(State& state, uint16_t peer_port)
-      : state_(state), peer_port_(peer_port), timer_(state.loop, [this] { advance(); }) {
+  MemoryChannel(State& state, EventLoop& loop, uint16_t peer_port)
+      : state_(state), peer_port_(peer_port), timer_(loop, [this] { advance(); }) {
     state_.channels.push_back(this);
   }
 
@@ -102,15 +107,17 @@ class MemoryChannel final : public link::Channel {
   }
 
   void connect() {
-    const auto listener = state_.listeners.find(peer_port_);
+    const auto redirect = state_.faults.redirected.find(peer_port_);
+    const auto listener =
+        state_.listeners.find(redirect == state_.faults.redirected.end() ? peer_port_ : redirect->second);
     if (state_.faults.unreachable || listener == state_.listeners.end()) {
       fail_with({ECONNREFUSED, "nobody listens there"});
       return;
     }
-    auto accepted = std::make_unique<MemoryChannel>(state_, state_.next_port++);
+    auto accepted = std::make_unique<MemoryChannel>(state_, listener->second.loop, state_.next_port++);
     peer_ = accepted.get();
     peer_->peer_ = this;
-    listener->second.accepted(std::move(accepted));
+    listener->second.callbacks.accepted(std::move(accepted));
     handler().on_connected();
   }
 
@@ -179,10 +186,10 @@ class MemoryAcceptor final : public link::Acceptor {
 
 class MemoryCarrier final : public link::Carrier {
  public:
-  explicit MemoryCarrier(State& state) : state_(state) {}
+  MemoryCarrier(State& state, EventLoop& loop) : state_(state), loop_(loop) {}
 
   Result<std::unique_ptr<link::Channel>> connect(const link::SocketAddress& peer) override {
-    auto channel = std::make_unique<MemoryChannel>(state_, peer.port());
+    auto channel = std::make_unique<MemoryChannel>(state_, loop_, peer.port());
     channel->dial();
     return channel;
   }
@@ -191,7 +198,7 @@ class MemoryCarrier final : public link::Carrier {
                                                  link::Acceptor::Callbacks callbacks) override {
     uint16_t port = address.port();
     if (port == 0) port = state_.next_port++;
-    if (!state_.listeners.emplace(port, std::move(callbacks)).second) {
+    if (!state_.listeners.emplace(port, State::Listener{loop_, std::move(callbacks)}).second) {
       return fail(EADDRINUSE, "port {} is in use", port);
     }
     return std::make_unique<MemoryAcceptor>(state_, port);
@@ -199,6 +206,7 @@ class MemoryCarrier final : public link::Carrier {
 
  private:
   State& state_;
+  EventLoop& loop_;
 };
 
 }  // namespace
@@ -210,15 +218,25 @@ link::Key test_key(const std::string& name) {
 }
 
 MemoryNetwork::MemoryNetwork(EventLoop& loop, uint64_t seed)
-    : state_(new State{.loop = loop, .random = std::mt19937_64(seed)}) {}
+    : state_(new State{.default_loop = &loop, .random = std::mt19937_64(seed)}) {}
+
+MemoryNetwork::MemoryNetwork(uint64_t seed) : state_(new State{.random = std::mt19937_64(seed)}) {}
 
 MemoryNetwork::~MemoryNetwork() { CHECK(state_->channels.empty()); }
 
 Result<std::unique_ptr<link::Endpoint>> MemoryNetwork::create_endpoint(const link::Settings& settings,
                                                                        link::Role role,
                                                                        std::vector<link::Key> keys) {
-  return link::assemble_endpoint(state_->loop, settings, role, std::move(keys), [this](link::Context&) {
-    return link::Carriers{.required = std::make_unique<MemoryCarrier>(*state_)};
+  CHECK(state_->default_loop != nullptr);
+  return create_endpoint(*state_->default_loop, settings, role, std::move(keys));
+}
+
+Result<std::unique_ptr<link::Endpoint>> MemoryNetwork::create_endpoint(EventLoop& loop,
+                                                                       const link::Settings& settings,
+                                                                       link::Role role,
+                                                                       std::vector<link::Key> keys) {
+  return link::assemble_endpoint(loop, settings, role, std::move(keys), [&](link::Context&) {
+    return link::Carriers{.required = std::make_unique<MemoryCarrier>(*state_, loop)};
   });
 }
 

@@ -2,6 +2,7 @@
 
 #include <cstdint>
 #include <functional>
+#include <map>
 #include <memory>
 #include <vector>
 
@@ -13,7 +14,7 @@ namespace penstock::testing {
 link::Key test_key(const std::string& name = "default");
 
 /// A network without sockets, with faults that a seed reproduces. Its endpoints run the real handshake,
-/// credits and heartbeats. All of them share one event loop, whose clock may be a ManualClock.
+/// credits and heartbeats. All of them run on one thread, and their loops' clock may be a ManualClock.
 /// Listen on and dial "127.0.0.1": only the port counts. It must outlive its endpoints.
 class MemoryNetwork {
  public:
@@ -27,15 +28,23 @@ class MemoryNetwork {
     bool unreachable = false;
     /// Nothing arrives, not even the news that the other end is gone, until this is cleared.
     bool stalled = false;
+    /// Whoever dials a port that is listed here reaches the other instead, as with a floating address.
+    std::map<uint16_t, uint16_t> redirected;
     /// Sees each payload as it arrives, and may damage it.
     std::function<void(MutableBytes payload)> on_payload;
   };
 
   MemoryNetwork(EventLoop& loop, uint64_t seed);
+  /// For endpoints that each name their loop.
+  explicit MemoryNetwork(uint64_t seed);
   ~MemoryNetwork();
 
   /// Settings::transport is ignored.
   Result<std::unique_ptr<link::Endpoint>> create_endpoint(const link::Settings& settings, link::Role role,
+                                                          std::vector<link::Key> keys = {test_key()});
+  /// While `loop` does not run, the endpoint sends nothing and does not learn that a connection has broken.
+  Result<std::unique_ptr<link::Endpoint>> create_endpoint(EventLoop& loop, const link::Settings& settings,
+                                                          link::Role role,
                                                           std::vector<link::Key> keys = {test_key()});
 
   Faults& faults();
