@@ -19,6 +19,11 @@ namespace {
 /// Beyond this, temporaries are left to the receiver's sweep.
 constexpr size_t kMaxUrgent = spool::kMaxOperationsOut;
 
+/// The outbox does not say which operation it has cancelled, so finding out takes a look at each. The more
+/// there are, the more news share one look, whose share of the time thus stays the same. Nothing rests on its
+/// being prompt: a transfer also looks at its own operation before its end of file leaves.
+constexpr Duration kCancelDelayPerOperation = std::chrono::microseconds(50);
+
 /// Renaming a directory can make a path below it too long for any message, where it would block its lane.
 Result<> check_lengths(std::string_view path, std::string_view source = {}) {
   if (std::max(path.size(), source.size()) <= kMaxPathBytes) return {};
@@ -33,6 +38,7 @@ Scheduler::Scheduler(EventLoop& loop, BufferPool& send_pool, std::unique_ptr<dis
       outbox_(outbox),
       moved_(std::move(moved)),
       send_timer_(loop, [this] { send_messages(); }),
+      cancel_timer_(loop, [this] { find_cancelled(); }),
       engine_(std::move(engine)),
       workers_(std::in_place, loop, "rehash", spool::kMaxLargeOperationsOut),
       sources_(loop, {.enqueue = [this](Transfer& transfer) { enqueue(transfer); },
@@ -62,6 +68,7 @@ void Scheduler::use(link::Link& link) {
 void Scheduler::release_link() {
   has_link_ = others_wait_ = yielding_ = rounding_off_ = false;
   packer_.use(nullptr);
+  unrounded_.clear();
   expected_.clear();
   pong_.reset();
   for (const auto& [version, preview] : previews_) preview->suspend();
@@ -89,12 +96,18 @@ void Scheduler::refresh() {
     }
   }
   refresh_previews();
+  if (!cancel_timer_.running()) cancel_timer_.start(kCancelDelayPerOperation * operations_.size());
+  wake();
+}
+
+void Scheduler::find_cancelled() {
   std::vector<std::shared_ptr<OperationTransfer>> cancelled;
   for (const auto& [id, transfer] : operations_) {
     if (transfer->is_cancelled()) cancelled.push_back(transfer);
   }
   for (const auto& transfer : cancelled) transfer->cancel();
-  if (!cancelled.empty()) lanes_.prune();
+  if (cancelled.empty()) return;
+  lanes_.prune();
   wake();
 }
 
@@ -149,11 +162,7 @@ void Scheduler::send_messages() {
     if (pong_ && packer_.try_add(*pong_)) pong_.reset();
     while (!urgent_.empty() && packer_.try_add(urgent_.front())) urgent_.pop_front();
     if (yielding_) {
-      rounding_off_ = false;
-      for (const auto& transfer : operations()) {
-        packer_.select(transfer);
-        rounding_off_ |= !paused && transfer->round_off(packer_);
-      }
+      rounding_off_ = !paused && round_off();
     } else if (urgent_.empty()) {
       lanes_.fill(packer_);
     }
@@ -161,6 +170,19 @@ void Scheduler::send_messages() {
   }
   totals_.sent_bytes += packer_.flush();
   moved_();
+}
+
+void Scheduler::start_yielding() {
+  if (!yielding_) unrounded_ = operations();
+  yielding_ = rounding_off_ = true;
+}
+
+bool Scheduler::round_off() {
+  std::erase_if(unrounded_, [this](const std::shared_ptr<OperationTransfer>& transfer) {
+    packer_.select(transfer);
+    return transfer->is_over() || !transfer->round_off(packer_);
+  });
+  return !unrounded_.empty();
 }
 
 Result<> Scheduler::handle(const std::vector<wire::Command>& commands, link::Message message) {
@@ -188,7 +210,7 @@ Result<> Scheduler::handle(const std::vector<wire::Command>& commands, link::Mes
       pong_ = wire::Pong{ping->number};
     } else if (const auto* yield = std::get_if<wire::Yield>(&command)) {
       others_wait_ = true;
-      if (!yield->when_idle) yielding_ = rounding_off_ = true;
+      if (!yield->when_idle) start_yielding();
     } else {
       return fail(EPROTO, "the receiver sent a command out of place");
     }
@@ -206,7 +228,7 @@ bool Scheduler::offer_to_yield() {
   if (!has_link_ || std::ranges::any_of(operations_, may_take_long) ||
       std::ranges::any_of(previews_, compares))
     return false;
-  yielding_ = rounding_off_ = true;
+  start_yielding();
   wake();
   return true;
 }

@@ -90,7 +90,11 @@ class Scheduler final : private TransferContext {
 
   std::shared_ptr<OperationTransfer> transfer_for(spool::Operation operation);
   void refresh_previews();
+  void find_cancelled();
   void send_messages();
+  void start_yielding();
+  /// Adds the rest of the blocks that are partly sent. Returns whether there was any.
+  bool round_off();
   void release_link();
   std::shared_ptr<Transfer> expecting(uint64_t request_id) const;
   /// A copy, since a transfer may finish in any call to it.
@@ -101,6 +105,7 @@ class Scheduler final : private TransferContext {
   const std::function<void()> moved_;
   Totals totals_;
   Timer send_timer_;
+  Timer cancel_timer_;
   std::unique_ptr<disk::Engine> engine_;
   std::optional<disk::Workers> workers_;
   SourceCalls sources_;
@@ -110,6 +115,8 @@ class Scheduler final : private TransferContext {
   bool others_wait_ = false;
   bool yielding_ = false;
   bool rounding_off_ = false;
+  /// While it yields: those that may have sent part of a block.
+  std::vector<std::shared_ptr<OperationTransfer>> unrounded_;
 
   std::map<spool::Id, std::shared_ptr<OperationTransfer>> operations_;
   /// By version, for as long as it is listed.
