@@ -174,15 +174,24 @@ std::unique_ptr<UringEngine::Request> UringEngine::take(io_uring_cqe* completion
 
 void UringEngine::complete(std::unique_ptr<Request> request, int result) {
   const char* const verb = request->is_write ? "write" : "read";
-  if (result == -EINTR) return enqueue(std::move(request));
+  if (result == -EINTR) {
+    enqueue(std::move(request));
+    return;
+  }
   if (result < 0) {
-    return request->done(
-        fail(-result, "cannot {} at offset {}: {}", verb, request->offset, errno_text(-result)));
+    request->done(fail(-result, "cannot {} at offset {}: {}", verb, request->offset, errno_text(-result)));
+    return;
   }
   request->memory = request->memory.subspan(result);
   request->offset += result;
-  if (request->memory.empty()) return request->done({});
-  if (result > 0) return enqueue(std::move(request));
+  if (request->memory.empty()) {
+    request->done({});
+    return;
+  }
+  if (result > 0) {
+    enqueue(std::move(request));
+    return;
+  }
   request->done(request->is_write ? fail(EIO, "the file system took no bytes at offset {}", request->offset)
                                   : fail(ENODATA, "the file ends early, at offset {}", request->offset));
 }

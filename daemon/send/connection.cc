@@ -131,14 +131,20 @@ void Connection::on_credit() {
 
 void Connection::on_dial_failed(Error cause) {
   // A place in line is no fault, and the transfers that have yielded keep their progress.
-  if (cause.code == link::closed::kBusy) return report(PeerState::absent, "");
+  if (cause.code == link::closed::kBusy) {
+    report(PeerState::absent, "");
+    return;
+  }
   report(needs_a_person(cause) ? PeerState::refusing : PeerState::absent, cause.message);
   scheduler_.interrupt();
 }
 
 void Connection::on_message(link::Message message) {
   Result<std::vector<wire::Command>> commands = wire::decode(message.commands, message.payload_bytes);
-  if (!commands) return on_closed(std::move(commands.error()));
+  if (!commands) {
+    on_closed(std::move(commands.error()));
+    return;
+  }
   if (state_ == State::awaiting_welcome && !commands->empty()) {
     on_welcome(read_welcome(commands->front()));
     commands->erase(commands->begin());
@@ -157,9 +163,10 @@ void Connection::on_message(link::Message message) {
 void Connection::on_welcome(const Result<wire::Welcome>& welcome) {
   if (!welcome) {
     link_->close();
-    return lose_link(
+    lose_link(
         {welcome.error().code, fmt::format("{} refuses this mount: {}", peer_, welcome.error().message)},
         true);
+    return;
   }
   meet(*welcome);
   state_ = State::connected;
@@ -233,19 +240,24 @@ void Connection::lose_link(const Error& cause, bool refused) {
 }
 
 void Connection::on_moved() {
-  if (scheduler_.is_ready_to_yield() || (scheduler_.is_in_the_way() && !has_work())) return hang_up();
-  if (scheduler_.has_operations()) return timeout_.cancel();
-  if (!timeout_.running()) timeout_.start(options_.idle_timeout);
+  if (scheduler_.is_ready_to_yield() || (scheduler_.is_in_the_way() && !has_work())) {
+    hang_up();
+  } else if (scheduler_.has_operations()) {
+    timeout_.cancel();
+  } else if (!timeout_.running()) {
+    timeout_.start(options_.idle_timeout);
+  }
 }
 
 void Connection::on_timeout() {
   if (state_ == State::awaiting_welcome) {
-    return report(
-        PeerState::absent,
-        fmt::format("{} is slow to admit this mount. Check the export's file system there.", peer_));
+    report(PeerState::absent,
+           fmt::format("{} is slow to admit this mount. Check the export's file system there.", peer_));
+  } else if (has_work()) {
+    timeout_.start(options_.idle_timeout);
+  } else {
+    hang_up();
   }
-  if (has_work()) return timeout_.start(options_.idle_timeout);
-  hang_up();
 }
 
 void Connection::hang_up() {

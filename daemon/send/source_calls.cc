@@ -101,7 +101,8 @@ void SourceCalls::start_soon(Call call) {
   if (call.transfer->lane() != Lane::small) {
     std::vector<Call> alone;
     alone.push_back(std::move(call));
-    return start(std::move(alone));
+    start(std::move(alone));
+    return;
   }
   gathered_[*call.transfer->source_device()].push_back(std::move(call));
   if (!gather_timer_.running()) gather_timer_.start(Duration(0));

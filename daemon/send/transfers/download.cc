@@ -59,8 +59,14 @@ class Download final : public OperationTransfer {
 
   void on_answer(const wire::Answer& answer) override {
     request_id_ = 0;
-    if (answer.kind == wire::AnswerKind::stopped) return context_.enqueue(*this);  // For the next link.
-    if (answer.kind != wire::AnswerKind::done) return conclude({Kind::refused, answer.error});
+    if (answer.kind == wire::AnswerKind::stopped) {
+      context_.enqueue(*this);  // For the next link.
+      return;
+    }
+    if (answer.kind != wire::AnswerKind::done) {
+      conclude({Kind::refused, answer.error});
+      return;
+    }
     hasher_.resize(operation_.size_bytes);
     // The pieces ascend, so the hasher reads nothing back and cannot fail.
     conclude({.kind = Kind::done, .checksum = *hasher_.finish(-1)});
@@ -76,7 +82,10 @@ class Download final : public OperationTransfer {
   void on_written(Result<> written) {
     --writes_;
     crash_point("send.fetched_piece");
-    if (written) return finish_if_idle();
+    if (written) {
+      finish_if_idle();
+      return;
+    }
     conclude({is_shortage(written.error().code) ? Kind::postponed : Kind::refused,
               {written.error().code, fmt::format("cannot store it in the spool: {}. Check the spool's disk.",
                                                  written.error().message)}});

@@ -96,8 +96,8 @@ void OperationTransfer::finish(spool::Outcome outcome) {
 void OperationTransfer::finish(const wire::Answer& answer, std::optional<Checksum> checksum,
                                bool skipped_holes) {
   if (answer.kind != wire::AnswerKind::done) {
-    return finish(
-        spool::Outcome{.kind = Kind::refused, .error = answer.error, .maybe_done = answer.maybe_done});
+    finish(spool::Outcome{.kind = Kind::refused, .error = answer.error, .maybe_done = answer.maybe_done});
+    return;
   }
   report_progress(operation_.size_bytes);
   finish(spool::Outcome{.kind = Kind::done, .checksum = std::move(checksum), .skipped_holes = skipped_holes});

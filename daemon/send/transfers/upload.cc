@@ -143,9 +143,10 @@ void Upload::open() {
 void Upload::start_survey(bool hash) {
   state_ = State::surveying;
   if (!source_device()) {
-    return context_.workers().run(
+    context_.workers().run(
         [this, hash] { return survey(hash, [this] { return !over_; }); },
         [self = keep(this)](Result<Survey> found) { self->on_surveyed(std::move(found)); });
+    return;
   }
   auto found = std::make_shared<Result<Survey>>();
   SourceCalls::Call call{.transfer = keep(this),
@@ -174,13 +175,16 @@ Result<Survey> Upload::survey(bool hash, const GoOn& go_on) const {
 
 void Upload::on_surveyed(Result<Survey> found) {
   if (is_over()) return;
-  if (!found) return give_up(kind_of_failure(found.error()), found.error());
+  if (!found) {
+    give_up(kind_of_failure(found.error()), found.error());
+    return;
+  }
   if (found->content) {
     if (request_.digest && request_.digest != found->content->digest()) {
-      return give_up(Kind::damaged,
-                     {EBADMSG,
-                      "the local copy no longer matches its digest. Check this node's disk and "
-                      "memory, and write the file again."});
+      give_up(Kind::damaged, {EBADMSG,
+                              "the local copy no longer matches its digest. Check this node's disk and "
+                              "memory, and write the file again."});
+      return;
     }
     know(std::move(*found->content));
   }
@@ -247,8 +251,10 @@ bool Upload::add_pieces(MessagePacker& packer, uint64_t limit) {
 }
 
 void Upload::add(MessagePacker& packer, Extent range, MessagePacker::MakeCommand make_command) {
-  if (!source_device())
-    return packer.add(MessagePacker::kShortCommandBytes, content_.data, range, std::move(make_command));
+  if (!source_device()) {
+    packer.add(MessagePacker::kShortCommandBytes, content_.data, range, std::move(make_command));
+    return;
+  }
   const int fd = content_.data->get();
   const auto read_source = [this, fd, range](MutableBytes memory) {
     const Result<> read = read_at(fd, memory, range.offset);
@@ -307,16 +313,22 @@ Result<> Upload::confirm_unchanged() const {
 void Upload::on_answer(const wire::Answer& answer) {
   // A file that the receiver has already is done without an End, but never without a digest.
   const bool has_digest = state_ == State::ended || (state_ == State::comparing && request_.digest);
-  if (answer.kind == wire::AnswerKind::refused) return finish(answer);
+  if (answer.kind == wire::AnswerKind::refused) {
+    finish(answer);
+    return;
+  }
   if (!has_digest) {
-    return give_up(Kind::refused,
-                   {EPROTO, "the receiver answered before the end of the file. Upgrade both nodes."});
+    give_up(Kind::refused, {EPROTO, "the receiver answered before the end of the file. Upgrade both nodes."});
+    return;
   }
   if (answer.kind != wire::AnswerKind::mismatch) {
-    return finish(answer, operation_.digest ? std::nullopt : std::optional(std::move(known_)),
-                  skipped_holes_);
+    finish(answer, operation_.digest ? std::nullopt : std::optional(std::move(known_)), skipped_holes_);
+    return;
   }
-  if (++mismatches_ >= kMaxMismatches) return give_up(Kind::refused, answer.error);
+  if (++mismatches_ >= kMaxMismatches) {
+    give_up(Kind::refused, answer.error);
+    return;
+  }
   start_survey(true);
 }
 
