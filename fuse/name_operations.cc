@@ -111,11 +111,11 @@ void add_name_operations(fuse_lowlevel_ops& operations) {
   };
   operations.getattr = [](fuse_req_t req, fuse_ino_t node, fuse_file_info* /*info*/) {
     Request request(req);
-    request.reply_attributes(request.file_system().status(node));
+    request.reply_attributes(request.file_system().stat(node));
   };
   operations.mkdir = [](fuse_req_t req, fuse_ino_t parent, const char* name, mode_t mode) {
     Request request(req);
-    request.reply_entry(request.file_system().make(request, parent, name, S_IFDIR | (mode & ALLPERMS)));
+    request.reply_entry(request.file_system().make(request, parent, name, S_IFDIR | (mode & ALLPERMS), ""));
   };
   operations.symlink = [](fuse_req_t req, const char* target, fuse_ino_t parent, const char* name) {
     Request request(req);

@@ -42,7 +42,7 @@ class JobStream {
   }
 
   /// Sends the results that are there within `longest`, and progress when it is due. Returns how many.
-  Result<size_t> pump(Duration longest) {
+  Result<size_t> send_results(Duration longest) {
     const Result<> running = exchange_.check_running();
     std::vector<spool::JobResult> results = jobs_->collect(unfinished_.empty() ? Duration() : longest);
     for (const spool::JobResult& result : results) {
@@ -108,22 +108,29 @@ Result<> start_puts(Exchange& exchange, const ServedMount& mount, JobStream& str
       batch.descriptors.size() != static_cast<size_t>(batch.request.paths_size())) {
     return fail(EBADMSG, "a put needs one descriptor for each path");
   }
+  std::vector<spool::Put> puts;
+  std::vector<std::pair<uint64_t, spool::FileReport>> files;  // With their tickets.
   auto source = batch.descriptors.begin();
   for (const std::string& path : batch.request.paths()) {
     const Place place = TRY(exchange.locate(path));
     if (place.mount != &mount) return fail(EXDEV, "one put cannot go to two mounts");
-    const uint64_t ticket = next_ticket++;
-    const Result<uint64_t> size_bytes = examine(exchange, *source);
-    TRY(stream.track(
-        ticket, {.path = place.path, .size_bytes = size_bytes.value_or(0)},
-        size_bytes ? stream.jobs().put(ticket, place.path, std::move(*source)) : fail(size_bytes.error())));
+    if (const Result<uint64_t> size_bytes = examine(exchange, *source)) {
+      puts.push_back({next_ticket, place.path, std::move(*source)});
+      files.emplace_back(next_ticket, spool::FileReport{.path = place.path, .size_bytes = *size_bytes});
+    } else {
+      TRY(stream.track(next_ticket, {.path = place.path}, fail(size_bytes.error())));
+    }
     ++source;
+    ++next_ticket;
   }
+  const std::vector<Result<>> started = stream.jobs().put(std::move(puts));
+  for (size_t i = 0; i < files.size(); ++i)
+    TRY(stream.track(files[i].first, std::move(files[i].second), started[i]));
   return {};
 }
 
 Result<> start_verification(JobStream& stream, uint64_t ticket, const spool::FileReport& file) {
-  while (stream.unfinished() >= kMaxVerificationsOut) TRY(stream.pump(Exchange::kReportInterval));
+  while (stream.unfinished() >= kMaxVerificationsOut) TRY(stream.send_results(Exchange::kReportInterval));
   if (file.state == spool::FileState::delivered) {
     return stream.track(ticket, file, stream.jobs().verify(ticket, file.path));
   }
@@ -144,7 +151,7 @@ Result<> verify_in(Exchange& exchange, ServedMount& mount, const std::vector<Pla
     }));
     TRY(going);
   }
-  while (stream.unfinished() > 0) TRY(stream.pump(Exchange::kReportInterval));
+  while (stream.unfinished() > 0) TRY(stream.send_results(Exchange::kReportInterval));
   return {};
 }
 
@@ -164,7 +171,7 @@ Result<> serve_put(Exchange& exchange, ReceivedRequest first) {
   for (Duration pause = kShortestPause;;) {
     const bool more_waiting = exchange.has_request();
     const bool has_room = stream.unfinished() < protocol::kMaxPutsOut && !exchange.host().draining();
-    const size_t ended = TRY(stream.pump(more_waiting && has_room ? Duration() : pause));
+    const size_t ended = TRY(stream.send_results(more_waiting && has_room ? Duration() : pause));
     if (exchange.client_has_left()) return fail(protocol::kGone, "the put has ended");
     pause = ended > 0 ? kShortestPause : std::min(2 * pause, kLongestPause);
     if (stream.unfinished() > 0 && !(more_waiting && has_room)) continue;

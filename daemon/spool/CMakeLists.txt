@@ -1,46 +1,20 @@
-find_package(SQLite3 REQUIRED)
+penstock_include_root(api_root spool/api ${CMAKE_CURRENT_SOURCE_DIR}/api)
+add_library(penstock_spool_api INTERFACE)
+target_include_directories(penstock_spool_api INTERFACE ${api_root})
+target_link_libraries(penstock_spool_api INTERFACE penstock_base)
 
-penstock_layer(spool
-  SOURCES
-    admin/admin_service.cc
-    admin/file_commands.cc
-    admin/jobs.cc
-    admin/name_snapshot.cc
-    admin/put_source.cc
-    admin/reporter.cc
-    admin/strict_wait.cc
-    admin/summary.cc
-    admin/wait.cc
-    content/draft_writer.cc
-    content/draft_writer_close.cc
-    content/fetch_back.cc
-    content/space.cc
-    core.cc
-    dispatch/dispatcher.cc
-    dispatch/fences.cc
-    dispatch/outcomes.cc
-    dispatch/previews.cc
-    dispatch/sender_mailbox.cc
-    ledger/gathering_vfs.cc
-    ledger/ledger.cc
-    ledger/power_cut_marker.cc
-    ledger/rows.cc
-    ledger/sqlite.cc
-    mount/file_system.cc
-    mount/files.cc
-    names/kernel_names.cc
-    names/owners.cc
-    names/tree.cc
-    queue/planner.cc
-    queue/preconditions.cc
-    queue/queue.cc
-    queue/remote_ownership.cc
-    queue/rename_planner.cc
-    queue/residue.cc
-    recovery/orphans.cc
-    recovery/recovery.cc
-    spool.cc
-    store/blob_stock.cc
-    store/blob_store.cc
-  USES penstock_base
-  PRIVATE SQLite::SQLite3)
+# Each folder uses only those before it.
+add_subdirectory(ledger)
+add_subdirectory(names)
+add_subdirectory(store)
+add_subdirectory(queue)
+add_subdirectory(dispatch)
+add_subdirectory(content)
+add_subdirectory(admin)
+add_subdirectory(mount)
+add_subdirectory(recovery)
+
+# Whoever links this sees the headers of api/ and no others.
+add_library(penstock_spool STATIC spool.cc)
+target_link_libraries(penstock_spool PUBLIC penstock_spool_api PRIVATE penstock_spool_mount penstock_spool_recovery)
+penstock_check_headers(penstock_spool)

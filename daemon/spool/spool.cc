@@ -1,15 +1,21 @@
+// Puts the parts of a spool together. Each is given what it uses, and comes after all of that.
+
 #include "spool/api/spool.h"
 
 #include <sys/file.h>
 
+#include <optional>
 #include <thread>
 
 #include "base/log.h"
 #include "base/path.h"
 #include "base/text.h"
+#include "base/thread_pool.h"
 #include "spool/admin/admin_service.h"
-#include "spool/api/file_system.h"
 #include "spool/dispatch/dispatcher.h"
+#include "spool/mount/file_calls.h"
+#include "spool/mount/name_calls.h"
+#include "spool/queue/node_states.h"
 #include "spool/recovery/orphans.h"
 #include "spool/recovery/recovery.h"
 
@@ -35,58 +41,165 @@ Result<Fd> lock_directory(const std::string& directory) {
   return lock;
 }
 
-class OpenSpool final : public Spool {
+class AttachedSpool final : public Spool {
  public:
-  OpenSpool(Fd lock, std::unique_ptr<Core> core, const Recovered& recovered)
-      : lock_(std::move(lock)),
-        core_(std::move(core)),
-        courier_(*core_, recovered.meta),
-        file_system_(*core_),
-        desk_(*core_) {
-    core_->notify_sender = [this] { courier_.notify(); };
-    pump_.emplace(*core_, courier_);
-    if (recovered.orphans_are_garbage)
-      sweeper_ = std::jthread([this](std::stop_token stop) { sweep_orphans(*core_, stop); });
+  AttachedSpool(EventLoop& loop, Options options, Fd lock, Fd data, std::unique_ptr<LedgerFile> ledger_file)
+      : loop_(loop),
+        options_(std::move(options)),
+        directory_lock_(std::move(lock)),
+        ledger_file_(std::move(ledger_file)),
+        blobs_(options_, std::move(data), runtime_) {
+    ledger_.set_deriver([this](Transaction& tx, const std::map<Id, TouchedNode>& touched)
+                            REQUIRES(spool_lock) { derive_nodes(tx, retention_, touched); });
   }
 
-  ~OpenSpool() override {
-    sweeper_ = {};
-    pump_.reset();
-    if (const Result<> stopped = record_clean_stop(*core_); !stopped)
+  Result<> start() {
+    const Recovery::Recovered recovered = TRY(recovery_.recover());
+    mailbox_.emplace(recovered.meta, runtime_, alarm_, sender_, previews_, blobs_);
+    dispatcher_.emplace(Dispatcher::Parts{options_, alarm_, *ledger_file_, ledger_, tree_, planner_, account_,
+                                          retention_, rounds_, sender_, in_flight_, calls_, previews_,
+                                          outcomes_, *mailbox_});
+    alarm_.on_ring([this] {
+      dispatcher_->run_round();
+      if (stock_.trim()) alarm_.ring_within(std::chrono::seconds(1));
+    });
+    alarm_.ring_now();
+    if (recovered.orphans_are_garbage) sweeper_.emplace(options_, ledger_, blobs_);
+    return {};
+  }
+
+  ~AttachedSpool() override {
+    if (!dispatcher_) return;
+    sweeper_.reset();
+    dispatcher_.reset();
+    if (const Result<> stopped = recovery_.record_clean_stop(); !stopped)
       log::error("{}", stopped.error().message);
   }
 
-  FileSystem& file_system() override { return file_system_; }
-  Outbox& outbox() override { return courier_; }
-  Admin& admin() override { return desk_; }
+  FileSystem& file_system() override { return name_calls_; }
+  Outbox& outbox() override { return *mailbox_; }
+  Admin& admin() override { return admin_; }
 
  private:
-  const Fd lock_;
-  const std::unique_ptr<Core> core_;
-  SenderMailbox courier_;
-  FileSystem file_system_;
-  AdminService desk_;
-  std::optional<Dispatcher> pump_;
-  std::jthread sweeper_;
+  EventLoop& loop_;
+  Runtime& runtime_ = loop_.runtime();
+  const Options options_;
+  const Fd directory_lock_;
+
+  const std::unique_ptr<LedgerFile> ledger_file_;
+  SpoolMutex mutex_;
+  Alarm alarm_{loop_};
+  Ledger ledger_{*ledger_file_, mutex_, alarm_, runtime_};
+
+  Tree tree_{options_};
+  KernelView kernel_{mutex_};
+
+  Blobs blobs_;
+  SpaceAccount account_{options_, blobs_, mutex_};
+  Retention retention_{account_};
+
+  Planner planner_{options_, tree_};
+  Withdrawal withdrawal_{planner_};
+  Disposal disposal_{tree_, kernel_, planner_, withdrawal_};
+
+  Rounds rounds_;
+  SenderState sender_{alarm_, ledger_file_->meta_at_start().paused};
+  InFlight in_flight_{sender_, runtime_};
+  HoldUps hold_ups_{sender_, in_flight_};
+  RemoteCalls calls_{disposal_, kernel_, in_flight_};
+  Previews previews_{sender_, runtime_};
+  Outcomes outcomes_{tree_, withdrawal_, disposal_, sender_, in_flight_, calls_};
+  RenamePlanner renames_{options_, tree_, planner_, withdrawal_,
+                         [this](Id step) REQUIRES(spool_lock) { in_flight_.cancel(step); }};
+
+  BlobStock stock_{ledger_.ids(), blobs_, runtime_};
+  OpenFiles open_files_;
+  CallWaiter waiter_{options_, ledger_, in_flight_};
+  Space space_{{options_, ledger_, account_, retention_, rounds_, sender_, open_files_, waiter_}};
+  Loader loader_{
+      tree_, disposal_, {ledger_, blobs_, retention_, planner_, sender_, hold_ups_, calls_, waiter_, space_}};
+  Handles handles_{open_files_,
+                   waiter_,
+                   {ledger_, tree_, blobs_, retention_, planner_, previews_, open_files_, space_, loader_}};
+
+  Reporter reporter_{tree_, open_files_, sender_, in_flight_};
+  DiscardLog discards_;
+  const DeliveryWait::Parts waits_{
+      ledger_, rounds_, in_flight_, discards_, {tree_, open_files_, sender_, hold_ups_, reporter_}};
+  FileCommands commands_{{options_, ledger_, tree_, kernel_, planner_, withdrawal_, disposal_, open_files_,
+                          handles_, reporter_, discards_}};
+  AdminService admin_{{ledger_,
+                       alarm_,
+                       tree_,
+                       kernel_,
+                       rounds_,
+                       sender_,
+                       reporter_,
+                       commands_,
+                       {options_, ledger_, blobs_, account_, sender_, in_flight_, open_files_, reporter_},
+                       waits_,
+                       {ledger_, tree_, planner_, sender_, hold_ups_, calls_, open_files_, reporter_}}};
+
+  FileCalls file_calls_{
+      {options_, ledger_, tree_, blobs_, stock_, planner_, open_files_, waiter_, handles_, waits_}};
+  NameCalls name_calls_{
+      {options_, ledger_, tree_, kernel_, account_, planner_, renames_, open_files_, handles_, file_calls_}};
+
+  Recovery recovery_{
+      {options_, *ledger_file_, ledger_, tree_, blobs_, account_, planner_, disposal_, calls_}};
+  // These begin once it is recovered.
+  std::optional<SenderMailbox> mailbox_;
+  std::optional<Dispatcher> dispatcher_;
+  std::optional<OrphanSweeper> sweeper_;
+};
+
+/// A spool on a loop and a thread of its own.
+class ThreadedSpool final : public Spool {
+ public:
+  ThreadedSpool(std::unique_ptr<EventLoop> loop, std::unique_ptr<Spool> spool)
+      : loop_(std::move(loop)), spool_(std::move(spool)), thread_([this] {
+          name_this_thread("dispatcher");
+          loop_->run();
+        }) {}
+
+  ~ThreadedSpool() override {
+    loop_->stop();
+    thread_.join();
+  }
+
+  FileSystem& file_system() override { return spool_->file_system(); }
+  Outbox& outbox() override { return spool_->outbox(); }
+  Admin& admin() override { return spool_->admin(); }
+
+ private:
+  const std::unique_ptr<EventLoop> loop_;
+  const std::unique_ptr<Spool> spool_;
+  std::thread thread_;
 };
 
 }  // namespace
 
 Result<> Spool::check(const Options& options) {
-  return Ledger::inspect(options.directory, [&](Rows& rows) { return check_destination(rows, options); });
+  return check_destination(TRY(LedgerFile::inspect_destination(options.directory)), options);
 }
 
-Result<std::unique_ptr<Spool>> Spool::open(Options options) {
+Result<std::unique_ptr<Spool>> Spool::attach(EventLoop& loop, Options options) {
   const std::string data_path = join_path(options.directory, "data");
   TRY(make_directories(options.directory, 0700));
   Fd lock = TRY(lock_directory(options.directory));
   TRY(make_directories(data_path, 0700));
   Fd data = TRY(open_path(data_path, O_RDONLY | O_DIRECTORY));
-  std::unique_ptr<Ledger> ledger = TRY(Ledger::open(options.directory));
-  const Meta meta = TRY(read_meta(*ledger, options));
-  auto core = std::make_unique<Core>(std::move(options), std::move(ledger), std::move(data), meta);
-  const Recovered recovered = TRY(recover(*core, meta));
-  return std::make_unique<OpenSpool>(std::move(lock), std::move(core), recovered);
+  std::unique_ptr<LedgerFile> ledger_file = TRY(LedgerFile::open(options.directory, loop.runtime()));
+  auto spool = std::make_unique<AttachedSpool>(loop, std::move(options), std::move(lock), std::move(data),
+                                               std::move(ledger_file));
+  TRY(spool->start());
+  return spool;
+}
+
+Result<std::unique_ptr<Spool>> Spool::open(Options options) {
+  std::unique_ptr<EventLoop> loop = TRY(EventLoop::create());
+  std::unique_ptr<Spool> spool = TRY(attach(*loop, std::move(options)));
+  return std::make_unique<ThreadedSpool>(std::move(loop), std::move(spool));
 }
 
 }  // namespace penstock::spool

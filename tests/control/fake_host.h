@@ -124,10 +124,15 @@ class FakeMount final : public control::ServedMount, public spool::Admin {
    public:
     explicit Jobs(FakeMount& mount) : mount_(mount) { ++mount_.open_handles; }
     ~Jobs() override { --mount_.open_handles; }
-    Result<> put(uint64_t ticket, const std::string& path, Fd source) override {
-      struct stat status{};
-      if (::fstat(source.get(), &status) != 0) return fail_errno("cannot examine the source");
-      return start("put", ticket, {.path = path, .size_bytes = static_cast<uint64_t>(status.st_size)});
+    std::vector<Result<>> put(std::vector<spool::Put> files) override {
+      std::vector<Result<>> started;
+      for (const spool::Put& file : files) {
+        struct stat status{};
+        CHECK(::fstat(file.source.get(), &status) == 0);
+        started.push_back(start("put", file.ticket,
+                                {.path = file.path, .size_bytes = static_cast<uint64_t>(status.st_size)}));
+      }
+      return started;
     }
     Result<> verify(uint64_t ticket, const std::string& path) override {
       return start("verify", ticket, {.path = path});
@@ -135,9 +140,9 @@ class FakeMount final : public control::ServedMount, public spool::Admin {
     std::vector<spool::JobResult> collect(Duration longest) override {
       std::vector<spool::JobResult> ended;
       std::erase_if(running_, [&](const spool::JobResult& job) {
-        const std::optional<Result<>> verdict = mount_.on_job(job.file->path);
-        if (verdict) ended.push_back({job.ticket, *verdict ? job.file : fail(verdict->error())});
-        return verdict.has_value();
+        const std::optional<Result<>> decision = mount_.on_job(job.file->path);
+        if (decision) ended.push_back({job.ticket, *decision ? job.file : fail(decision->error())});
+        return decision.has_value();
       });
       if (ended.empty()) doze(longest);
       return ended;

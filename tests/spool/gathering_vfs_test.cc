@@ -154,7 +154,7 @@ TEST_F(GatheredLog, AFullDiskEndsTheWholeTransactionAndIsNamed) {
     } catch (const spool::sqlite::Exception& exception) {
       ASSERT_EQ(exception.code(), ENOSPC) << count << ": " << exception.what();
     }
-    ASSERT_FALSE(database.in_transaction()) << count;
+    ASSERT_FALSE((sqlite3_get_autocommit(database.handle()) == 0)) << count;
     ASSERT_TRUE(left_by_a_kill() == model_.content()) << count;
   }
   EXPECT_GT(count, 10U);

@@ -134,7 +134,7 @@ class Model {
     if (kind == 0) {
       rig_.stop();
       // As after a reboot, when the queue must spare whatever is newer and not its own.
-      if (pick(2) == 0) std::filesystem::remove(rig_.witness());
+      if (pick(2) == 0) std::filesystem::remove(rig_.power_cut_marker());
       rig_.start();
     } else if (kind == 1) {
       compare();

@@ -308,7 +308,9 @@ Result<spool::FileReport> put_file(Rig& rig, const std::string& path,
                                    const std::function<void()>& meanwhile = {}) {
   write_file(rig.directory / "source", "put data");
   const auto jobs = rig.admin().jobs(rig.caller);
-  TRY(jobs->put(7, path, must(open_path(rig.directory / "source", O_RDONLY))));
+  std::vector<spool::Put> files;
+  files.push_back({7, path, must(open_path(rig.directory / "source", O_RDONLY))});
+  TRY(jobs->put(std::move(files)).at(0));
   if (meanwhile) meanwhile();
   return jobs->collect(std::chrono::seconds(60)).at(0).file;
 }

@@ -37,7 +37,7 @@ TEST(Recovery, AfterAKillSealedFilesAreSentAndOpenOnesHeld) {
 TEST(Recovery, ALedgerBehindItsWitnessIsReportedUntilAcknowledged) {
   Rig rig;
   rig.kill();
-  write_file(rig.witness(), "\x7f\x7f\x7f\x7f\x7f\x7f\x7f\x7f");
+  write_file(rig.power_cut_marker(), "\x7f\x7f\x7f\x7f\x7f\x7f\x7f\x7f");
   rig.start();
   rig.stop();
   rig.start();
@@ -82,7 +82,7 @@ TEST(Recovery, ABlobThatTheLedgerDoesNotKnowIsKeptUnlessTheWitnessVouchesForTheL
   Rig rig;
   rig.stop();
   write_file(rig.options.directory + "/data/00000500000fffff", "orphan");
-  std::filesystem::remove(rig.witness());
+  std::filesystem::remove(rig.power_cut_marker());
   rig.start();
   EXPECT_EQ(read_file(rig.options.directory + "/lost+found/00000500000fffff"), "orphan");
   EXPECT_GT(rig.wait().missing_since_ns, 0);
@@ -96,7 +96,7 @@ TEST(Recovery, OrphansThatCannotBeSetAsideAreNeverSwept) {
   rig.stop();
   write_file(rig.options.directory + "/data/00000100000fffff", "orphan");
   write_file(rig.options.directory + "/lost+found", "in the way");
-  std::filesystem::remove(rig.witness());
+  std::filesystem::remove(rig.power_cut_marker());
   for (int start = 0; start < 2; ++start) {
     rig.start();
     must(rig.admin().acknowledge_power_cut(rig.caller));
@@ -111,7 +111,7 @@ TEST(Recovery, AnOrphanIsSyncedInItsNewPlaceBeforeItsOldOne) {
   Rig rig;
   rig.stop();
   write_file(rig.options.directory + "/data/00000100000fffff", "orphan");
-  std::filesystem::remove(rig.witness());
+  std::filesystem::remove(rig.power_cut_marker());
   const Tap tap;
   rig.start();
   const Lines both = {"sync " + rig.options.directory + "/lost+found",

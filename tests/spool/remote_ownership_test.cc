@@ -47,7 +47,7 @@ class Contested : public Rig {
   }
 };
 
-TEST(Claims, RemovingAFileThatGotNoAnswerSparesSomebodyElses) {
+TEST(RemoteOwnership, RemovingAFileThatGotNoAnswerSparesSomebodyElses) {
   Contested rig;
   rig.plant("f");
   must(rig.store("f", "mine"));
@@ -58,7 +58,7 @@ TEST(Claims, RemovingAFileThatGotNoAnswerSparesSomebodyElses) {
   EXPECT_EQ(rig.arrived("f"), Destination::kSomebodyElses);
 }
 
-TEST(Claims, RenamingAFileThatGotNoAnswerSparesSomebodyElses) {
+TEST(RemoteOwnership, RenamingAFileThatGotNoAnswerSparesSomebodyElses) {
   Contested rig;
   rig.plant("f");
   must(rig.store("f", "mine"));
@@ -70,7 +70,7 @@ TEST(Claims, RenamingAFileThatGotNoAnswerSparesSomebodyElses) {
   EXPECT_EQ(rig.arrived("g"), "mine");
 }
 
-TEST(Claims, ASuccessorOfAFileThatGotNoAnswerIsRefusedToo) {
+TEST(RemoteOwnership, ASuccessorOfAFileThatGotNoAnswerIsRefusedToo) {
   Contested rig;
   rig.plant("f");
   must(rig.store("f", "mine"));
@@ -82,7 +82,7 @@ TEST(Claims, ASuccessorOfAFileThatGotNoAnswerIsRefusedToo) {
   EXPECT_EQ(rig.arrived("f"), Destination::kSomebodyElses);
 }
 
-TEST(Claims, GivingUpARenameSparesItsTargetThoughTheDirectoryHasMoved) {
+TEST(RemoteOwnership, GivingUpARenameSparesItsTargetThoughTheDirectoryHasMoved) {
   Contested rig;
   rig.plant("d/theirs");
   must(rig.mkdir("d"));
@@ -99,7 +99,7 @@ TEST(Claims, GivingUpARenameSparesItsTargetThoughTheDirectoryHasMoved) {
   EXPECT_EQ(rig.arrived("e/theirs"), Destination::kSomebodyElses);
 }
 
-TEST(Claims, GivingUpTheRenameOfADirectorySparesWhatIsBelowItsTarget) {
+TEST(RemoteOwnership, GivingUpTheRenameOfADirectorySparesWhatIsBelowItsTarget) {
   for (const std::string_view then : {"", "replace", "remove all", "move on"}) {
     SCOPED_TRACE(then);
     Contested rig;
@@ -124,7 +124,7 @@ TEST(Claims, GivingUpTheRenameOfADirectorySparesWhatIsBelowItsTarget) {
   }
 }
 
-TEST(Claims, GivingUpARenameGivesUpThoseThatFollowIt) {
+TEST(RemoteOwnership, GivingUpARenameGivesUpThoseThatFollowIt) {
   Contested rig;
   must(rig.symlink("target", "s"));
   ASSERT_TRUE(rig.delivers());
@@ -137,7 +137,7 @@ TEST(Claims, GivingUpARenameGivesUpThoseThatFollowIt) {
   rig.give_up("t");
 }
 
-TEST(Claims, GivingUpARenameThroughAnotherLinkLeavesNoReceiptUnderItsName) {
+TEST(RemoteOwnership, GivingUpARenameThroughAnotherLinkLeavesNoReceiptUnderItsName) {
   Contested rig;
   rig.plant("theirs");
   must(rig.store("f", "mine"));
@@ -149,7 +149,7 @@ TEST(Claims, GivingUpARenameThroughAnotherLinkLeavesNoReceiptUnderItsName) {
   EXPECT_EQ(rig.arrived("f"), "mine");
 }
 
-TEST(Claims, RemovingAFileWhoseRenameFoundAnotherSparesThatOne) {
+TEST(RemoteOwnership, RemovingAFileWhoseRenameFoundAnotherSparesThatOne) {
   Contested rig;
   must(rig.store("f", "mine"));
   ASSERT_TRUE(rig.delivers());
@@ -161,7 +161,7 @@ TEST(Claims, RemovingAFileWhoseRenameFoundAnotherSparesThatOne) {
   EXPECT_EQ(rig.arrived("f"), Destination::kSomebodyElses);
 }
 
-TEST(Claims, ARemovalBehindStepsThatSucceedTakesEffect) {
+TEST(RemoteOwnership, ARemovalBehindStepsThatSucceedTakesEffect) {
   Contested rig;
   must(rig.mkdir("d"));
   ASSERT_TRUE(rig.delivers());
@@ -214,7 +214,7 @@ void act_at_random(Contested& rig, std::mt19937& random, std::string& story) {
   if (random() % 3 == 0) std::this_thread::sleep_for(std::chrono::microseconds(random() % 3000));
 }
 
-TEST(Claims, NoSequenceOfChangesAndLostAnswersTakesSomebodyElsesFileOrForgesAReceipt) {
+TEST(RemoteOwnership, NoSequenceOfChangesAndLostAnswersTakesSomebodyElsesFileOrForgesAReceipt) {
   for (const unsigned seed : seeds()) {
     Contested rig([](spool::Options& options) {
       options.settle = options.settle_temporary = std::chrono::milliseconds(1);

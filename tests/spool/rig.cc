@@ -43,7 +43,7 @@ void Rig::kill(const std::vector<spool::Handle*>& open) {
   destination.detach();
   const std::string image = directory / "image";
   std::filesystem::copy(options.directory, image, std::filesystem::copy_options::recursive);
-  const std::string witnessed = read_file(witness());
+  const std::string marked = read_file(power_cut_marker());
   for (spool::Handle* const handle : open) files().release(call, handle);
   stop();
   // The lock file stays, or the spool would take itself for a copy.
@@ -53,10 +53,10 @@ void Rig::kill(const std::vector<spool::Handle*>& open) {
       image, options.directory,
       std::filesystem::copy_options::recursive | std::filesystem::copy_options::overwrite_existing);
   std::filesystem::remove_all(image);
-  write_file(witness(), witnessed);
+  write_file(power_cut_marker(), marked);
 }
 
-std::string Rig::witness() const {
+std::string Rig::power_cut_marker() const {
   for (const auto& entry : std::filesystem::directory_iterator(options.runtime_directory)) {
     if (entry.path().extension() == ".witness") return entry.path();
   }
@@ -64,7 +64,7 @@ std::string Rig::witness() const {
 }
 
 Result<spool::NodeStat> Rig::stat(std::string_view path) {
-  if (path.empty()) return fs().status(1);
+  if (path.empty()) return fs().stat(1);
   return fs().lookup(TRY(parent(path)), name_of(path));
 }
 
@@ -111,7 +111,7 @@ void Rig::store_killed(std::string_view path, std::string_view content) {
 }
 
 Result<> Rig::mkdir(std::string_view path) {
-  TRY(fs().make(call, TRY(parent(path)), name_of(path), S_IFDIR | 0755));
+  TRY(fs().make(call, TRY(parent(path)), name_of(path), S_IFDIR | 0755, ""));
   return {};
 }
 

@@ -69,7 +69,7 @@ class Rig {
   spool::Summary summary() { return must(admin().summary(caller)); }
   /// The content of a file at the destination, or "(absent)".
   std::string arrived(std::string_view path) const;
-  std::string witness() const;
+  std::string power_cut_marker() const;
   /// The paths of the data files in the spool.
   Lines blobs() const;
 

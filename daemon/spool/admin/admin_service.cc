@@ -1,20 +1,14 @@
 #include "spool/admin/admin_service.h"
 
-#include "base/path.h"
 #include "base/text.h"
-#include "spool/admin/file_commands.h"
-#include "spool/admin/jobs.h"
+#include "spool/admin/blocked_steps.h"
+#include "spool/admin/directory_check.h"
+#include "spool/admin/owned_names.h"
 #include "spool/admin/strict_wait.h"
-#include "spool/admin/summary.h"
-#include "spool/admin/wait.h"
-#include "spool/names/kernel_names.h"
+#include "spool/queue/queue.h"
 
 namespace penstock::spool {
 namespace {
-
-constexpr size_t kPage = 128;
-/// How long a discard waits for the answer to a retry that is under way.
-constexpr Duration kRetryPatience = std::chrono::seconds(5);
 
 /// A path at which only a removal was blocked has no name in the mount, and that is no error.
 Result<uint64_t> with_nameless(uint64_t nameless, const Result<uint64_t>& named) {
@@ -25,220 +19,149 @@ Result<uint64_t> with_nameless(uint64_t nameless, const Result<uint64_t>& named)
 }  // namespace
 
 Result<Summary> AdminService::summary(const Caller& caller) {
-  Reporter reporter(core_, caller);
-  return core_.transact([&]() -> Result<Summary> { return summarize(core_, reporter); });
-}
-
-Result<> AdminService::walk(Reporter& reporter, const std::string& path, const NameVisitor& visit) {
-  Node node;
-  const Name top = TRY(core_.transact([&]() -> Result<Name> {
-    Name name = TRY(reporter.resolve(path));
-    node = core_.rows.get<Node>(name.node);
-    return name;
-  }));
-  if (node.is_directory() && !TRY(walk_below(reporter, node.id, path, visit))) return {};
-  if (top.id != 0 && reporter.owns(node.attributes)) TRY(visit(top, path, node.is_directory()));
-  return {};
-}
-
-Result<bool> AdminService::walk_below(Reporter& reporter, Id directory, const std::string& path,
-                                      const NameVisitor& visit) {
-  for (std::string after;;) {
-    std::vector<std::pair<Name, Attributes>> page;
-    TRY(core_.transact([&] {
-      for (Name& name : core_.rows.children_by_text(directory, after, kPage)) {
-        const Attributes attributes = core_.rows.get<Node>(name.node).attributes;
-        page.emplace_back(std::move(name), attributes);
-      }
-    }));
-    for (const auto& [name, attributes] : page) {
-      const std::string below = join_path(path, name.text);
-      const bool is_directory = S_ISDIR(attributes.mode);
-      if (is_directory && !TRY(walk_below(reporter, name.node, below, visit))) return false;
-      if (reporter.owns(attributes) && !TRY(visit(name, below, is_directory))) return false;
-    }
-    if (page.size() < kPage) return true;
-    after = page.back().first.text;
-  }
+  return Summarizer(parts_.summary, caller).summarize();
 }
 
 Result<> AdminService::list(const Caller& caller, const std::string& path, std::optional<FileState> state,
                             const std::function<bool(const FileReport&)>& visit) {
-  Reporter reporter(core_, caller);
-  return walk(reporter, path,
-              [&](const Name& name, const std::string& at, bool /*is_directory*/) -> Result<bool> {
-                std::optional<FileReport> file;
-                TRY(core_.transact([&] { file = reporter.report(name, at); }));
-                return !file || (state && file->state != state) || visit(*file);
-              });
+  const Rights rights(caller);
+  return each_owned_name(parts_.ledger, rights, path, [&](const OwnedName& owned) -> Result<bool> {
+    std::optional<FileReport> file = TRY(parts_.ledger.transact([&](Transaction& tx) REQUIRES(spool_lock) {
+      return parts_.reporter.report(tx, rights, owned.name);
+    }));
+    if (!file || (state && file->state != state)) return true;
+    file->path = owned.path;
+    return visit(*file);
+  });
 }
 
 Result<std::unique_ptr<Wait>> AdminService::wait(const Caller& caller,
                                                  const std::vector<std::string>& paths) {
-  return std::unique_ptr<Wait>(TRY(Delivery::of_paths(core_, caller, paths, withdrawals_)));
+  return std::unique_ptr<Wait>(TRY(DeliveryWait::of_paths(parts_.waits, caller, paths)));
 }
 
 Result<std::unique_ptr<Wait>> AdminService::wait_strictly(const Caller& caller,
                                                           const std::vector<std::string>& paths) {
-  return begin_strict_wait(core_, caller, paths, withdrawals_);
+  return begin_strict_wait(parts_.waits, parts_.jobs, caller, paths);
 }
 
-Result<uint64_t> AdminService::judge(Reporter& reporter, const std::string& path, std::string_view applies_to,
-                                     const Verdict& verdict) {
+Result<uint64_t> AdminService::apply_to_files(const Rights& rights, const std::string& path,
+                                              std::string_view applies_to, const FileCommand& command) {
   uint64_t count = 0;
-  TRY(walk(reporter, path, [&](const Name& name, const std::string& at, bool is_directory) -> Result<bool> {
-    const bool applied = TRY(verdict(name));
-    if (applied) drop_stale_names(core_);
-    if (!applied && at == path && !is_directory) {
+  TRY(each_owned_name(parts_.ledger, rights, path, [&](const OwnedName& owned) -> Result<bool> {
+    const bool applied = TRY(command(owned.name));
+    if (applied) parts_.kernel.drop_stale_names();
+    if (!applied && owned.path == path && !owned.is_directory) {
       return fail(EINVAL, "{} is not {}. {}", printable(path), applies_to,
-                  name.due == kWithheld ? "It matches a `hold` pattern: rename it to have it sent."
-                                        : "`penstock ls` shows its state.");
+                  owned.name.state.is_withheld() ? "It matches a `hold` pattern: rename it to have it sent."
+                                                 : "`penstock ls` shows its state.");
     }
-    if (applied && (!is_directory || count == 0)) ++count;
+    if (applied && (!owned.is_directory || count == 0)) ++count;
     return true;
   }));
-  core_.alarm.ring_within({});
-  TRY(core_.ledger->sync());
+  TRY(parts_.ledger.sync());
+  return count;
+}
+
+/// For the blocked steps whose name has left the mount, such as removals.
+Result<uint64_t> AdminService::apply_to_nameless_steps(const Rights& rights, const std::string& path,
+                                                       const StepCommand& command) {
+  uint64_t count = 0;
+  TRY(each_blocked_step(parts_.ledger, path, [&](Transaction& tx, const Step& step) {
+    if (step.in_flight || !rights.owns(step) || tx.names.has(step.name)) return;
+    if (command(tx, step)) tx.after_commit([&count] { ++count; });
+  }));
+  TRY(parts_.ledger.sync());
   return count;
 }
 
 Result<uint64_t> AdminService::publish(const Caller& caller, const std::string& path) {
-  Reporter reporter(core_, caller);
-  const uint64_t nameless =
-      TRY(judge_nameless(reporter, path, [&](const Step& step) { return overrule(core_, step); }));
+  const Rights rights(caller);
+  const uint64_t nameless = TRY(apply_to_nameless_steps(rights, path, [&](Transaction& tx, const Step& step) {
+    return parts_.commands.publish_step(tx, step);
+  }));
   return with_nameless(
-      nameless, judge(reporter, path, "held for a doubt about its content, or blocked to spare another file",
-                      [&](const Name& name) { return publish_file(core_, name.id); }));
+      nameless,
+      apply_to_files(rights, path, "held for a doubt about its content, or blocked to spare another file",
+                     [&](const Name& name) { return parts_.commands.publish(name.id); }));
 }
 
 Result<uint64_t> AdminService::discard(const Caller& caller, const std::string& path) {
-  Reporter reporter(core_, caller);
-  const uint64_t nameless = TRY(judge_nameless(reporter, path, [&](const Step& step) {
-    discard_step(core_, step);
-    note_discard(step.path, step.attributes);
+  const Rights rights(caller);
+  const uint64_t nameless = TRY(apply_to_nameless_steps(rights, path, [&](Transaction& tx, const Step& step) {
+    parts_.commands.discard_step(tx, step);
     return true;
   }));
-  DirectoryCheck directories(core_);
-  const auto verdict = [&](const Name& listed) -> Result<bool> {
-    TRY(directories.before_discard(listed));
-    const auto attempt = [&]() -> Result<bool> {
-      const std::optional<Name> name = core_.rows.find<Name>(listed.id);
-      if (!name) return false;
-      std::string at = core_.tree.path_of(*name);
-      const Attributes attributes = core_.rows.get<Node>(name->node).attributes;
-      const bool discarded = TRY(discard_file(core_, reporter, *name));
-      if (discarded) note_discard(std::move(at), attributes);
-      return discarded;
-    };
-    const Instant deadline = steady_time() + kRetryPatience;
-    std::unique_lock lock(core_.mutex);
-    Result<bool> done = core_.transact_locked(attempt);
-    while (!done && done.error().code == EAGAIN &&
-           core_.progressed.wait_until(lock, deadline) == std::cv_status::no_timeout) {
-      done = core_.transact_locked(attempt);
-    }
-    return done;
-  };
-  return with_nameless(nameless, judge(reporter, path, "held, lost or blocked", verdict));
-}
-
-void AdminService::note_discard(std::string path, const Attributes& attributes) {
-  core_.ledger->after_commit([this, path = std::move(path), attributes] {
-    withdrawals_.add({core_.ledger->next_id(), path, attributes});
-  });
-}
-
-/// For the blocked steps whose name has left the mount, such as removals.
-Result<uint64_t> AdminService::judge_nameless(Reporter& reporter, const std::string& path,
-                                              const std::function<bool(const Step&)>& verdict) {
-  const uint64_t count = TRY(core_.transact([&]() -> Result<uint64_t> {
-    std::vector<Step> steps;
-    core_.rows.each_blocked_step([&](const Step& step) {
-      if (!step.out && is_within(step.path, path) && reporter.owns(step) &&
-          !core_.rows.find<Name>(step.name)) {
-        steps.push_back(step);
-      }
-      return true;
-    });
-    return std::ranges::count_if(steps, verdict);
-  }));
-  core_.alarm.ring_within({});
-  TRY(core_.ledger->sync());
-  return count;
+  DirectoryCheck directories(parts_.ledger, parts_.tree, parts_.kernel);
+  return with_nameless(
+      nameless, apply_to_files(rights, path, "held, lost or blocked", [&](const Name& name) -> Result<bool> {
+        TRY(directories.before_discard(name));
+        return parts_.commands.discard(rights, name.id);
+      }));
 }
 
 Result<uint64_t> AdminService::forget(const Caller& caller, const std::string& path) {
-  Reporter reporter(core_, caller);
-  DirectoryCheck directories(core_);
-  return judge(reporter, path, "delivered and closed", [&](const Name& listed) -> Result<bool> {
-    TRY(directories.before_forget(listed));
-    return core_.transact([&]() -> Result<bool> {
-      const std::optional<Name> name = core_.rows.find<Name>(listed.id);
-      const bool forgotten = name && TRY(forget_file(core_, *name));
-      if (forgotten) withdrawals_.latest_at = core_.ledger->next_id();
-      return forgotten;
-    });
+  DirectoryCheck directories(parts_.ledger, parts_.tree, parts_.kernel);
+  return apply_to_files(Rights(caller), path, "delivered and closed", [&](const Name& name) -> Result<bool> {
+    TRY(directories.before_forget(name));
+    return parts_.commands.forget(name.id);
   });
 }
 
 Result<uint64_t> AdminService::retry(const Caller& caller, const std::string& path) {
-  Reporter reporter(core_, caller);
-  return core_.transact([&]() -> Result<uint64_t> {
-    const Result<Name> name = reporter.resolve(path);
-    std::map<Id, Step> steps;
-    core_.rows.each_blocked_step([&](const Step& step) {
-      if (is_within(step.path, path) && reporter.owns(step)) steps.emplace(step.id, step);
-      return true;
-    });
-    if (!name && steps.empty()) return fail(name.error());
-    if (const auto blocker = name ? reporter.blocker_of(name->node) : std::nullopt)
-      steps.emplace(blocker->id, *blocker);
-    for (const auto& [id, step] : steps) core_.queue.hasten(step);
-    ++core_.traffic.retries;
-    core_.traffic.has_news = true;
-    core_.alarm.ring_within({});
-    return steps.size();
+  const Rights rights(caller);
+  Id blocker_of_path = 0;
+  const Result<> named = parts_.ledger.transact([&](Transaction& tx) -> Result<> {
+    const std::optional<Step> blocker = Blockers().of_node(tx, TRY(rights.resolve(tx, path)).node);
+    blocker_of_path = blocker ? blocker->id : 0;
+    if (blocker) Queue::hasten(tx, blocker->id);
+    return {};
   });
+  uint64_t count = blocker_of_path != 0 ? 1 : 0;
+  TRY(each_blocked_step(parts_.ledger, path, [&](Transaction& tx, const Step& step) {
+    if (!rights.owns(step) || step.id == blocker_of_path) return;
+    Queue::hasten(tx, step.id);
+    tx.after_commit([&count] { ++count; });
+  }));
+  if (!named && count == 0) return fail(named.error());
+  parts_.sender.ask_to_retry();
+  return count;
 }
 
-Result<> AdminService::change_meta(const Caller& caller, const std::function<void(Meta&)>& change) {
-  if (!Reporter(core_, caller).is_privileged()) {
+Result<> AdminService::change_meta(const Caller& caller, const std::function<void(Transaction&)>& change) {
+  if (!Rights(caller).is_privileged()) {
     return fail(EPERM,
                 "this concerns every user of the mount, so only root or the daemon's own user may do it.");
   }
-  TRY(core_.transact([&] {
-    auto meta = core_.rows.get<Meta>(1);
-    change(meta);
-    core_.rows.update(meta);
-    core_.ledger->after_commit([this, paused = meta.paused] {
-      core_.traffic.paused = paused;
-      core_.traffic.has_news = true;
-      core_.alarm.ring_within({});
-    });
-  }));
-  return core_.ledger->sync();
+  TRY(parts_.ledger.transact(change));
+  return parts_.ledger.sync();
 }
 
 Result<> AdminService::set_paused(const Caller& caller, bool paused) {
-  return change_meta(caller, [&](Meta& meta) { meta.paused = paused; });
-}
-
-Result<> AdminService::acknowledge_power_cut(const Caller& caller) {
-  return change_meta(caller, [](Meta& meta) {
-    meta.missing_since_ns = 0;
-    meta.rescued_files = 0;
+  return change_meta(caller, [&](Transaction& tx) {
+    tx.change_meta().paused = paused;
+    tx.after_commit([this, paused]() REQUIRES(spool_lock) { parts_.sender.set_paused(paused); });
   });
 }
 
-std::unique_ptr<Jobs> AdminService::jobs(const Caller& caller) { return make_jobs(core_, caller); }
+Result<> AdminService::acknowledge_power_cut(const Caller& caller) {
+  return change_meta(caller, [](Transaction& tx) {
+    tx.change_meta().missing_since_ns = 0;
+    tx.change_meta().rescued_files = 0;
+  });
+}
 
-void AdminService::probe_lock() { const std::lock_guard lock(core_.mutex); }
+std::unique_ptr<Jobs> AdminService::jobs(const Caller& caller) {
+  return std::make_unique<ClientJobs>(parts_.jobs, caller);
+}
+
+void AdminService::probe_lock() { const SpoolLock lock(parts_.ledger.mutex()); }
 
 void AdminService::probe_round() {
-  std::unique_lock lock(core_.mutex);
-  const uint64_t ended = core_.rounds_ended;
-  core_.alarm.ring_within({});
-  core_.progressed.wait(lock, [&] { return core_.rounds_ended > ended; });
+  const SpoolLock lock(parts_.ledger.mutex());
+  parts_.dispatcher_alarm.ring_now();
+  parts_.ledger.mutex().await_that(Instant::max(), [this, ended = parts_.rounds.ended()]() REQUIRES(
+                                                       spool_lock) { return parts_.rounds.ended() > ended; });
 }
 
 }  // namespace penstock::spool

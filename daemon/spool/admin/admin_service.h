@@ -1,14 +1,37 @@
 #pragma once
 
-#include "spool/admin/discard_log.h"
-#include "spool/admin/reporter.h"
+#include <functional>
+#include <memory>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "spool/admin/delivery_wait.h"
+#include "spool/admin/file_commands.h"
+#include "spool/admin/jobs.h"
+#include "spool/admin/summary.h"
+#include "spool/api/admin.h"
 
 namespace penstock::spool {
 
 /// Answers the control socket's requests.
 class AdminService final : public Admin {
  public:
-  explicit AdminService(Core& core) : core_(core) {}
+  struct Parts {
+    Ledger& ledger;
+    Alarm& dispatcher_alarm;
+    Tree& tree;
+    KernelView& kernel;
+    const Rounds& rounds;
+    SenderState& sender;
+    const Reporter& reporter;
+    FileCommands& commands;
+    Summarizer::Parts summary;
+    DeliveryWait::Parts waits;
+    ClientJobs::Parts jobs;
+  };
+
+  explicit AdminService(const Parts& parts) : parts_(parts) {}
 
   Result<Summary> summary(const Caller& caller) override;
   Result<> list(const Caller& caller, const std::string& path, std::optional<FileState> state,
@@ -27,25 +50,17 @@ class AdminService final : public Admin {
   void probe_round() override;
 
  private:
-  /// Called outside the lock; returns whether to go on.
-  using NameVisitor =
-      std::function<Result<bool>(const Name& name, const std::string& path, bool is_directory)>;
-  using Verdict = std::function<Result<bool>(const Name& name)>;
+  /// Each returns whether the file or step was in a state for it.
+  using FileCommand = std::function<Result<bool>(const Name&)>;
+  using StepCommand = std::function<bool(Transaction&, const Step&)>;
 
-  /// Visits the caller's names at and below `path`, each directory after its content.
-  Result<> walk(Reporter& reporter, const std::string& path, const NameVisitor& visit);
-  Result<bool> walk_below(Reporter& reporter, Id directory, const std::string& path,
-                          const NameVisitor& visit);
-  Result<uint64_t> judge(Reporter& reporter, const std::string& path, std::string_view applies_to,
-                         const Verdict& verdict);
-  Result<uint64_t> judge_nameless(Reporter& reporter, const std::string& path,
-                                  const std::function<bool(const Step&)>& verdict);
-  /// In the transaction that discards it.
-  void note_discard(std::string path, const Attributes& attributes);
-  Result<> change_meta(const Caller& caller, const std::function<void(Meta&)>& change);
+  Result<uint64_t> apply_to_files(const Rights& rights, const std::string& path, std::string_view applies_to,
+                                  const FileCommand& command);
+  Result<uint64_t> apply_to_nameless_steps(const Rights& rights, const std::string& path,
+                                           const StepCommand& command);
+  Result<> change_meta(const Caller& caller, const std::function<void(Transaction&)>& change);
 
-  Core& core_;
-  DiscardLog withdrawals_;
+  const Parts parts_;
 };
 
 }  // namespace penstock::spool

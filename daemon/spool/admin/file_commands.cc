@@ -1,16 +1,20 @@
 #include "spool/admin/file_commands.h"
 
 #include <algorithm>
+#include <string>
 
 #include "base/text.h"
-#include "spool/api/file_system.h"
-#include "spool/dispatch/outcomes.h"
-#include "spool/mount/node_stat.h"
-#include "spool/names/kernel_names.h"
 #include "spool/names/owners.h"
+#include "spool/names/tree_walk.h"
+#include "spool/queue/conflicts.h"
+#include "spool/queue/preconditions.h"
+#include "spool/queue/queue.h"
 
 namespace penstock::spool {
 namespace {
+
+/// How long a discard waits for the answer to a retry that is under way.
+constexpr Duration kRetryPatience = std::chrono::seconds(5);
 
 class AdminCall final : public Call {
  public:
@@ -18,142 +22,156 @@ class AdminCall final : public Call {
   void step_aside() override {}
 };
 
-Result<> check_closed(Core& core, const Name& name) {
-  if (core.find_open(name.node) == nullptr) return {};
-  return fail(EBUSY, "{} is open. Try again when it is closed.", printable(core.tree.path_of(name)));
+}  // namespace
+
+bool FileCommands::publish_step(Transaction& tx, const Step& step) const {
+  return overrule(tx, parts_.options, step);
+}
+
+Result<bool> FileCommands::publish(Id name_id) {
+  Id held = 0;
+  const bool has_overruled = TRY(parts_.ledger.transact([&](Transaction& tx) REQUIRES(spool_lock) {
+    const std::optional<Name> name = tx.names.find(name_id);
+    if (!name) return false;
+    const std::optional<Version> draft = tx.versions.find(tx.nodes.get(name->node).draft);
+    const OpenFile* const file = parts_.open_files.find(name->node);
+    if (draft && draft->status == VersionStatus::draft &&
+        (!draft->cause.empty() || (file != nullptr && !file->unrecorded.empty()))) {
+      held = name->node;
+      return false;
+    }
+    const std::optional<Step> first = tx.steps.first_change_of(name->node);
+    return first && publish_step(tx, *first);
+  }));
+  if (held == 0) return has_overruled;
+  AdminCall call;
+  TRY(parts_.handles.seal_held(call, held));
+  return true;
+}
+
+Result<bool> FileCommands::discard(const Rights& rights, Id name_id) {
+  const auto attempt = [&](Transaction& tx) REQUIRES(spool_lock) { return try_discard(tx, rights, name_id); };
+  const Instant deadline = steady_time() + kRetryPatience;
+  const SpoolLock lock(parts_.ledger.mutex());
+  Result<bool> done = parts_.ledger.transact_locked(attempt);
+  while (!done && done.error().code == EAGAIN && parts_.ledger.mutex().await_progress(deadline))
+    done = parts_.ledger.transact_locked(attempt);
+  return done;
+}
+
+/// EAGAIN while the sender is trying it.
+Result<bool> FileCommands::try_discard(Transaction& tx, const Rights& rights, Id name_id) {
+  const std::optional<Name> name = tx.names.find(name_id);
+  if (!name) return false;
+  const Node node = tx.nodes.get(name->node);
+  const std::string path = parts_.tree.path_of(tx, *name);
+  const std::optional<FileReport> file = parts_.reporter.report(tx, rights, *name);
+  const bool is_stuck_directory = node.is_directory() && Blockers().of_node(tx, node.id);
+  if (!is_stuck_directory && (!file || file->state < FileState::blocked)) return false;
+  if (parts_.open_files.find(node.id) != nullptr)
+    return fail(EBUSY, "{} is open. Try again when it is closed.", printable(path));
+  TRY(check_not_being_put(tx, node));
+
+  const std::vector<Step> steps = tx.steps.changes_of(node.id);
+  if (node.draft != 0) {
+    parts_.disposal.drop_draft(tx, node.id);
+  } else if (name->state.is_withheld()) {
+    parts_.disposal.unlist(tx, *name);
+  } else if (std::ranges::any_of(steps, &Step::in_flight)) {
+    return fail(EAGAIN, "{} is being tried again just now. Run `penstock pause` first.", printable(path));
+  } else if (node.is_directory() && steps.front().kind == OperationKind::directory &&
+             !Tree::is_empty(tx, node.id)) {
+    return false;
+  } else {
+    give_up_steps(tx, *name, steps);
+  }
+  // Failing undoes all of the above.
+  if (parts_.kernel.may_be_in_use(node.id) && !tx.names.has(name_id))
+    return fail(EBUSY, "a program is working in {}. Try again when it has left.", printable(path));
+  parts_.discards.note_discard(tx, path, node.attributes);
+  return true;
 }
 
 /// The destination has the name elsewhere than the mount shows it. What the spool still has is sent again
 /// under the new name; the rest can only leave the listing.
-void disown(Core& core, Name name) {
-  const auto node = core.rows.get<Node>(name.node);
-  const std::optional<Version> sealed = core.rows.find<Version>(node.sealed);
-  if (node.is_regular() && node.draft == 0 && (!sealed || sealed->blob == 0)) return unlist(core, name);
-  forget_former_owners(core.rows, node.id);
-  name.announced = false;
-  name.needs_content = true;
-  core.planner.schedule(name, node);
-  core.planner.refresh(node.id);
+void FileCommands::disown(Transaction& tx, Name name) {
+  const Node node = tx.nodes.get(name.node);
+  const std::optional<Version> sealed = tx.versions.find(node.sealed);
+  if (node.is_regular() && node.draft == 0 && (!sealed || sealed->blob == 0))
+    return parts_.disposal.unlist(tx, name);
+  forget_former_owners(tx, node.id);
+  name.state.start_over();
+  parts_.planner.schedule(tx, name, node);
 }
 
-void give_up_steps(Core& core, const Name& target, const std::vector<Step>& steps) {
-  const bool renamed = std::ranges::count(steps, OperationKind::rename, &Step::kind) > 0;
-  const bool rename_refused =
-      !steps.empty() && steps.front().kind == OperationKind::rename && steps.front().blocked();
-  const std::string path = core.tree.path_of(target);
-  if (core.rows.get<Node>(target.node).is_directory() && renamed) {
-    core.planner.withdraw_below(path);
-    core.tree.each_below(target.node, [&](const Name& below) { disown(core, below); });
+void FileCommands::give_up_steps(Transaction& tx, const Name& target, const std::vector<Step>& steps) {
+  const bool was_renamed = std::ranges::count(steps, OperationKind::rename, &Step::kind) > 0;
+  if (tx.nodes.get(target.node).is_directory() && was_renamed) {
+    parts_.withdrawal.withdraw_below(tx, parts_.tree.path_of(tx, target));
+    for (TreeWalk walk(target.node); const std::optional<Name> below = walk.next(tx);) disown(tx, *below);
   }
-  core.planner.undo_all(target.node);
+  parts_.withdrawal.undo_all(tx, target.node);
 
-  auto node = core.rows.get<Node>(target.node);
-  if (rename_refused) {
-    for (const Name& name : core.rows.names_of(node.id)) {
+  Node node = tx.nodes.get(target.node);
+  std::vector<Name> names = tx.names.of(node.id);
+  if (!steps.empty() && steps.front().kind == OperationKind::rename && steps.front().is_blocked()) {
+    for (const Name& name : names) {
       const auto moves_it = [&](const Step& step) {
         return step.kind == OperationKind::rename && step.name == name.id;
       };
-      if (!name.announced || std::ranges::any_of(steps, moves_it)) disown(core, name);
+      if (!name.state.is_promised() || std::ranges::any_of(steps, moves_it)) disown(tx, name);
     }
-    return core.planner.refresh(node.id);
+    return;
   }
-  const bool content_is_given_up = std::ranges::any_of(
-      core.rows.names_of(node.id), [](const Name& name) { return name.announced && name.needs_content; });
-  if (content_is_given_up && node.is_regular()) {
+  const auto is_outdated = [](const Name& name) {
+    return name.state.is_promised() && name.state.owes_content();
+  };
+  if (node.is_regular() && std::ranges::any_of(names, is_outdated)) {
     node.sealed = node.receipt;
-    core.rows.update(node);
+    Tree::save(tx, node);
   }
-  for (Name name : core.rows.names_of(node.id)) {
-    name.needs_attributes = false;
-    name.needs_content = !name.announced;
-    if (node.is_directory() ? !name.announced && core.tree.is_empty(node.id) : !name.announced || renamed) {
-      unlist(core, name);
+  for (Name& name : names) {
+    name.state.attributes_passed();
+    name.state.content_given_up();
+    const bool is_promised = name.state.is_promised();
+    if (node.is_directory() ? !is_promised && Tree::is_empty(tx, node.id) : !is_promised || was_renamed) {
+      parts_.disposal.unlist(tx, name);
     } else {
-      core.planner.schedule(name, node);
+      parts_.planner.schedule(tx, name, node);
     }
   }
-  if (node.is_regular() && node.draft == 0 && core.rows.find<Node>(node.id)) drop_draft(core, node.id);
-  core.planner.refresh(node.id);
+  if (node.is_regular() && node.draft == 0) parts_.disposal.drop_draft(tx, node.id);
 }
 
-bool overrule_steps_of(Core& core, Id name_id) {
-  const std::optional<Name> name = core.rows.find<Name>(name_id);
-  if (!name) return false;
-  bool any = false;
-  for (const Step& step : core.planner.changes_of(name->node)) any |= overrule(core, step);
-  return any;
-}
-
-}  // namespace
-
-Result<bool> publish_file(Core& core, Id name_id) {
-  const Id node = TRY(core.transact([&]() -> Result<Id> {
-    const std::optional<Name> name = core.rows.find<Name>(name_id);
-    const auto draft = name ? core.rows.find<Version>(core.rows.get<Node>(name->node).draft) : std::nullopt;
-    if (!draft || draft->status != VersionStatus::draft) return 0;
-    const OpenFile* const file = core.find_open(name->node);
-    return !draft->cause.empty() || (file != nullptr && !file->unrecorded.empty()) ? name->node : 0;
-  }));
-  if (node == 0) return core.transact([&]() -> Result<bool> { return overrule_steps_of(core, name_id); });
-  AdminCall call;
-  TRY(Files(core).vouch_for(call, node));
-  return true;
-}
-
-Result<bool> discard_file(Core& core, Reporter& reporter, const Name& name) {
-  const auto node = core.rows.get<Node>(name.node);
-  const std::optional<FileReport> file = reporter.report(name, "");
-  const bool stuck_directory = node.is_directory() && reporter.blocker_of(node.id);
-  if (!stuck_directory && (!file || file->state < FileState::blocked)) return false;
-  TRY(check_closed(core, name));
-  TRY(check_not_being_put(core, node));
-
-  const std::vector<Step> steps = core.planner.changes_of(node.id);
-  if (node.draft != 0) {
-    drop_draft(core, node.id);
-  } else if (name.due == kWithheld) {
-    unlist(core, name);
-  } else if (std::ranges::any_of(steps, &Step::out)) {
-    return fail(EAGAIN, "{} is being tried again just now. Run `penstock pause` first.",
-                printable(core.tree.path_of(name)));
-  } else if (node.is_directory() && steps.front().kind == OperationKind::directory &&
-             !core.tree.is_empty(node.id)) {
-    return false;
-  } else {
-    give_up_steps(core, name, steps);
-  }
-  // Failing undoes all of the above.
-  if (may_be_in_use(core, node.id) && !core.rows.find<Name>(name.id)) {
-    return fail(EBUSY, "a program is working in {}. Try again when it has left.",
-                printable(core.tree.path_of(name)));
-  }
-  return true;
-}
-
-void discard_step(Core& core, const Step& step) {
+void FileCommands::discard_step(Transaction& tx, const Step& step) {
   if (step.kind == OperationKind::rename) {
-    // What would follow it would act on whatever else has the new name.
-    std::vector<Step> later = core.planner.changes_of(step.node);
+    // `mv f g; chmod 600 g; rm g`, and the rename is refused: the chmod would act on somebody else's g.
+    std::vector<Step> later = tx.steps.changes_of(step.node);
     std::erase_if(later, [&](const Step& other) {
       return other.id <= step.id || other.name != step.name || other.kind == OperationKind::file;
     });
-    for (; !later.empty(); later.pop_back()) core.planner.give_up(later.back());
+    for (; !later.empty(); later.pop_back()) Withdrawal::give_up(tx, later.back());
   }
-  core.planner.give_up(step);
-  core.planner.refresh(step.node);
+  Withdrawal::give_up(tx, step);
+  parts_.discards.note_discard(tx, step.path, step.attributes);
 }
 
-Result<bool> forget_file(Core& core, const Name& name) {
-  const auto node = core.rows.get<Node>(name.node);
-  const bool settled = node.is_directory() ? core.tree.is_empty(node.id) && name.due == kNotDue
-                                           : node.state == FileState::delivered;
-  // A step on a directory above may have yet to move it.
-  if (!settled || core.find_open(node.id) != nullptr || may_be_in_use(core, node.id) ||
-      !core.rows.steps_of(node.id).empty() || core.queue.latest_near(core.tree.path_of(name))) {
-    return false;
-  }
-  unlist(core, name);
-  return true;
+Result<bool> FileCommands::forget(Id name_id) {
+  return parts_.ledger.transact([&](Transaction& tx) REQUIRES(spool_lock) {
+    const std::optional<Name> name = tx.names.find(name_id);
+    if (!name) return false;
+    const Node node = tx.nodes.get(name->node);
+    const bool is_done = node.is_directory() ? Tree::is_empty(tx, node.id) && name->state.is_idle()
+                                             : node.state == FileState::delivered;
+    // A step on a directory above may have yet to move it.
+    if (!is_done || parts_.open_files.find(node.id) != nullptr || parts_.kernel.may_be_in_use(node.id) ||
+        tx.steps.first_of(node.id) || latest_near(tx, parts_.tree.path_of(tx, *name))) {
+      return false;
+    }
+    parts_.disposal.unlist(tx, *name);
+    parts_.discards.note_forget(tx);
+    return true;
+  });
 }
 
 }  // namespace penstock::spool

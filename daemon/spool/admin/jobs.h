@@ -1,19 +1,69 @@
 #pragma once
 
+#include <cstdint>
+#include <list>
+#include <memory>
+#include <string>
+#include <vector>
+
+#include "spool/admin/reporter.h"
+#include "spool/admin/rights.h"
 #include "spool/api/admin.h"
-#include "spool/core.h"
+#include "spool/content/open_files.h"
+#include "spool/dispatch/hold_ups.h"
+#include "spool/dispatch/remote_calls.h"
+#include "spool/dispatch/sender_state.h"
+#include "spool/ledger/ledger.h"
+#include "spool/names/tree.h"
+#include "spool/queue/planner.h"
 
 namespace penstock::spool {
 
-/// The jobs that only the spool itself starts, since they take ids.
-class Checks : public Jobs {
+/// The puts, verifications and checks of one client.
+class ClientJobs final : public Jobs {
  public:
-  /// Has the receiver confirm that a name is there, once its changes so far have arrived. Whoever owns it.
-  /// Call it in a transaction, which many can share.
-  virtual Result<> check(uint64_t ticket, Name name) = 0;
-};
+  struct Parts {
+    Ledger& ledger;
+    Tree& tree;
+    Planner& planner;
+    SenderState& sender;
+    const HoldUps& hold_ups;
+    RemoteCalls& calls;
+    const OpenFiles& open_files;
+    const Reporter& reporter;
+  };
 
-std::unique_ptr<Jobs> make_jobs(Core& core, const Caller& caller);
-std::unique_ptr<Checks> make_checks(Core& core, const Caller& caller);
+  ClientJobs(const Parts& parts, const Caller& caller) : parts_(parts), rights_(caller) {}
+  ~ClientJobs() override;
+
+  std::vector<Result<>> put(std::vector<Put> files) override;
+  Result<> verify(uint64_t ticket, const std::string& path) override;
+  /// Has the receiver confirm that a name is there, once its changes so far have arrived. Whoever owns it.
+  Result<> check(Transaction& tx, uint64_t ticket, Id name_id);
+
+  std::vector<JobResult> collect(Duration longest) override;
+  uint64_t done_bytes() override;
+
+ private:
+  struct Job {
+    uint64_t ticket = 0;
+    bool is_put = false;
+    std::shared_ptr<RemoteCall> call = std::make_shared<RemoteCall>();
+    FileReport file;
+  };
+
+  void start(Transaction& tx, const Step& step, Job job);
+  Result<> start_put(Transaction& tx, const Put& file, const struct stat& status, const Content& content)
+      REQUIRES(spool_lock);
+  Result<Name> place_for_put(Transaction& tx, const std::string& path, uint32_t mode) REQUIRES(spool_lock);
+  Result<FileReport> result_of(Job& job, const Outcome& outcome) const;
+  void take_ended(std::vector<JobResult>& results) REQUIRES(spool_lock);
+  void fail_stuck(Transaction& tx, std::vector<JobResult>& results) REQUIRES(spool_lock);
+
+  const Parts parts_;
+  const Rights rights_;
+  std::list<Job> jobs_;
+  uint64_t retry_ = 0;
+};
 
 }  // namespace penstock::spool

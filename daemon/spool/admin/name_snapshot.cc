@@ -1,9 +1,11 @@
 #include "spool/admin/name_snapshot.h"
 
+#include <utility>
+
 namespace penstock::spool {
 namespace {
 
-constexpr size_t kRollPage = 256;
+constexpr size_t kSnapshotPage = 256;
 /// Requests to the mount wait while these are read.
 constexpr size_t kNamesPerTurn = 2048;
 
@@ -30,38 +32,39 @@ std::optional<Id> NameSnapshot::IdList::take() {
   }
 }
 
-NameSnapshot::NameSnapshot(Core& core, Reporter& reporter, const std::vector<Top>& tops)
-    : core_(core), reporter_(reporter) {
+NameSnapshot::NameSnapshot(Transaction& tx, const Rights& rights, const std::vector<Scope>& scopes)
+    : rights_(rights) {
   // A tree inside another is read once, and then for the wider circle of owners.
-  for (const Top& top : tops) {
-    const auto node = core_.rows.get<Node>(top.name.node);
-    if (node.is_directory()) {
-      add_directory(top.name, node, top.every_owner);
+  for (const Scope& scope : scopes) {
+    const std::optional<Node> node = tx.nodes.find(scope.node());
+    if (!node) continue;
+    if (node->is_directory()) {
+      add_directory(scope.name(), *node, scope.has_every_owner());
     } else {
-      single_names_.push_back(top.name.id);
+      single_names_.push_back(scope.name());
     }
   }
 }
 
-void NameSnapshot::add_directory(const Name& name, const Node& node, bool every_owner) {
+void NameSnapshot::add_directory(Id name, const Node& node, bool every_owner) {
   const auto known = listings_.find(node.id);
   if (known != listings_.end() && (known->second.every_owner || !every_owner)) return;
-  listings_[node.id] = {.name = name.id, .every_owner = every_owner, .ctime_ns = node.ctime_ns};
+  listings_[node.id] = {.name = name, .every_owner = every_owner, .ctime_ns = node.ctime_ns};
   unread_.push_back(node.id);
 }
 
-size_t NameSnapshot::read_page() {
+size_t NameSnapshot::read_page(Transaction& tx) {
   const Id directory = unread_.back();
   Listing& listing = listings_.at(directory);
-  const std::vector<Name> page = core_.rows.children_by_age(directory, listing.read_up_to, kRollPage);
-  if (page.size() < kRollPage) unread_.pop_back();
+  const std::vector<Name> page = tx.names.children_by_age(directory, listing.read_up_to, kSnapshotPage);
+  if (page.size() < kSnapshotPage) unread_.pop_back();
   for (const Name& name : page) {
     listing.read_up_to = name.id;
-    const auto node = core_.rows.get<Node>(name.node);
-    const bool counts = listing.every_owner || reporter_.may_have_written(node.attributes);
+    const auto node = tx.nodes.get(name.node);
+    const bool counts = listing.every_owner || rights_.may_have_written(node.attributes);
     listing.vouched_for |= counts;
     if (node.is_directory()) {
-      add_directory(name, node, listing.every_owner);
+      add_directory(name.id, node, listing.every_owner);
     } else if (counts) {
       listing.files.add(name.id);
     }
@@ -69,27 +72,27 @@ size_t NameSnapshot::read_page() {
   return page.size() + 1;
 }
 
-void NameSnapshot::reread_changed() {
+void NameSnapshot::reread_changed(Transaction& tx) {
   for (auto& [directory, listing] : listings_) {
-    const std::optional<Node> node = core_.rows.find<Node>(directory);
+    const std::optional<Node> node = tx.nodes.find(directory);
     if (!node || node->ctime_ns == listing.ctime_ns) continue;
     listing = {.name = listing.name, .every_owner = listing.every_owner};
     unread_.push_back(directory);
   }
-  while (!unread_.empty()) read_page();
+  while (!unread_.empty()) read_page(tx);
 }
 
-bool NameSnapshot::fill() {
-  for (size_t read = 0; !unread_.empty(); read += read_page()) {
+bool NameSnapshot::fill(Transaction& tx) {
+  for (size_t read = 0; !unread_.empty(); read += read_page(tx)) {
     if (read < kNamesPerTurn) continue;
     was_interrupted_ = true;
     return false;
   }
-  if (was_interrupted_) reread_changed();
+  if (was_interrupted_) reread_changed(tx);
   for (const auto& [directory, listing] : listings_) {
     size_ += listing.files.size();
-    const std::optional<Node> node = core_.rows.find<Node>(directory);
-    const bool counts = node && (listing.every_owner || reporter_.owns(node->attributes));
+    const std::optional<Node> node = tx.nodes.find(directory);
+    const bool counts = node && (listing.every_owner || rights_.owns(node->attributes));
     if (counts && !listing.vouched_for && listing.name != 0) single_names_.push_back(listing.name);
   }
   size_ += single_names_.size();

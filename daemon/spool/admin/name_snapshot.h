@@ -1,26 +1,26 @@
 #pragma once
 
 #include <map>
+#include <optional>
+#include <string>
+#include <vector>
 
-#include "spool/admin/reporter.h"
+#include "spool/admin/rights.h"
+#include "spool/admin/scope.h"
+#include "spool/ledger/transaction.h"
 
 namespace penstock::spool {
 
 /// The names in some trees at one moment, by their ids, which no rename changes. A walk by path would miss a
-/// file that is moved from ahead of it to behind it. A name takes one or two bytes. Use it in a transaction.
+/// file that is moved from ahead of it to behind it. A name takes one or two bytes.
 class NameSnapshot {
  public:
-  struct Top {
-    Name name;
-    bool every_owner = false;  ///< Otherwise, only what the caller may have written.
-  };
+  NameSnapshot(Transaction& tx, const Rights& rights, const std::vector<Scope>& scopes);
 
-  NameSnapshot(Core& core, Reporter& reporter, const std::vector<Top>& tops);
+  /// Reads on, briefly. Returns true once it has all that the trees hold now.
+  bool fill(Transaction& tx);
 
-  /// Reads on, briefly. Returns true once the roll has all that the trees hold now.
-  bool fill();
-
-  /// Once it is full: takes a name off the roll. A directory is left out if a name in it vouches for it.
+  /// Once it is full: takes a name off it. A directory is left out if a name in it vouches for it.
   std::optional<Id> take();
   uint64_t size() const { return size_; }
 
@@ -49,12 +49,11 @@ class NameSnapshot {
     IdList files;
   };
 
-  void add_directory(const Name& name, const Node& node, bool every_owner);
-  size_t read_page();
-  void reread_changed();
+  void add_directory(Id name, const Node& node, bool every_owner);
+  size_t read_page(Transaction& tx);
+  void reread_changed(Transaction& tx);
 
-  Core& core_;
-  Reporter& reporter_;
+  const Rights& rights_;
   std::map<Id, Listing> listings_;  ///< By the directory's node.
   std::vector<Id> unread_;          ///< Likewise.
   std::vector<Id> single_names_;

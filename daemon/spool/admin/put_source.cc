@@ -6,10 +6,10 @@
 
 #include <deque>
 #include <map>
-#include <mutex>
 
 #include "base/clock.h"
 #include "base/detached.h"
+#include "base/mutex.h"
 #include "base/units.h"
 
 namespace penstock::spool {
@@ -20,9 +20,9 @@ namespace {
 class SourceCloser : public std::enable_shared_from_this<SourceCloser> {
  public:
   static std::shared_ptr<SourceCloser> of(dev_t device) {
-    static std::mutex mutex;
+    static Mutex mutex;
     static std::map<dev_t, std::weak_ptr<SourceCloser>> closers;
-    const std::lock_guard lock(mutex);
+    const Lock lock(mutex);
     if (std::shared_ptr<SourceCloser> closer = closers[device].lock()) return closer;
     std::erase_if(closers, [](const auto& entry) { return entry.second.expired(); });
     auto closer = std::make_shared<SourceCloser>();
@@ -31,7 +31,7 @@ class SourceCloser : public std::enable_shared_from_this<SourceCloser> {
   }
 
   void close(std::unique_ptr<const Fd> source) {
-    const std::lock_guard lock(mutex_);
+    const Lock lock(mutex_);
     queue_.push_back(std::move(source));
     const Instant now = steady_time();
     if (threads_ == kMaxThreads || (threads_ > 0 && now - last_advance_ < kPatience)) return;
@@ -46,7 +46,7 @@ class SourceCloser : public std::enable_shared_from_this<SourceCloser> {
   static constexpr Duration kPatience = std::chrono::milliseconds(200);
 
   void drain() {
-    std::unique_lock lock(mutex_);
+    Lock lock(mutex_);
     while (!queue_.empty()) {
       std::unique_ptr<const Fd> source = std::move(queue_.front());
       queue_.pop_front();
@@ -58,10 +58,10 @@ class SourceCloser : public std::enable_shared_from_this<SourceCloser> {
     --threads_;
   }
 
-  std::mutex mutex_;
-  std::deque<std::unique_ptr<const Fd>> queue_;
-  size_t threads_ = 0;
-  Instant last_advance_;
+  Mutex mutex_;
+  std::deque<std::unique_ptr<const Fd>> queue_ GUARDED_BY(mutex_);
+  size_t threads_ GUARDED_BY(mutex_) = 0;
+  Instant last_advance_ GUARDED_BY(mutex_);
 };
 
 Result<struct stat> cached_status_of(int fd) {

@@ -1,55 +1,43 @@
 #pragma once
 
-#include <unistd.h>
+#include <optional>
+#include <string>
 
+#include "spool/admin/rights.h"
 #include "spool/api/admin.h"
-#include "spool/core.h"
+#include "spool/content/open_files.h"
+#include "spool/dispatch/in_flight.h"
+#include "spool/dispatch/sender_state.h"
+#include "spool/names/tree.h"
 
 namespace penstock::spool {
 
 /// Reports list at most this many files of a kind, and count the rest.
 constexpr size_t kMostReported = 100;
 
-/// The spool as one caller may see it. Use it in a transaction.
+/// Describes files to people.
 class Reporter {
  public:
-  Reporter(Core& core, Caller caller);
-
-  const Caller& caller() const { return caller_; }
-  bool is_privileged() const { return privileged_; }
-  /// The caller's uid, unless the caller may see everything.
-  std::optional<uint32_t> only_uid() const;
-  bool owns(const Attributes& attributes) const { return privileged_ || attributes.uid == caller_.user.uid; }
-  bool owns(const Step& step) const { return owns(step.attributes) || step.user.uid == caller_.user.uid; }
-  /// Another user's file counts too if its mode lets the caller write to it.
-  bool may_have_written(const Attributes& attributes) const {
-    return owns(attributes) || (S_ISREG(attributes.mode) && may(attributes, W_OK));
-  }
-  /// `access` is made of R_OK, W_OK and X_OK.
-  bool may(const Attributes& attributes, uint32_t access) const;
-
-  /// The name at `path`, reached through directories that the caller may search; for the root, a name with
-  /// only its node set. Another user's file is ENOENT like a missing one, unless `if_writable` and the caller
-  /// may write to it.
-  Result<Name> resolve(const std::string& path, bool if_writable = false);
+  Reporter(Tree& tree, const OpenFiles& open_files, const SenderState& sender, const InFlight& in_flight)
+      : tree_(tree), open_files_(open_files), sender_(sender), in_flight_(in_flight) {}
 
   /// None for a directory that is not in trouble. A file that waits behind a blocked step is blocked too.
-  std::optional<FileReport> report(const Name& name, std::string path);
-  FileReport report(const Step& step, const Step& blocker);
+  std::optional<FileReport> report(Transaction& tx, const Rights& rights, const Name& name) const
+      REQUIRES(spool_lock);
+  /// A step that is blocked with `cause`.
+  FileReport report(Transaction& tx, const Step& step, std::string cause) const;
 
-  /// The blocked step that holds the node up.
-  std::optional<Step> blocker_of(Id node);
-
-  /// A rough count of what is not delivered in the whole spool.
-  FileCount undelivered();
+  /// Why a step is blocked that is `blocker`, or waits for it.
+  static std::string blocked_cause(const Rights& rights, const Step& blocker, bool is_own_step);
 
  private:
-  void explain(FileReport& report, const Node& node, const std::optional<Version>& shown);
-  std::string blocked_cause(const Step& blocker, bool own_step) const;
+  void explain(Transaction& tx, const Rights& rights, FileReport& report, const Node& node,
+               const std::optional<Version>& shown) const REQUIRES(spool_lock);
 
-  Core& core_;
-  const Caller caller_;
-  const bool privileged_;
+  Tree& tree_;
+  const OpenFiles& open_files_;
+  const SenderState& sender_;
+  const InFlight& in_flight_;
 };
 
 }  // namespace penstock::spool

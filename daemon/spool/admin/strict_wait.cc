@@ -1,9 +1,12 @@
 #include "spool/admin/strict_wait.h"
 
+#include <algorithm>
+#include <map>
+#include <optional>
+
+#include "base/path.h"
 #include "base/text.h"
-#include "spool/admin/jobs.h"
 #include "spool/admin/name_snapshot.h"
-#include "spool/admin/wait.h"
 
 namespace penstock::spool {
 namespace {
@@ -14,27 +17,30 @@ constexpr size_t kChecksPerBatch = 64;
 /// For a name that changes between its check's start and its answer.
 constexpr int kMostCheckAttempts = 8;
 
-/// Takes the roll of the names in scope, awaits their delivery, and has the receiver check each of them.
+/// Takes a snapshot of the names in scope, awaits their delivery, and has the receiver check each of them.
 class StrictWait final : public Wait {
  public:
-  StrictWait(Core& core, const Caller& caller, std::unique_ptr<Delivery> delivery,
-             const DiscardLog& withdrawals)
-      : core_(core),
-        reporter_(core, caller),
-        withdrawals_(withdrawals),
+  StrictWait(const DeliveryWait::Parts& parts, const ClientJobs::Parts& job_parts, const Caller& caller,
+             Id began, std::unique_ptr<DeliveryWait> delivery)
+      : ledger_(parts.ledger),
+        tree_(parts.survey.tree),
+        sender_(parts.survey.sender),
+        discards_(parts.discards),
+        rights_(caller),
+        began_(began),
         delivery_(std::move(delivery)),
-        jobs_(make_checks(core, caller)) {}
+        jobs_(job_parts, caller) {}
 
-  Result<> take_roll() {
-    const bool is_full = TRY(core_.transact([&]() -> Result<bool> {
-      if (roll_ && withdrawals_.latest_at > began_)
+  Result<> take_snapshot() {
+    const bool is_full = TRY(ledger_.transact([&](Transaction& tx) REQUIRES(spool_lock) -> Result<bool> {
+      if (snapshot_ && discards_.has_any_after(began_))
         return fail(EAGAIN, "files were forgotten or discarded while the wait listed its own. Run it again.");
-      if (!roll_) roll_.emplace(core_, reporter_, delivery_->tops());
-      return roll_->fill();
+      if (!snapshot_) snapshot_.emplace(tx, rights_, delivery_->scopes());
+      return snapshot_->fill(tx);
     }));
     if (!is_full) return {};
     phase_ = Phase::delivering;
-    return core_.transact([&] { delivery_->renew(Delivery::OpenFiles::await); });
+    return delivery_->renew(Unclosed::await);
   }
 
   Result<WaitReport> poll(Duration longest) override {
@@ -49,7 +55,7 @@ class StrictWait final : public Wait {
   }
 
  private:
-  enum class Phase { taking_roll, delivering, checking, concluding };
+  enum class Phase { listing, delivering, checking, concluding };
 
   /// What was to be found at the destination.
   struct Check {
@@ -62,8 +68,8 @@ class StrictWait final : public Wait {
 
   Result<> advance(Duration longest) {
     switch (phase_) {
-      case Phase::taking_roll:
-        return take_roll();
+      case Phase::listing:
+        return take_snapshot();
       case Phase::delivering:
         return await_delivery(longest);
       case Phase::checking:
@@ -75,14 +81,14 @@ class StrictWait final : public Wait {
   }
 
   Result<> require_capable_peer() {
-    const std::lock_guard lock(core_.mutex);
-    const InFlight& traffic = core_.traffic;
-    if (traffic.peer != PeerState::connected || traffic.met.capabilities.has(Capability::check)) return {};
+    const SpoolLock lock(ledger_.mutex());
+    const PeerReport& report = sender_.report();
+    if (report.state != PeerState::connected || report.peer.capabilities.has(Capability::check)) return {};
     return fail(
         EOPNOTSUPP,
         "the receiver at {} is too old to confirm files, which `wait --strict` needs. Upgrade it, or run "
         "`penstock wait` and then `penstock verify`.",
-        printable(traffic.met.address));
+        printable(report.peer.address));
   }
 
   Result<> await_delivery(Duration longest) {
@@ -97,41 +103,41 @@ class StrictWait final : public Wait {
     // Not for as long as there is room: names that need no check must not keep the caller past its deadline.
     for (size_t batch = 0; batch < kMostChecksOut / kChecksPerBatch && checks_.size() < kMostChecksOut;
          ++batch) {
-      while (unstarted_.size() < kChecksPerBatch && roll_->size() > 0)
-        unstarted_.push_back({.name = roll_->take().value()});
+      while (unstarted_.size() < kChecksPerBatch && snapshot_->size() > 0)
+        unstarted_.push_back({.name = snapshot_->take().value()});
       TRY(start(std::exchange(unstarted_, {})));
     }
-    for (const JobResult& result : jobs_->collect(longest)) {
+    for (const JobResult& result : jobs_.collect(longest)) {
       Check check = std::move(checks_.extract(result.ticket).mapped());
       if (!result.file) TRY(reconsider(std::move(check), result.file.error()));
     }
-    report_.remaining = {.files = roll_->size() + unstarted_.size() + checks_.size()};
+    report_.remaining = {.files = snapshot_->size() + unstarted_.size() + checks_.size()};
     report_.failure_count = failure_count_;
     report_.failures = failures_;
     if (report_.remaining.files > 0) return {};
-    // `mv new run/f` took a name off the roll, so `new` must arrive in its place.
-    if (names_have_gone_) TRY(core_.transact([&] { delivery_->renew(Delivery::OpenFiles::name); }));
+    // `mv new run/f` took a name out of the snapshot, so `new` must arrive in its place.
+    if (names_have_gone_) TRY(delivery_->renew(Unclosed::name));
     phase_ = Phase::concluding;
     return {};
   }
 
-  /// In a transaction. None if the name has gone.
-  std::optional<Name> look_up(Check& check) {
-    std::optional<Name> name = core_.rows.find<Name>(check.name);
+  /// None if the name has gone.
+  std::optional<Name> look_up(Transaction& tx, Check& check) {
+    std::optional<Name> name = tx.names.find(check.name);
     if (!name) return name;
-    const auto node = core_.rows.get<Node>(name->node);
+    const auto node = tx.nodes.get(name->node);
     check.file = {
-        .path = core_.tree.path_of(*name), .attributes = node.attributes, .size_bytes = node.size_bytes};
+        .path = tree_.path_of(tx, *name), .attributes = node.attributes, .size_bytes = node.size_bytes};
     check.sealed = node.sealed;
     check.receipt = node.receipt;
     return name;
   }
 
   Result<> start(std::vector<Check> batch) {
-    return core_.transact([&]() -> Result<> {
+    return ledger_.transact([&](Transaction& tx) REQUIRES(spool_lock) -> Result<> {
       for (Check& check : batch) {
-        std::optional<Name> name = look_up(check);
-        if (!name && withdrawals_.latest_at > began_) {
+        std::optional<Name> name = look_up(tx, check);
+        if (!name && discards_.has_any_after(began_)) {
           return fail(
               ENOENT,
               "a file left the mount before it was confirmed, and may have been forgotten or discarded. "
@@ -140,7 +146,8 @@ class StrictWait final : public Wait {
         names_have_gone_ |= !name;
         if (!name) continue;
         const uint64_t ticket = next_ticket_++;
-        core_.ledger->after_commit([this, &check, ticket, started = jobs_->check(ticket, std::move(*name))] {
+        const Result<> started = jobs_.check(tx, ticket, name->id);
+        tx.after_commit([this, &check, ticket, started] {
           if (!started) return add_failure(check.file, started.error());
           checks_.emplace(ticket, check);
         });
@@ -154,9 +161,9 @@ class StrictWait final : public Wait {
     TRY(require_capable_peer());
     Check now = check;
     bool is_there = false;
-    TRY(core_.transact([&]() -> Result<> {
-      if (core_.traffic.peer == PeerState::refusing) return fail(EACCES, "{}", core_.traffic.peer_cause);
-      is_there = look_up(now).has_value();
+    TRY(ledger_.transact([&](Transaction& tx) REQUIRES(spool_lock) -> Result<> {
+      if (sender_.is_refused()) return fail(EACCES, "{}", sender_.report().cause);
+      is_there = look_up(tx, now).has_value();
       return {};
     }));
     if (is_there && now.receipt != check.receipt && now.file.path == check.file.path)
@@ -172,13 +179,21 @@ class StrictWait final : public Wait {
     return {};
   }
 
+  /// What stands for `path` where the caller may not learn of that.
+  std::string scope_of(std::string_view path) const {
+    const std::vector<Scope>& scopes = delivery_->scopes();
+    const auto found =
+        std::ranges::find_if(scopes, [&](const Scope& scope) { return is_within(path, scope.path()); });
+    return found == scopes.end() ? scopes.front().path() : found->path();
+  }
+
   void add_failure(FileReport file, const Error& error) {
     ++failure_count_;
     if (failures_.size() >= kMostReported) return;
     file.state = FileState::lost;
     file.cause = error.message;
-    if (!reporter_.owns(file.attributes)) {
-      file = {.path = delivery_->scope_of(file.path),
+    if (!rights_.owns(file.attributes)) {
+      file = {.path = scope_of(file.path),
               .state = file.state,
               .cause =
                   "a file of another user is not confirmed at the destination. Ask its owner or an "
@@ -194,14 +209,16 @@ class StrictWait final : public Wait {
     return {};
   }
 
-  Core& core_;
-  Reporter reporter_;
-  const DiscardLog& withdrawals_;
-  const Id began_ = core_.ledger->next_id();
-  const std::unique_ptr<Delivery> delivery_;
-  const std::unique_ptr<Checks> jobs_;
-  Phase phase_ = Phase::taking_roll;
-  std::optional<NameSnapshot> roll_;
+  Ledger& ledger_;
+  Tree& tree_;
+  const SenderState& sender_;
+  const DiscardLog& discards_;
+  const Rights rights_;
+  const Id began_;
+  const std::unique_ptr<DeliveryWait> delivery_;
+  ClientJobs jobs_;
+  Phase phase_ = Phase::listing;
+  std::optional<NameSnapshot> snapshot_;
   std::vector<Check> unstarted_;
   std::map<uint64_t, Check> checks_;  ///< By ticket.
   uint64_t next_ticket_ = 0;
@@ -213,12 +230,13 @@ class StrictWait final : public Wait {
 
 }  // namespace
 
-Result<std::unique_ptr<Wait>> begin_strict_wait(Core& core, const Caller& caller,
-                                                const std::vector<std::string>& paths,
-                                                const DiscardLog& withdrawals) {
-  auto wait = std::make_unique<StrictWait>(
-      core, caller, TRY(Delivery::of_paths(core, caller, paths, withdrawals)), withdrawals);
-  TRY(wait->take_roll());
+Result<std::unique_ptr<Wait>> begin_strict_wait(const DeliveryWait::Parts& wait_parts,
+                                                const ClientJobs::Parts& job_parts, const Caller& caller,
+                                                const std::vector<std::string>& paths) {
+  const Id began = wait_parts.ledger.ids().next();
+  auto wait = std::make_unique<StrictWait>(wait_parts, job_parts, caller, began,
+                                           TRY(DeliveryWait::of_paths(wait_parts, caller, paths)));
+  TRY(wait->take_snapshot());
   return wait;
 }
 

@@ -1,14 +1,18 @@
 #pragma once
 
-#include "spool/admin/discard_log.h"
+#include <memory>
+#include <string>
+#include <vector>
+
+#include "spool/admin/delivery_wait.h"
+#include "spool/admin/jobs.h"
 #include "spool/api/admin.h"
-#include "spool/core.h"
 
 namespace penstock::spool {
 
 /// See Admin::wait_strictly().
-Result<std::unique_ptr<Wait>> begin_strict_wait(Core& core, const Caller& caller,
-                                                const std::vector<std::string>& paths,
-                                                const DiscardLog& withdrawals);
+Result<std::unique_ptr<Wait>> begin_strict_wait(const DeliveryWait::Parts& wait_parts,
+                                                const ClientJobs::Parts& job_parts, const Caller& caller,
+                                                const std::vector<std::string>& paths);
 
 }  // namespace penstock::spool

@@ -1,123 +1,133 @@
 #include "spool/admin/summary.h"
 
+#include <algorithm>
+#include <unordered_set>
+#include <utility>
+
 #include "base/text.h"
-#include "spool/recovery/orphans.h"
+#include "spool/admin/blocked_steps.h"
 
 namespace penstock::spool {
 namespace {
 
-FileCount& tally_of(Summary& summary, FileState state) {
-  return summary.by_state[static_cast<size_t>(state)];
+FileCount& count_of(Summary& summary, FileState state) {
+  return summary.by_state.at(static_cast<size_t>(state));
 }
 
+/// The figures are from an earlier transaction, so they may not have all of `part`.
 void count_as_blocked(Summary& summary, FileCount part) {
-  FileCount& queued = tally_of(summary, FileState::queued);
-  FileCount& blocked = tally_of(summary, FileState::blocked);
+  FileCount& queued = count_of(summary, FileState::queued);
+  part = {std::min(part.files, queued.files), std::min(part.bytes, queued.bytes)};
   queued = {queued.files - part.files, queued.bytes - part.bytes};
-  blocked = {blocked.files + part.files, blocked.bytes + part.bytes};
+  count_of(summary, FileState::blocked) += part;
 }
 
-void count_files(Core& core, Reporter& reporter, Summary& summary) {
-  for (const StateTally& tally : core.rows.tallies(reporter.only_uid())) {
-    tally_of(summary, tally.state) = {tally.files, tally.bytes};
-  }
-  if (core.traffic.peer == PeerState::refusing) {
-    count_as_blocked(summary, tally_of(summary, FileState::queued));
-  } else {
-    const StateTally behind = core.rows.behind_blocked(reporter.only_uid());
-    count_as_blocked(summary, {behind.files, behind.bytes});
-  }
-  for (const auto& [id, file] : core.open_files) {
-    const auto node = core.rows.get<Node>(id);
-    if (!file->size_bytes || !node.state || !reporter.owns(node.attributes)) continue;
-    tally_of(summary, *node.state).bytes += *file->size_bytes - node.size_bytes;
-  }
+}  // namespace
+
+Result<Summary> Summarizer::summarize() {
+  Summary summary =
+      TRY(parts_.ledger.transact([&](Transaction& tx) REQUIRES(spool_lock) { return take_figures(tx); }));
+  TRY(count_blocked(summary));
+  return summary;
 }
 
-void add_report(Core& core, Reporter& reporter, Id node, std::vector<FileReport>& reports) {
-  const std::vector<Name> names = core.rows.names_of(node);
-  if (names.empty()) return;
-  std::optional<FileReport> file = reporter.report(names[0], core.tree.path_of(names[0]));
-  if (file && reporter.owns(file->attributes)) reports.push_back(std::move(*file));
-}
-
-void list_files(Core& core, Reporter& reporter, Summary& summary) {
-  core.rows.each_troubled_node([&](const Node& node) {
-    if (reporter.owns(node.attributes)) add_report(core, reporter, node.id, summary.troubled);
-    return summary.troubled.size() < kMostReported;
-  });
-  core.rows.each_blocked_step([&](const Step& step) {
-    if (!reporter.owns(step) || core.rows.find<Name>(step.name)) return true;
-    ++tally_of(summary, FileState::blocked).files;
-    if (summary.troubled.size() < kMostReported) summary.troubled.push_back(reporter.report(step, step));
-    return true;
-  });
-  for (const auto& [id, out] : core.traffic.out) {
-    if (out.lane != Lane::large) continue;
-    const auto step = core.rows.get<Step>(id);
-    if (step.kind == OperationKind::file) add_report(core, reporter, step.node, summary.sending);
+Summary Summarizer::take_figures(Transaction& tx) {
+  const std::optional<uint32_t> uid = rights_.only_uid();
+  const NameRows::Pending names = tx.names.pending(uid);
+  Summary summary{.by_state = tx.nodes.counts(uid),
+                  .spool_bytes = parts_.account.used_bytes(),
+                  .limit_bytes = parts_.options.limit_bytes,
+                  .operations = tx.steps.count(uid) + names.names,
+                  .paused = parts_.sender.is_paused(),
+                  .oldest_undelivered_ns = names.oldest_ns,
+                  .missing_since_ns = tx.meta().missing_since_ns,
+                  .problems = problems(tx)};
+  if (const std::optional<Step> step = tx.steps.oldest_change(uid))
+    summary.oldest_undelivered_ns =
+        names.names > 0 ? std::min(names.oldest_ns, step->changed_ns) : step->changed_ns;
+  if (parts_.sender.is_refused()) count_as_blocked(summary, count_of(summary, FileState::queued));
+  for (const auto& [id, file] : parts_.open_files.all()) {
+    const Node node = tx.nodes.get(id);
+    if (file->size_bytes && node.state && rights_.owns(node.attributes))
+      count_of(summary, *node.state).bytes += *file->size_bytes - node.size_bytes;
   }
+  for (const Node& node : tx.nodes.troubled(uid, kMostReported)) add_report(tx, node.id, summary.troubled);
+  for (const Id id : parts_.in_flight.large()) {
+    if (const Step step = tx.steps.get(id); step.kind == OperationKind::file)
+      add_report(tx, step.node, summary.sending);
+  }
+  return summary;
 }
 
-void find_oldest(Core& core, Reporter& reporter, Summary& summary) {
-  const auto consider = [&](int64_t ns) {
-    if (summary.oldest_undelivered_ns == 0 || ns < summary.oldest_undelivered_ns)
-      summary.oldest_undelivered_ns = ns;
+void Summarizer::add_report(Transaction& tx, Id node, std::vector<FileReport>& reports) {
+  const std::optional<Name> name = tx.names.oldest_of(node);
+  std::optional<FileReport> file = name ? parts_.reporter.report(tx, rights_, *name) : std::nullopt;
+  if (file && rights_.owns(file->attributes)) reports.push_back(std::move(*file));
+}
+
+/// Adds the blocked steps that have no name, such as removals, and the files that wait behind any blocked
+/// step.
+Result<> Summarizer::count_blocked(Summary& summary) {
+  struct Line {
+    Id behind = 0;
+    Id read_up_to = 0;
   };
-  core.rows.each_step([&](const Step& step) {
-    if (step.only_reads() || !reporter.owns(step)) return true;
-    consider(step.changed_ns);
-    return false;
-  });
-  core.rows.each_due_name(kNotDue, kWithheld - 1, [&](const Name& name) {
-    if (!reporter.is_privileged() && !reporter.owns(core.rows.get<Node>(name.node).attributes)) return true;
-    ++summary.operations;
-    consider(name.changed_ns);
-    return true;
-  });
+  std::vector<Line> lines;
+  std::unordered_set<Id> counted;
+  FileCount stuck;
+  const auto follow_lines = [&](Transaction& tx) {
+    for (size_t read = 0; read < Ledger::kRowsPerTurn && !lines.empty(); ++read) {
+      const std::vector<Step> next = tx.steps.waiting_for(lines.back().behind, lines.back().read_up_to, 1);
+      if (next.empty()) {
+        lines.pop_back();
+        continue;
+      }
+      lines.back().read_up_to = next[0].id;
+      lines.push_back({next[0].id});
+      const std::optional<Node> node = tx.nodes.find(next[0].node);
+      if (!node || node->state != FileState::queued || !rights_.owns(node->attributes)) continue;
+      if (counted.insert(node->id).second) stuck += {1, node->size_bytes};
+    }
+    return !lines.empty();
+  };
+  TRY(each_blocked_step(parts_.ledger, "", [&](Transaction& tx, const Step& step) {
+    if (!tx.steps.waiting_for(step.id, 0, 1).empty()) lines.push_back({step.id});
+    if (!rights_.owns(step) || tx.names.has(step.name)) return;
+    ++count_of(summary, FileState::blocked).files;
+    if (summary.troubled.size() < kMostReported)
+      summary.troubled.push_back(parts_.reporter.report(tx, step, step.error.message));
+  }));
+  if (!lines.empty()) TRY(parts_.ledger.in_turns(follow_lines));
+  count_as_blocked(summary, stuck);
+  return {};
 }
 
-void list_problems(Core& core, const Reporter& reporter, std::vector<std::string>& problems) {
-  const std::string spool = printable(core.options.directory);
-  if (std::string problem = core.ledger->problem(); !problem.empty()) problems.push_back(std::move(problem));
-  if (core.store.free_bytes() < std::min(kMiB, core.store.used_bytes() / 16 + 1)) {
+std::vector<std::string> Summarizer::problems(Transaction& tx) {
+  std::vector<std::string> problems;
+  const std::string spool = printable(parts_.options.directory);
+  if (std::string problem = parts_.ledger.problem(); !problem.empty()) problems.push_back(std::move(problem));
+  if (parts_.account.free_bytes() < std::min(kMiB, parts_.account.used_bytes() / 16 + 1)) {
     problems.emplace_back(
         "the spool is full, so writes wait for delivery or fail. Restore delivery, discard held files, or "
         "give it more room (spool_limit, or its disk).");
   }
-  if (core.store.is_out_of_inodes()) {
+  if (parts_.blobs.is_out_of_inodes()) {
     problems.push_back(
         fmt::format("the disk of the spool {} is out of inodes, so no file can be created. Restore delivery, "
                     "or remove files there.",
                     spool));
   }
-  if (const uint64_t rescued = core.rows.get<Meta>(1).rescued_files; rescued > 0) {
+  if (const uint64_t rescued = tx.meta().rescued_files; rescued > 0) {
     problems.push_back(
         fmt::format("the ledger has lost the names of some files, and {}/{} has their data ({} in all). Copy "
-                    "what you need "
-                    "into the mount, remove the rest, and run `penstock acknowledge`.",
-                    spool, kLostAndFound, rescued));
+                    "what you need into the mount, remove the rest, and run `penstock acknowledge`.",
+                    spool, Blobs::kLostAndFound, rescued));
   }
-  for (const auto& [delay, seen] : core.traffic.delays) {
-    const auto& [uid, cause] = delay;
-    if (steady_time() - seen <= InFlight::kDelayLifetime && reporter.owns(Attributes{.uid = uid}))
+  for (const auto& [uid, cause] : parts_.in_flight.postponement_causes()) {
+    if (rights_.owns(Attributes{.uid = uid}))
       problems.push_back("some changes are delayed, and are being tried again: " + cause);
   }
-}
-
-}  // namespace
-
-Summary summarize(Core& core, Reporter& reporter) {
-  Summary summary{.spool_bytes = core.store.used_bytes(),
-                  .limit_bytes = core.options.limit_bytes,
-                  .operations = core.rows.count_steps(reporter.only_uid()),
-                  .paused = core.traffic.paused,
-                  .missing_since_ns = core.rows.get<Meta>(1).missing_since_ns};
-  count_files(core, reporter, summary);
-  list_files(core, reporter, summary);
-  find_oldest(core, reporter, summary);
-  list_problems(core, reporter, summary.problems);
-  return summary;
+  return problems;
 }
 
 }  // namespace penstock::spool

@@ -2,7 +2,6 @@
 
 #include <unistd.h>
 
-#include <array>
 #include <functional>
 #include <memory>
 #include <optional>
@@ -38,14 +37,9 @@ struct FileReport {
   bool skipped_holes = false;    ///< For a `put`, as in Outcome.
 };
 
-struct FileCount {
-  uint64_t files = 0;
-  uint64_t bytes = 0;
-};
-
 struct Summary {
-  /// Indexed by FileState. Directories and removals count only while they are blocked.
-  std::array<FileCount, kFileStateCount> by_state{};
+  /// Directories and removals count only while they are blocked.
+  FileCounts by_state{};
   uint64_t spool_bytes = 0;
   uint64_t limit_bytes = 0;  ///< As configured.
   uint64_t operations = 0;   ///< Renames, removals and all else that has yet to reach the destination.
@@ -78,6 +72,12 @@ class Wait {
   virtual Result<WaitReport> poll(Duration longest) = 0;
 };
 
+struct Put {
+  uint64_t ticket = 0;
+  std::string path;
+  Fd source;  ///< A regular file, open for reading.
+};
+
 /// A `put` or a `verify` of one file.
 struct JobResult {
   uint64_t ticket = 0;  ///< As given when it was started.
@@ -90,11 +90,11 @@ class Jobs {
  public:
   virtual ~Jobs() = default;
 
-  /// Sends the regular file `source`, open for reading, to `path` with its permissions and times, without
-  /// staging it. The parent must exist in the mount and the caller must be allowed to write there. The job
-  /// fails if the size or times of the source change, or the destination refuses it; while the peer is
-  /// away it waits.
-  virtual Result<> put(uint64_t ticket, const std::string& path, Fd source) = 0;
+  /// Sends each source to its path with its permissions and times, without staging it. The parent must exist
+  /// in the mount and the caller must be allowed to write there. Returns for each whether its job has
+  /// started. A job fails if the size or times of the source change, or the destination refuses it; while the
+  /// peer is away it waits.
+  virtual std::vector<Result<>> put(std::vector<Put> files) = 0;
 
   /// Has the receiver read a delivered file again and compare it with the receipt.
   virtual Result<> verify(uint64_t ticket, const std::string& path) = 0;

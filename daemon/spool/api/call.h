@@ -9,7 +9,7 @@
 
 namespace penstock::spool {
 
-class Delivery;
+class DeliveryWait;
 class Fetch;
 struct Handle;
 
@@ -23,19 +23,19 @@ bool must_wait(const Result<T>& result) {
 }
 
 /// When a wait gives up, unless delivery advances first.
-struct Stall {
+struct Patience {
   uint64_t activity = 0;
   Instant deadline;
 };
 
 /// How far a parked call has got. Only the spool changes it.
 struct Bookmark {
-  std::optional<Stall> stall;
+  std::optional<Patience> patience;
   Handle* handle = nullptr;  ///< One that the call opened and has not handed out yet.
   std::shared_ptr<Fetch> fetch;
   bool tried_rescue = false;  ///< Of the open file whose name it removes.
   bool delivering = false;    ///< A close that has only the delivery left to do.
-  std::shared_ptr<Delivery> delivery;
+  std::shared_ptr<DeliveryWait> delivery;
 };
 
 /// One request from a program to the mount.

@@ -16,9 +16,7 @@
 
 namespace penstock::spool {
 
-struct Core;
 struct Handle;
-struct OpenFile;
 
 struct NodeStat {
   Id node = 0;
@@ -74,104 +72,77 @@ class Kernel {
 /// Reading and writing regular files.
 class Files {
  public:
-  explicit Files(Core& core) : core_(core) {}
+  virtual ~Files() = default;
 
   /// `flags` are those of open(2). Each handle must be released.
-  Result<Handle*> open(Call& call, Id node, int flags);
-  Result<std::pair<Handle*, NodeStat>> create(Call& call, Id parent, std::string_view text,
-                                              uint32_t permissions, int flags);
+  virtual Result<Handle*> open(Call& call, Id node, int flags) = 0;
+  virtual Result<std::pair<Handle*, NodeStat>> create(Call& call, Id parent, std::string_view text,
+                                                      uint32_t permissions, int flags) = 0;
 
-  Result<size_t> read(Call& call, Handle& handle, uint64_t offset, MutableBytes out);
+  virtual Result<size_t> read(Call& call, Handle& handle, uint64_t offset, MutableBytes out) = 0;
 
   /// Calls `accepted` once nothing but the disk can make the write fail, and then writes, so that the program
   /// can go on meanwhile. A failure after that shows at the handle's next call, and holds the file.
-  Result<> write(Call& call, Handle& handle, uint64_t offset, Bytes data,
-                 const std::function<void()>& accepted);
+  virtual Result<> write(Call& call, Handle& handle, uint64_t offset, Bytes data,
+                         const std::function<void()>& accepted) = 0;
 
   /// Without a handle it is a write of its own, sealed at once.
-  Result<> truncate(Call& call, Id node, Handle* handle, uint64_t size_bytes);
+  virtual Result<> truncate(Call& call, Id node, Handle* handle, uint64_t size_bytes) = 0;
 
   /// fallocate(2). It sets the size and checks that the range could fit, but sets no space aside.
-  Result<> allocate(Call& call, Handle& handle, int mode, Extent range);
+  virtual Result<> allocate(Call& call, Handle& handle, int mode, Extent range) = 0;
 
   /// One of possibly many close(2) calls on a handle.
-  Result<> flush(Call& call, Handle& handle, const Closer& closer);
-  Result<> sync(Call& call, Handle& handle);
+  virtual Result<> flush(Call& call, Handle& handle, const Closer& closer) = 0;
+  virtual Result<> sync(Call& call, Handle& handle) = 0;
 
   /// The end of a handle. The last writer's seals the file, unless it is in doubt.
-  void release(Call& call, Handle* released);
+  virtual void release(Call& call, Handle* released) = 0;
 
   /// The end of a handle that its program has not closed: what it changed is held.
-  void abandon(Call& call, Handle* handle, const std::string& reason);
+  virtual void abandon(Call& call, Handle* handle, const std::string& reason) = 0;
 
   /// Lets go of what a call that was parked still has.
-  void end_call(Call& call);
-
-  /// Seals a held file as it is.
-  Result<> vouch_for(Call& call, Id node);
-
-  /// Runs `action` with the content of a regular file in the spool, fetched back if need be.
-  Result<> with_content(Call& call, Id node, const std::function<Result<>()>& action);
-  /// Like sync(), for a file that need not be open, and without the ledger.
-  Result<> sync_content(Call& call, Id node);
-
- private:
-  enum class Access { read, write, seal };
-
-  Result<std::unique_ptr<Handle>> attach(Call& call, Id id, Access access);
-  /// The handle that an earlier run of the call left, or a new one.
-  Result<std::unique_ptr<Handle>> reattach(Call& call, Id id, Access access);
-  void release_or_bookmark(Call& call, Handle* handle, const Result<>& result);
-  void release_bookmarked(Call& call);
-  Result<> deliver(Call& call, const std::shared_ptr<OpenFile>& file);
-
-  Core& core_;
+  virtual void end_call(Call& call) = 0;
 };
 
 /// The tree of names, and attributes.
 class FileSystem {
  public:
-  explicit FileSystem(Core& core) : core_(core), files_(core) {}
+  virtual ~FileSystem() = default;
 
-  Files& files() { return files_; }
-  bool holds_on_failed_exit() const;
+  virtual Files& files() = 0;
+  virtual bool holds_on_failed_exit() const = 0;
 
   /// `listener` hears of nodes that change other than through the mount. It is called under the spool's lock.
-  void on_outside_change(std::function<void(Id)> listener);
+  virtual void on_outside_change(std::function<void(Id)> listener) = 0;
 
   /// `listener` hears when a parked call may be able to go on. It must not call the spool.
-  void on_progress(std::function<void()> listener);
+  virtual void on_progress(std::function<void()> listener) = 0;
 
   /// While there is a kernel, the directories that lookup() and make() return are counted until it forgets
   /// them.
-  void set_kernel(std::shared_ptr<Kernel> kernel);
-  void forget(Id node, uint64_t lookups);
+  virtual void set_kernel(std::shared_ptr<Kernel> kernel) = 0;
+  virtual void forget(Id node, uint64_t lookups) = 0;
 
-  Result<NodeStat> lookup(Id parent, std::string_view name);
-  Result<NodeStat> status(Id node);
-  Result<NodeStat> set_attributes(Id id, const AttributeChange& change);
-  Result<std::string> read_link(Id node);
+  virtual Result<NodeStat> lookup(Id parent, std::string_view name) = 0;
+  virtual Result<NodeStat> stat(Id node) = 0;
+  virtual Result<NodeStat> set_attributes(Id id, const AttributeChange& change) = 0;
+  virtual Result<std::string> read_link(Id node) = 0;
   /// Up to `most` entries after `position`, "." and ".." included; 0 is the start.
-  Result<std::vector<DirectoryEntry>> list(Id directory, Id position, size_t most);
+  virtual Result<std::vector<DirectoryEntry>> list(Id directory, Id position, size_t most) = 0;
 
   /// A directory, or with `target` a symbolic link.
-  Result<NodeStat> make(Call& call, Id parent, std::string_view text, uint32_t mode,
-                        std::string_view target = {});
-  Result<NodeStat> link(Call& call, Id id, Id parent, std::string_view text);
-  Result<> remove(Call& call, Id parent, std::string_view text);
-  Result<> rename(Call& call, Id parent, std::string_view text, Id new_parent, std::string_view new_text,
-                  bool replace);
+  virtual Result<NodeStat> make(Call& call, Id parent, std::string_view text, uint32_t mode,
+                                std::string_view target) = 0;
+  virtual Result<NodeStat> link(Call& call, Id id, Id parent, std::string_view text) = 0;
+  virtual Result<> remove(Call& call, Id parent, std::string_view text) = 0;
+  virtual Result<> rename(Call& call, Id parent, std::string_view text, Id new_parent,
+                          std::string_view new_text, bool replace) = 0;
 
   /// Makes all names and attributes survive a power cut.
-  Result<> sync(Call& call);
-  Usage usage();
-
- private:
-  Result<> rescue(Call& call, Id node);
-  Result<> keeping_content_of(Call& call, Id node, const std::function<Result<>()>& action);
-
-  Core& core_;
-  Files files_;
+  virtual Result<> sync(Call& call) = 0;
+  virtual Usage usage() = 0;
 };
 
 }  // namespace penstock::spool

@@ -17,7 +17,7 @@ struct Options {
   /// for another destination. The host is left out: receivers move, and several may export one file system.
   std::string destination;
   /// A directory that survives the daemon but not the machine, such as the one of the control socket. A
-  /// witness file in it tells a power cut from a killed daemon.
+  /// marker file in it tells a power cut from a killed daemon.
   std::string runtime_directory;
   /// Permissions of the mount's root when the spool is first made.
   uint32_t root_mode = 0755;

@@ -2,6 +2,7 @@
 
 #include <memory>
 
+#include "base/event_loop.h"
 #include "base/result.h"
 #include "spool/api/options.h"
 
@@ -16,6 +17,10 @@ class Spool {
  public:
   /// Creates or recovers the spool. Fails with EBUSY if another daemon has it.
   static Result<std::unique_ptr<Spool>> open(Options options);
+
+  /// The same, but with no thread of its own: it moves its queue on `loop`, whose runtime it uses. Destroy it
+  /// on the loop's thread.
+  static Result<std::unique_ptr<Spool>> attach(EventLoop& loop, Options options);
 
   /// Tells whether open() would refuse what the spool holds, and changes nothing. It can judge only a spool
   /// that was closed.

@@ -2,16 +2,31 @@
 
 // The numbers of these enumerations are stored in the ledger: add to them, never renumber.
 
+#include <array>
 #include <cstddef>
 #include <cstdint>
 
 namespace penstock::spool {
 
-/// Identifies a node, name, version, data file or operation. Ids ascend and never repeat; 0 is none.
+/// Identifies a node, name, version, blob or step. Ids ascend and never repeat; 0 is none.
 using Id = uint64_t;
 
 enum class FileState { writing = 0, queued = 1, sending = 2, delivered = 3, blocked = 4, held = 5, lost = 6 };
 constexpr size_t kFileStateCount = 7;
+
+struct FileCount {
+  uint64_t files = 0;
+  uint64_t bytes = 0;
+
+  FileCount& operator+=(const FileCount& other) {
+    files += other.files;
+    bytes += other.bytes;
+    return *this;
+  }
+};
+
+/// Indexed by FileState.
+using FileCounts = std::array<FileCount, kFileStateCount>;
 
 enum class OperationKind {
   file = 0,        ///< Publish a version under `path`.

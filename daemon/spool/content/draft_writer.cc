@@ -4,9 +4,10 @@
 #include <unistd.h>
 
 #include <algorithm>
+#include <utility>
+#include <vector>
 
-#include "spool/content/fetch_back.h"
-#include "spool/content/space.h"
+#include "spool/store/versions.h"
 
 namespace penstock::spool {
 namespace {
@@ -36,11 +37,11 @@ Result<> copy_data(int from, int to, uint64_t size_bytes) {
   return {};
 }
 
-/// In a transaction. A version lets go of its blob once it is delivered.
-uint64_t shared_bytes_of(Core& core, Id node, const Draft& draft) {
+/// A version lets go of its blob once it is delivered.
+uint64_t shared_bytes_of(Transaction& tx, const Draft& draft) {
   uint64_t bytes = 0;
-  for (const Version& other : core.rows.versions_of(node)) {
-    if (other.id != draft.version && other.blob == draft.blob) bytes = std::max(bytes, other.size_bytes);
+  for (const Version& other : tx.versions.with_blob(draft.blob)) {
+    if (other.id != draft.version) bytes = std::max(bytes, other.size_bytes);
   }
   return bytes;
 }
@@ -52,88 +53,85 @@ uint64_t length_of(int fd) {
 
 }  // namespace
 
-DraftWriter::DraftWriter(Core& core, Call& call, std::shared_ptr<OpenFile> file)
-    : core_(core),
-      call_(call),
-      file_(std::move(file)),
-      lock_(file_->content, std::try_to_lock),
-      draft_(file_->draft) {
-  if (lock_) return;
-  call_.step_aside();
-  ++file_->contenders;
-  lock_.lock();
-  --file_->contenders;
-}
-
 Result<> DraftWriter::start_empty() {
-  const Id blob = core_.ledger->next_id();
-  Fd data = TRY(core_.store.create_blob(blob));
-  Result<> recorded = core_.change([&] {
-    if (draft_) core_.rows.set_blob_bytes(draft_->blob, draft_->blob_bytes);
-    auto node = core_.rows.get<Node>(file_->node);
-    core_.planner.drafting(node);
-    core_.rows.insert(Version{.id = blob, .node = node.id, .blob = blob});
+  const Id blob = parts_.ledger.ids().next();
+  Fd data = TRY(parts_.blobs.create(blob));
+  Result<> recorded = parts_.ledger.change([&](Transaction& tx) {
+    if (draft_) Versions::set_blob_bytes(tx, draft_->blob, draft_->blob_bytes);
+    Node node = tx.nodes.get(file_.node);
+    Planner::drafting(tx, node);
+    Versions::add(tx, {.id = blob, .node = node.id, .blob = blob});
     node.draft = blob;
     node.size_bytes = 0;
-    node.attributes.mtime_ns = node.ctime_ns = wall_time_ns();
-    core_.rows.update(node);
-    core_.planner.refresh(node.id);
-    core_.ledger->after_commit([this] {
-      file_->size_bytes.reset();
-      file_->modified_ns.reset();
+    node.attributes.mtime_ns = tx.now_ns();
+    node.ctime_ns = tx.now_ns();
+    Tree::save(tx, node);
+    tx.after_commit([this]() REQUIRES(spool_lock) {
+      file_.size_bytes.reset();
+      file_.modified_ns.reset();
     });
   });
   if (!recorded) {
-    core_.store.unlink_blob(blob);
+    parts_.blobs.unlink(blob);
     return recorded;
   }
-  file_->data = std::make_shared<const Fd>(std::move(data));
-  file_->data_bytes = 0;
+  content_.data = std::make_shared<const Fd>(std::move(data));
+  content_.data_bytes = 0;
   draft_.emplace(Draft{.version = blob, .blob = blob, .must_be_durable = draft_ && draft_->must_be_durable});
   return {};
 }
 
-/// Continues a held draft, or starts one that shares the blob of the sealed version.
+/// Continues a held draft, or starts one that shares the blob of the sealed version. Gives the checksum of
+/// what it goes on from, if that is known.
+Result<Draft> DraftWriter::record_draft(std::optional<Checksum>& checksum) {
+  const SpoolLock lock(parts_.ledger.mutex());
+  Draft draft = TRY(parts_.ledger.change_locked([&](Transaction& tx) {
+    Node node = tx.nodes.get(file_.node);
+    const Version shown = tx.versions.get(node.shown());
+    if (shown.digest) checksum = tx.versions.checksum_of(shown);
+    const bool is_held = node.draft != 0;
+    if (is_held) {
+      Versions::reopen(tx, shown.id);
+    } else {
+      Planner::drafting(tx, node);
+      node.draft = tx.next_id();
+      Versions::add(tx, {.id = node.draft,
+                         .node = node.id,
+                         .blob = shown.blob,
+                         .blob_bytes = shown.blob_bytes,
+                         .size_bytes = shown.size_bytes,
+                         .reach = reach_of_continuation(shown)});
+      Tree::save(tx, node);
+    }
+    return Draft{.version = node.draft,
+                 .blob = shown.blob,
+                 .blob_bytes = shown.blob_bytes,
+                 .must_be_durable = is_held && shown.synced,
+                 .doubt = shown.cause};
+  }));
+  // Only with that commit has a delivered version given up the blob. If this fails, all of it counts as
+  // shared.
+  draft.shared_bytes =
+      parts_.ledger.transact_locked([&](Transaction& tx) { return shared_bytes_of(tx, draft); })
+          .value_or(content_.data_bytes);
+  return draft;
+}
+
 Result<> DraftWriter::start_draft() {
   if (draft_) return draft_->failure ? fail(*draft_->failure) : Result<>();
-  TRY(load_content(core_, call_, *file_));
+  TRY(load());
   std::optional<Checksum> checksum;
-  Draft draft;
-  TRY(core_.change([&] {
-    auto node = core_.rows.get<Node>(file_->node);
-    auto version = core_.rows.get<Version>(node.draft != 0 ? node.draft : node.sealed);
-    if (version.digest) checksum = core_.rows.checksum_of(version);
-    draft = {.blob = version.blob, .blob_bytes = version.blob_bytes, .doubt = version.cause};
-    version.digest.reset();
-    if (node.draft != 0) {
-      draft.must_be_durable = version.synced;
-      core_.rows.update(version);
-    } else {
-      core_.planner.drafting(node);
-      node.draft = core_.ledger->next_id();
-      core_.rows.insert(Version{.id = node.draft,
-                                .node = node.id,
-                                .blob = version.blob,
-                                .blob_bytes = version.blob_bytes,
-                                .size_bytes = version.size_bytes,
-                                .reach = reach_of_continuation(version)});
-      core_.rows.update(node);
-      core_.planner.refresh(node.id);
-    }
-    draft.version = node.draft;
-    draft.shared_bytes = shared_bytes_of(core_, file_->node, draft);
-  }));
-  draft_ = std::move(draft);
+  draft_ = TRY(record_draft(checksum));
   if (!checksum) {
     call_.step_aside();
-    Result<Checksum> found = checksum_file(file_->data->get(), file_->data_bytes);
+    Result<Checksum> found = checksum_file(content_.data->get(), content_.data_bytes);
     if (!found) return spoil(found.error());
     checksum = std::move(*found);
   }
   draft_->hasher = FileHasher(*checksum);
   // A discarded draft may have left bytes behind the end.
-  if (length_of(file_->data->get()) > file_->data_bytes) {
-    if (::ftruncate(file_->data->get(), static_cast<off_t>(file_->data_bytes)) != 0) {
+  if (length_of(content_.data->get()) > content_.data_bytes) {
+    if (::ftruncate(content_.data->get(), static_cast<off_t>(content_.data_bytes)) != 0) {
       return spoil(fail_errno("cannot truncate in the spool").value());
     }
     account();
@@ -144,52 +142,53 @@ Result<> DraftWriter::start_draft() {
 Result<> DraftWriter::make_writable(Extent range) {
   TRY(start_draft());
   if (range.offset < draft_->shared_bytes) TRY(unshare());
-  if (range.offset < file_->data_bytes) draft_->in_order = false;
-  const Result<> intact = draft_->hasher.check_before_change(file_->data->get(), range);
-  return intact ? intact : spoil({EIO, "its copy in the spool is damaged: " + intact.error().message});
+  if (range.offset < content_.data_bytes) draft_->in_order = false;
+  const Result<> intact = draft_->hasher.check_before_change(content_.data->get(), range);
+  if (intact) return {};
+  return spoil({EIO, "its copy in the spool is damaged: " + intact.error().message});
 }
 
 /// Gives the draft a blob of its own: by a copy, or by the delivery of the versions that share it.
 Result<> DraftWriter::unshare() {
-  const auto is_shared = [this] {
-    return (draft_->shared_bytes = shared_bytes_of(core_, file_->node, *draft_)) > 0;
+  const auto is_shared = [this](Transaction& tx) {
+    draft_->shared_bytes = shared_bytes_of(tx, *draft_);
+    return draft_->shared_bytes > 0;
   };
-  TRY(core_.transact([&] { is_shared(); }));
-  Result<> reserved =
-      draft_->shared_bytes > 0 ? reserve_space(core_, call_, draft_->blob_bytes, is_shared) : Result<>();
+  Result<> reserved;
+  if (TRY(parts_.ledger.transact(is_shared)))
+    reserved = parts_.space.reserve(call_, draft_->blob_bytes, is_shared);
   if (draft_->shared_bytes == 0) {
     // Their receipts must outlast a power cut before their bytes may change.
     call_.step_aside();
-    return core_.ledger->sync();
+    return parts_.ledger.sync();
   }
-  return reserved ? copy_to_new_blob() : reserved;
+  TRY(reserved);
+  return copy_to_new_blob();
 }
 
 /// The space for the copy is reserved already.
 Result<> DraftWriter::copy_to_new_blob() {
   const Garbage old{draft_->blob, draft_->blob_bytes};
   if (old.bytes > kLongWorkBytes || draft_->must_be_durable) call_.step_aside();
-  const Id blob = core_.ledger->next_id();
+  const Id blob = parts_.ledger.ids().next();
   const auto copy = [&]() -> Result<Fd> {
-    Fd data = TRY(core_.store.create_blob(blob));
-    TRY(copy_data(file_->data->get(), data.get(), file_->data_bytes));
-    if (draft_->must_be_durable) TRY(core_.store.sync_blob(data.get()));
-    TRY(core_.transact([&] {
-      core_.rows.set_blob_bytes(old.blob, old.bytes);
-      auto version = core_.rows.get<Version>(draft_->version);
-      version.blob = blob;
-      core_.rows.update(version);
-      core_.store.release(old);
+    Fd data = TRY(parts_.blobs.create(blob));
+    TRY(copy_data(content_.data->get(), data.get(), content_.data_bytes));
+    if (draft_->must_be_durable) TRY(parts_.blobs.sync(data.get()));
+    TRY(parts_.ledger.transact([&](Transaction& tx) {
+      Versions::set_blob_bytes(tx, old.blob, old.bytes);
+      Versions::set_blob(tx, draft_->version, blob);
+      parts_.retention.release(tx, old);
     }));
     return data;
   };
   Result<Fd> data = copy();
   if (!data) {
-    core_.store.unlink_blob(blob);
-    settle_space(core_, old.bytes, 0);
+    parts_.blobs.unlink(blob);
+    parts_.space.correct(old.bytes, 0);
     return fail(data.error());
   }
-  file_->data = std::make_shared<const Fd>(std::move(*data));
+  content_.data = std::make_shared<const Fd>(std::move(*data));
   draft_->blob = blob;
   draft_->shared_bytes = 0;
   return {};
@@ -200,43 +199,46 @@ Result<> DraftWriter::prepare_write(Extent range) {
     return fail(EFBIG, "a file may have at most {}", format_bytes(kMaxFileBytes));
   TRY(make_writable(range));
   // Pages below the end are there already, unless the file has holes.
-  const uint64_t end_page = round_up(file_->data_bytes, kPageBytes);
+  const uint64_t end_page = round_up(content_.data_bytes, kPageBytes);
   const uint64_t first_page = round_down(range.offset, kPageBytes);
   const uint64_t from = draft_->blob_bytes >= end_page ? std::max(first_page, end_page) : first_page;
   const uint64_t bytes = std::max(round_up(range.end(), kPageBytes), from) - from;
-  TRY(reserve_space(core_, call_, bytes));
+  TRY(parts_.space.reserve(call_, bytes));
   reserved_bytes_ = bytes;
-  show_change(std::max(file_->data_bytes, range.end()));
+  show_change(std::max(content_.data_bytes, range.end()));
   return {};
 }
 
 Result<> DraftWriter::write(uint64_t offset, Bytes data) {
-  const uint64_t end_page = round_up(file_->data_bytes, kPageBytes);
+  const uint64_t end_page = round_up(content_.data_bytes, kPageBytes);
   const bool among_holes = offset < end_page && draft_->blob_bytes < end_page;
   draft_->blob_bytes += std::exchange(reserved_bytes_, 0);
-  if (const Result<> written = write_at(file_->data->get(), data, offset); !written)
+  if (const Result<> written = write_at(content_.data->get(), data, offset); !written)
     return spoil(written.error());
   draft_->hasher.write(offset, data);
   if (call_.appends) draft_->overwriting.append();
   draft_->overwriting.write({offset, data.size()});
-  file_->data_bytes = draft_->hasher.size_bytes();
+  content_.data_bytes = draft_->hasher.size_bytes();
   if (among_holes) account();
   feed_preview({offset, data.size()});
   return {};
 }
 
-Result<> DraftWriter::resize(uint64_t size_bytes) {
+Result<> DraftWriter::truncate(uint64_t size_bytes) {
+  const bool is_empty_draft = draft_ && content_.data_bytes == 0 && draft_->doubt.empty();
+  if (size_bytes == 0 && !is_empty_draft) return start_empty();
   if (size_bytes > kMaxFileBytes)
     return fail(EFBIG, "a file may have at most {}", format_bytes(kMaxFileBytes));
   TRY(start_draft());
-  const bool shrinks = size_bytes < file_->data_bytes;
-  if (shrinks) TRY(make_writable({size_bytes, file_->data_bytes - size_bytes}));
-  if (file_->data_bytes > size_bytes + kLongWorkBytes) call_.step_aside();
-  if (::ftruncate(file_->data->get(), static_cast<off_t>(size_bytes)) != 0)
+  const bool shrinks = size_bytes < content_.data_bytes;
+  if (shrinks) TRY(make_writable({size_bytes, content_.data_bytes - size_bytes}));
+  if (content_.data_bytes > size_bytes + kLongWorkBytes) call_.step_aside();
+  if (::ftruncate(content_.data->get(), static_cast<off_t>(size_bytes)) != 0)
     return fail_errno("cannot resize the file");
   draft_->hasher.resize(size_bytes);
   draft_->overwriting.resize(size_bytes);
-  show_change(file_->data_bytes = size_bytes);
+  content_.data_bytes = size_bytes;
+  show_change(size_bytes);
   if (shrinks) account();
   return {};
 }
@@ -244,23 +246,24 @@ Result<> DraftWriter::resize(uint64_t size_bytes) {
 Result<> DraftWriter::punch_hole(Extent range) {
   TRY(make_writable(range));
   if (range.length > kLongWorkBytes) call_.step_aside();
-  if (::fallocate(file_->data->get(), FALLOC_FL_PUNCH_HOLE | FALLOC_FL_KEEP_SIZE,
+  if (::fallocate(content_.data->get(), FALLOC_FL_PUNCH_HOLE | FALLOC_FL_KEEP_SIZE,
                   static_cast<off_t>(range.offset), static_cast<off_t>(range.length)) != 0) {
     Failure failure = fail_errno("cannot punch a hole");
-    return failure.value().code == EOPNOTSUPP ? failure : spoil(failure.value());
+    if (failure.value().code == EOPNOTSUPP) return failure;
+    return spoil(failure.value());
   }
   draft_->hasher.zero(range);
-  show_change(file_->data_bytes);
+  show_change(content_.data_bytes);
   account();
   return {};
 }
 
 Result<size_t> DraftWriter::read(uint64_t offset, MutableBytes out) {
-  TRY(load_content(core_, call_, *file_));
-  out = out.first(std::min<uint64_t>(out.size(), std::max(file_->data_bytes, offset) - offset));
-  if (read_from_cache(file_->data->get(), out, offset)) return out.size();
+  TRY(load());
+  out = out.first(std::min<uint64_t>(out.size(), std::max(content_.data_bytes, offset) - offset));
+  if (read_from_cache(content_.data->get(), out, offset)) return out.size();
   call_.step_aside();
-  if (const Result<> done = read_at(file_->data->get(), out, offset); !done)
+  if (const Result<> done = read_at(content_.data->get(), out, offset); !done)
     return fail(EIO, "{}", done.error().message);
   return out.size();
 }
@@ -268,21 +271,22 @@ Result<size_t> DraftWriter::read(uint64_t offset, MutableBytes out) {
 Result<> DraftWriter::spoil(const Error& error) {
   draft_->failure = error;
   doubt("a write failed: " + error.message);
-  show_change(file_->data_bytes = length_of(file_->data->get()));
+  content_.data_bytes = length_of(content_.data->get());
+  show_change(content_.data_bytes);
   account();
   return fail(error);
 }
 
 void DraftWriter::show_change(uint64_t size_bytes) {
   draft_->has_unsynced = true;
-  const std::lock_guard lock(core_.mutex);
-  file_->size_bytes = size_bytes;
-  file_->modified_ns = wall_time_ns();
+  const SpoolLock lock(parts_.ledger.mutex());
+  file_.size_bytes = size_bytes;
+  file_.modified_ns = parts_.ledger.runtime().wall_ns();
 }
 
 void DraftWriter::account() {
-  const uint64_t taken = BlobStore::measure(file_->data->get());
-  settle_space(core_, std::exchange(draft_->blob_bytes, taken), taken);
+  const uint64_t taken = Blobs::measure(content_.data->get());
+  parts_.space.correct(std::exchange(draft_->blob_bytes, taken), taken);
 }
 
 void DraftWriter::feed_preview(Extent written) {
@@ -291,19 +295,16 @@ void DraftWriter::feed_preview(Extent written) {
   if (finished <= draft_->next_preview_block || draft_->blob != draft_->version ||
       draft_->blob_bytes < Previews::kLeastBytes)
     return;
-  if (!draft_->previewed) {
-    draft_->previewed = core_.previews.offer(draft_->version, file_->data);
-    if (!draft_->previewed) return;
-    core_.alarm.ring_within({});
-  }
+  if (!draft_->previewed) draft_->previewed = parts_.previews.offer(draft_->version, content_.data);
+  if (!draft_->previewed) return;
+  std::vector<Block> blocks;
   for (uint64_t index =
            std::max(draft_->next_preview_block, finished - std::min(finished, kPreviewCatchUpBlocks));
        index < finished; ++index) {
-    if (const auto digest = draft_->hasher.finished_block(index))
-      core_.previews.add_block(draft_->version, {index, *digest});
+    if (const auto digest = draft_->hasher.finished_block(index)) blocks.push_back({index, *digest});
   }
   draft_->next_preview_block = finished;
-  core_.notify_sender();
+  parts_.previews.add_blocks(draft_->version, blocks);
 }
 
 }  // namespace penstock::spool

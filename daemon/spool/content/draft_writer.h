@@ -1,14 +1,44 @@
 #pragma once
 
-#include "spool/core.h"
+#include <memory>
+#include <optional>
+#include <string>
+
+#include "spool/api/call.h"
+#include "spool/content/loader.h"
+#include "spool/content/open_files.h"
+#include "spool/content/space.h"
+#include "spool/dispatch/previews.h"
+#include "spool/ledger/ledger.h"
+#include "spool/names/tree.h"
+#include "spool/queue/planner.h"
+#include "spool/store/blobs.h"
+#include "spool/store/retention.h"
 
 namespace penstock::spool {
 
-/// Changes the content of one open file on behalf of one request, holding the file's content lock.
-/// Every change goes to a draft; a sealed version never changes.
+/// Changes the content of one open file on behalf of one request, and keeps it locked meanwhile. Every change
+/// goes to a draft; a sealed version never changes.
 class DraftWriter {
  public:
-  DraftWriter(Core& core, Call& call, std::shared_ptr<OpenFile> file);
+  struct Parts {
+    Ledger& ledger;
+    Tree& tree;
+    Blobs& blobs;
+    Retention& retention;
+    Planner& planner;
+    Previews& previews;
+    const OpenFiles& open_files;
+    Space& space;
+    Loader& loader;
+  };
+
+  DraftWriter(const Parts& parts, Call& call, std::shared_ptr<OpenFile> file) EXCLUDES(spool_lock)
+      : parts_(parts), call_(call), locked_(call, std::move(file)) {}
+
+  const std::optional<Draft>& draft() const { return draft_; }
+  Result<> load() { return parts_.loader.load(call_, locked_); }
+  Result<size_t> read(uint64_t offset, MutableBytes out);
 
   /// Replaces what the file shows by an empty draft, free of doubt.
   Result<> start_empty();
@@ -17,7 +47,7 @@ class DraftWriter {
   Result<> prepare_write(Extent range);
   Result<> write(uint64_t offset, Bytes data);
 
-  Result<> resize(uint64_t size_bytes);
+  Result<> truncate(uint64_t size_bytes);
   Result<> punch_hole(Extent range);
 
   /// The draft, if there is one, will be held. The first reason stays.
@@ -27,16 +57,14 @@ class DraftWriter {
   Result<> sync();
 
   /// Ends the draft: it becomes the sealed version, or is held if it is in doubt.
-  Result<> close_draft(Id since);
+  Result<> close_draft(Id change_id);
 
   /// Seals the draft that is held, whatever the doubt.
   Result<> seal_held();
 
-  Result<size_t> read(uint64_t offset, MutableBytes out);
-  OpenFile& file() { return *file_; }
-
  private:
   Result<> start_draft();
+  Result<Draft> record_draft(std::optional<Checksum>& checksum);
   Result<> make_writable(Extent range);
   Result<> unshare();
   Result<> copy_to_new_blob();
@@ -45,13 +73,14 @@ class DraftWriter {
   void show_change(uint64_t size_bytes);
   void account();
   void feed_preview(Extent written);
-  Result<> record_close(const std::optional<Checksum>& checksum, Id since);
+  Result<> record_close(std::optional<Checksum> checksum, Id change_id);
 
-  Core& core_;
+  const Parts& parts_;
   Call& call_;
-  const std::shared_ptr<OpenFile> file_;
-  std::unique_lock<std::mutex> lock_;
-  std::optional<Draft>& draft_;
+  const LockedContent locked_;
+  OpenFile& file_ = locked_.file();
+  FileContent& content_ = *locked_;
+  std::optional<Draft>& draft_ = content_.draft;
   uint64_t reserved_bytes_ = 0;
 };
 

@@ -1,9 +1,12 @@
 // The half of DraftWriter that decides what becomes of a draft.
 
+#include <utility>
+
 #include "base/crash_point.h"
 #include "base/log.h"
 #include "base/text.h"
 #include "spool/content/draft_writer.h"
+#include "spool/store/versions.h"
 
 namespace penstock::spool {
 
@@ -11,12 +14,7 @@ void DraftWriter::doubt(const std::string& reason) {
   if (!draft_ || !draft_->doubt.empty()) return;
   draft_->doubt = reason;
   // If this cannot be recorded the draft is held all the same, at its close or at the next start.
-  [[maybe_unused]] const Result<> recorded = core_.change([&] {
-    auto version = core_.rows.get<Version>(draft_->version);
-    version.cause = reason;
-    core_.rows.update(version);
-    core_.planner.refresh(version.node);
-  });
+  std::ignore = parts_.ledger.change([&](Transaction& tx) { Versions::hold(tx, draft_->version, reason); });
 }
 
 Result<> DraftWriter::sync_draft() {
@@ -24,94 +22,84 @@ Result<> DraftWriter::sync_draft() {
   draft_->must_be_durable = true;
   if (!draft_->has_unsynced) return {};
   call_.step_aside();
-  if (const Result<> synced = core_.store.sync_blob(file_->data->get()); !synced)
-    return spoil(synced.error());
+  if (const Result<> synced = parts_.blobs.sync(content_.data->get()); !synced) return spoil(synced.error());
   draft_->has_unsynced = false;
   return {};
 }
 
 Result<> DraftWriter::sync() {
-  const Version shown = TRY(core_.transact([&]() -> Result<Version> {
-    const auto node = core_.rows.get<Node>(file_->node);
-    return core_.rows.get<Version>(node.draft != 0 ? node.draft : node.sealed);
-  }));
+  const Version shown = TRY(parts_.ledger.transact(
+      [&](Transaction& tx) { return tx.versions.get(tx.nodes.get(file_.node).shown()); }));
   if (shown.status == VersionStatus::lost) return fail(EIO, "{}", shown.cause);
   if (draft_) {
     TRY(sync_draft());
   } else if (shown.blob != 0) {
     call_.step_aside();
-    TRY(core_.store.sync_blob(TRY(core_.store.open_blob(shown.blob, O_RDONLY)).get()));
+    TRY(parts_.blobs.sync(TRY(parts_.blobs.open(shown.blob, O_RDONLY)).get()));
   }
-  return core_.transact([&]() -> Result<> {
-    auto version = core_.rows.get<Version>(shown.id);
-    if (!std::exchange(version.synced, true)) core_.rows.update(version);
-    return {};
-  });
+  return parts_.ledger.transact([&](Transaction& tx) { Versions::mark_synced(tx, shown.id); });
 }
 
-Result<> DraftWriter::close_draft(Id since) {
+Result<> DraftWriter::close_draft(Id change_id) {
   if (!draft_) return {};
   crash_point("spool.before_seal");
   std::optional<Checksum> checksum;
   if (!draft_->failure) {
     if (!draft_->in_order) call_.step_aside();
-    Result<Checksum> finished = draft_->hasher.finish(file_->data->get());
+    Result<Checksum> finished = draft_->hasher.finish(content_.data->get());
     if (finished) checksum = std::move(*finished);
     // An error here holds the draft, which is all that a close can do about it.
     if (!finished) std::ignore = spoil(finished.error());
   }
-  TRY(core_.transact([&] {
-    const std::optional<Version> previous =
-        core_.rows.find<Version>(core_.rows.get<Node>(file_->node).sealed);
-    draft_->must_be_durable |= previous && previous->synced && previous->delivered_ns == 0;
-  }));
+  if (!draft_->is_first) {
+    // `echo 1 > f; sync f; echo 2 > f`: after a power cut f must be one of the two.
+    draft_->must_be_durable |= TRY(parts_.ledger.transact([&](Transaction& tx) {
+      const std::optional<Version> previous = tx.versions.find(tx.nodes.get(file_.node).sealed);
+      return previous && previous->synced && !previous->is_delivered();
+    }));
+  }
   if (draft_->must_be_durable && !sync_draft()) checksum.reset();
-  TRY(record_close(checksum, since));
+  TRY(record_close(std::move(checksum), change_id));
   crash_point("spool.after_seal");
   draft_.reset();
   return {};
 }
 
 Result<> DraftWriter::seal_held() {
-  const bool is_held =
-      TRY(core_.transact([&]() -> Result<bool> { return core_.rows.get<Node>(file_->node).draft != 0; }));
-  if (!is_held) return {};
+  if (!TRY(parts_.ledger.transact([&](Transaction& tx) { return tx.nodes.get(file_.node).draft != 0; })))
+    return {};
   TRY(start_draft());
   draft_->doubt.clear();
   // A person has just decided on these bytes, and may not have others.
   TRY(sync_draft());
-  return close_draft(core_.ledger->next_id());
+  return close_draft(parts_.ledger.ids().next());
 }
 
-Result<> DraftWriter::record_close(const std::optional<Checksum>& checksum, Id since) {
-  const bool clean = draft_->doubt.empty();
-  return core_.change([&]() -> Result<> {
-    Node node = TRY(core_.live_node(file_->node));
-    auto version = core_.rows.get<Version>(draft_->version);
-    version.status = clean ? VersionStatus::sealed : VersionStatus::draft;
-    version.size_bytes = node.size_bytes = file_->data_bytes;
-    version.blob_bytes = draft_->blob_bytes;
-    version.digest = checksum ? std::optional(checksum->digest()) : std::nullopt;
-    version.mtime_ns = node.attributes.mtime_ns;
-    version.synced = draft_->must_be_durable;
-    version.cause = draft_->doubt;
-    version.reach = draft_->overwriting.extend(version.reach);
-    core_.rows.update(version);
-    if (checksum) core_.rows.set_blocks(version, *checksum);
-    if (version.blob != version.id || node.sealed != 0)
-      core_.rows.set_blob_bytes(version.blob, version.blob_bytes);
+Result<> DraftWriter::record_close(std::optional<Checksum> checksum, Id change_id) {
+  Versions::Closing closing{.size_bytes = content_.data_bytes,
+                            .blob_bytes = draft_->blob_bytes,
+                            .checksum = std::move(checksum),
+                            .synced = draft_->must_be_durable,
+                            .doubt = draft_->doubt};
+  return parts_.ledger.change([&](Transaction& tx) REQUIRES(spool_lock) -> Result<> {
+    Node node = TRY(parts_.open_files.live_node(tx, file_.node));
+    closing.mtime_ns = node.attributes.mtime_ns;
+    closing.reach = draft_->overwriting.extend(tx.versions.get(draft_->version).reach);
+    Versions::close(tx, draft_->version, closing);
+    if (!draft_->is_first) Versions::set_blob_bytes(tx, draft_->blob, draft_->blob_bytes);
 
-    if (clean) node.sealed = std::exchange(node.draft, 0);
-    core_.rows.update(node);
-    if (clean) core_.planner.sealed(node, since);
-    core_.planner.refresh(node.id);
-    if (const auto path = clean ? std::nullopt : core_.tree.any_path_of(node.id)) {
-      log::warning("{} is held: {}", printable(*path), version.cause);
+    node.size_bytes = closing.size_bytes;
+    if (closing.doubt.empty()) node.sealed = std::exchange(node.draft, 0);
+    Tree::save(tx, node);
+    if (closing.doubt.empty()) {
+      parts_.planner.sealed(tx, node, change_id);
+    } else if (const std::optional<std::string> path = parts_.tree.any_path_of(tx, node.id)) {
+      log::warning("{} is held: {}", printable(*path), closing.doubt);
     }
-    core_.ledger->after_commit([this] {
-      file_->size_bytes.reset();
-      file_->modified_ns.reset();
-      file_->unrecorded.clear();
+    tx.after_commit([this]() REQUIRES(spool_lock) {
+      file_.size_bytes.reset();
+      file_.modified_ns.reset();
+      file_.unrecorded.clear();
     });
     return {};
   });

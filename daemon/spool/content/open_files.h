@@ -1,22 +1,26 @@
 #pragma once
 
 #include <atomic>
+#include <map>
 #include <memory>
 #include <mutex>
 #include <optional>
+#include <string>
 
 #include "base/file_hasher.h"
-#include "spool/api/types.h"
+#include "base/mutex.h"
+#include "spool/api/call.h"
+#include "spool/ledger/spool_lock.h"
+#include "spool/ledger/transaction.h"
 #include "spool/queue/preconditions.h"
 
 namespace penstock::spool {
-
-class Fetch;
 
 /// The version that is being written.
 struct Draft {
   Id version = 0;
   Id blob = 0;
+  bool is_first = false;      ///< Its file was created with it.
   uint64_t blob_bytes = 0;    ///< Space taken. The ledger learns it when the draft ends.
   uint64_t shared_bytes = 0;  ///< This much of the blob also belongs to sealed versions, and must not change.
   FileHasher hasher;
@@ -30,36 +34,55 @@ struct Draft {
   uint64_t next_preview_block = 0;
 };
 
-/// What all handles on one regular file share.
-struct OpenFile {
-  explicit OpenFile(Id id) : node(id) {}
-  const Id node;
-
-  /// Orders access to the content. Take it before the spool's lock, never after. A parked call does not
-  /// hold it, so it is held only for work on the spool's disk.
-  std::mutex content;
+struct FileContent {
   std::shared_ptr<const Fd> data;  ///< Of the version that the mount shows; null until it is needed.
   uint64_t data_bytes = 0;
   std::optional<Draft> draft;
   std::weak_ptr<Fetch> fetch;  ///< Lasts while a call waits for it.
+};
 
-  /// The threads that wait for the content lock.
+/// What all handles on one regular file share.
+class OpenFile {
+ public:
+  OpenFile(Id id, FileContent content) : node(id), content_(std::move(content)) {}
+
+  const Id node;
+  /// The threads that wait for the content's lock.
   std::atomic<size_t> contenders = 0;
-
   /// The handles that have changed the file and have not been closed since.
   std::atomic<size_t> authors = 0;
 
-  // The rest is under the spool's lock.
-  size_t handles = 0;
-  size_t writers = 0;
-  Id closing_since = 0;    ///< From the last writer's release to the end of its seal.
-  std::string unrecorded;  ///< Why that seal could not be recorded.
+  size_t handles GUARDED_BY(spool_lock) = 0;
+  size_t writers GUARDED_BY(spool_lock) = 0;
+  /// From the last writer's release to the end of its seal: an id taken at that release.
+  Id closed_at GUARDED_BY(spool_lock) = 0;
+  /// Why that seal could not be recorded.
+  std::string unrecorded GUARDED_BY(spool_lock);
   /// Writes do not touch the ledger; they leave the file's size and time here.
-  std::optional<uint64_t> size_bytes;
-  std::optional<int64_t> modified_ns;
+  std::optional<uint64_t> size_bytes GUARDED_BY(spool_lock);
+  std::optional<int64_t> modified_ns GUARDED_BY(spool_lock);
+
+ private:
+  friend class LockedContent;
+  Mutex content_mutex_;
+  FileContent content_;
 };
 
-/// One open(2). Its fields are under the file's content lock.
+/// The only way to a file's content, which it keeps locked. A parked call has none, so that lock is held only
+/// for work on the spool's disk.
+class LockedContent {
+ public:
+  LockedContent(Call& call, std::shared_ptr<OpenFile> file) EXCLUDES(spool_lock);
+
+  OpenFile& file() const { return *file_; }
+  FileContent& operator*() const { return file_->content_; }
+
+ private:
+  const std::shared_ptr<OpenFile> file_;
+  std::unique_lock<Mutex> lock_;
+};
+
+/// One open(2). Use its fields with its file's content locked.
 struct Handle {
   std::shared_ptr<OpenFile> file;
   bool writable = false;
@@ -73,5 +96,28 @@ struct Handle {
     changed = now;
   }
 };
+
+/// The files that have a handle, by node. Only Handles adds and removes them.
+class OpenFiles {
+ public:
+  using Map = std::map<Id, std::shared_ptr<OpenFile>>;
+
+  const Map& all() const REQUIRES(spool_lock) { return files_; }
+  /// Null if it is not open.
+  OpenFile* find(Id node) const REQUIRES(spool_lock);
+  bool has_writer(Id node) const REQUIRES(spool_lock);
+  /// Whether it has a writer, or the last one's seal is under way.
+  bool is_unsealed(Id node) const REQUIRES(spool_lock);
+
+  /// The node with what its open file knows better. ESTALE if it is gone.
+  Result<Node> live_node(Transaction& tx, Id id) const REQUIRES(spool_lock);
+
+ private:
+  friend class Handles;
+  Map files_ GUARDED_BY(spool_lock);
+};
+
+/// EBUSY while a `put` is on its way to the node.
+Result<> check_not_being_put(Transaction& tx, const Node& node);
 
 }  // namespace penstock::spool

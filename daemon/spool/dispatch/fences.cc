@@ -1,5 +1,8 @@
 #include "spool/dispatch/fences.h"
 
+#include <algorithm>
+#include <utility>
+
 #include "base/path.h"
 
 namespace penstock::spool {
@@ -29,63 +32,62 @@ Operation fence_for(const Attempt& attempt) {
 
 }  // namespace
 
-void record_attempt(Core& core, const Step& step) {
+void Fences::record_attempt(Transaction& tx, const Step& step) {
   if (step.only_reads()) return;
-  core.rows.insert(Attempt{.id = core.ledger->next_id(),
-                           .writer_id = core.rows.get<Meta>(1).writer_id,
-                           .path = step.path,
-                           .source = step.source,
-                           .temporary = step.kind == OperationKind::file ? step.version : step.id,
-                           .user = step.user});
+  tx.attempts.insert({.id = tx.next_id(),
+                      .writer_id = tx.meta().writer_id,
+                      .path = step.path,
+                      .source = step.source,
+                      .temporary = step.kind == OperationKind::file ? step.version : step.id,
+                      .user = step.user},
+                     {});
 }
 
-void change_writer(Core& core, Meta meta, std::string writer_id) {
+void Fences::change_writer(Transaction& tx, Tree& tree, std::string writer_id) {
   // Nobody will resume or replace the temporaries of the old id, so they go the same way.
-  for (const Version& version : core.rows.large_undelivered_versions(kLargeContentBytes, kMostTemporaries)) {
-    const std::optional<std::string> path = core.tree.any_path_of(version.node);
+  for (const Version& version : tx.versions.large_and_undelivered(kLargeContentBytes, kMostTemporaries)) {
+    const std::optional<std::string> path = tree.any_path_of(tx, version.node);
     if (!path) continue;
-    const Attributes owner = core.rows.get<Node>(version.node).attributes;
-    record_attempt(core, {.path = *path, .user = {owner.uid, owner.gid}, .version = version.id});
+    const Attributes owner = tx.nodes.get(version.node).attributes;
+    record_attempt(tx, {.path = *path, .user = {owner.uid, owner.gid}, .version = version.id});
   }
-  meta.writer_id = std::move(writer_id);
-  core.rows.update(meta);
+  tx.change_meta().writer_id = std::move(writer_id);
 }
 
-std::vector<Operation> Fences::due() {
-  const std::string writer_id = core_.rows.get<Meta>(1).writer_id;
-  const bool peer_can_fence = core_.traffic.met.capabilities.has(Capability::fence);
-  auto out = std::ranges::count_if(fences_, [](const auto& entry) { return entry.second.out; });
-  std::vector<Operation> operations;
-  are_tried_ = true;
-  for (const Attempt& attempt : core_.rows.attempts()) {
+Fences::Work Fences::take_work(Transaction& tx) {
+  const Peer& peer = sender_.report().peer;
+  auto in_flight = std::ranges::count_if(fences_, [](const auto& entry) { return entry.second.in_flight; });
+  Work work;
+  for (const Attempt& attempt : tx.attempts.all()) {
     const auto known = fences_.find(attempt.id);
     Fence fence = known == fences_.end() ? Fence{attempt} : known->second;
     // Under the present id a fence only tidies up, where nothing is going to use the temporary again.
     const bool is_needed =
-        attempt.writer_id != writer_id || (!fence.refusal && !core_.rows.find<Version>(attempt.temporary) &&
-                                           !core_.rows.find<Step>(attempt.temporary));
-    if (!fence.out && (!is_needed || !peer_can_fence)) {
+        attempt.writer_id != tx.meta().writer_id ||
+        (!fence.refusal && !tx.versions.has(attempt.temporary) && !tx.steps.has(attempt.temporary));
+    if (!fence.in_flight && (!is_needed || !peer.capabilities.has(Capability::fence))) {
       // Should another receiver take over from this one, it will have to be fenced after all.
-      if (core_.traffic.met.has_earlier_work) continue;
-      core_.rows.erase(attempt);
-      core_.ledger->after_commit([this, id = attempt.id] { fences_.erase(id); });
+      if (peer.has_earlier_work) continue;
+      tx.attempts.erase(attempt.id, {});
+      tx.after_commit([this, id = attempt.id] { fences_.erase(id); });
       continue;
     }
     // `wait` and `retry` give it another try, as they do a blocked step.
-    const uint64_t retries = core_.traffic.retries;
+    const uint64_t retries = sender_.retries();
     if (fence.sent_at_retry != retries)
-      fence = {.attempt = attempt, .out = fence.out, .sent_at_retry = retries};
-    if (!fence.refusal) are_tried_ = false;
-    if (fence.out || std::cmp_greater_equal(out, kMaxFencesOut)) continue;
-    if (fence.retry > due_in({})) {
-      core_.alarm.ring_within(kFenceRetry);
+      fence = {.attempt = attempt, .in_flight = fence.in_flight, .sent_at_retry = retries};
+    if (!fence.refusal) work.are_all_tried = false;
+    if (fence.in_flight || std::cmp_greater_equal(in_flight, kMaxFencesOut)) continue;
+    if (fence.next_try > tx.due_in({})) {
+      alarm_.ring_within(kFenceRetry);
       continue;
     }
-    ++out;
-    operations.push_back(fence_for(attempt));
-    core_.ledger->after_commit([this, fence] { (fences_[fence.attempt.id] = fence).out = true; });
+    ++in_flight;
+    fence.in_flight = true;
+    work.fences.push_back(fence_for(attempt));
+    tx.after_commit([this, fence] { fences_[fence.attempt.id] = fence; });
   }
-  return operations;
+  return work;
 }
 
 std::optional<Error> Fences::obstacle_to(const Step& step) const {
@@ -98,23 +100,24 @@ std::optional<Error> Fences::obstacle_to(const Step& step) const {
   return std::nullopt;
 }
 
-bool Fences::apply(Id operation, const Outcome& outcome) {
+bool Fences::apply(Transaction& tx, Id operation, const Outcome& outcome) {
   const auto found = fences_.find(operation);
   if (found == fences_.end()) return false;
   const bool is_over = outcome.kind == Outcome::Kind::done ||
                        (outcome.kind == Outcome::Kind::refused && is_unreachable(outcome.error));
-  if (is_over) core_.rows.erase(found->second.attempt);
-  core_.ledger->after_commit([this, found, is_over, kind = outcome.kind, error = outcome.error] {
-    if (is_over) {
-      fences_.erase(found);
-      return;
-    }
-    Fence& fence = found->second;
-    fence.out = false;
-    if (kind != Outcome::Kind::refused) return;
-    fence.refusal = error;
-    fence.retry = due_in(kFenceRetry);
-  });
+  if (is_over) tx.attempts.erase(operation, {});
+  tx.after_commit(
+      [this, found, is_over, kind = outcome.kind, error = outcome.error, next_try = tx.due_in(kFenceRetry)] {
+        if (is_over) {
+          fences_.erase(found);
+          return;
+        }
+        Fence& fence = found->second;
+        fence.in_flight = false;
+        if (kind != Outcome::Kind::refused) return;
+        fence.refusal = error;
+        fence.next_try = next_try;
+      });
   return true;
 }
 

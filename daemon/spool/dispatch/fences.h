@@ -1,52 +1,59 @@
 #pragma once
 
 #include <map>
+#include <optional>
+#include <string>
+#include <vector>
 
-#include "spool/core.h"
+#include "spool/api/outbox.h"
+#include "spool/dispatch/sender_state.h"
+#include "spool/ledger/alarm.h"
+#include "spool/ledger/transaction.h"
+#include "spool/names/tree.h"
 
 namespace penstock::spool {
-
-/// In a transaction, for a step that was out and got no answer: its receiver may yet carry it out.
-void record_attempt(Core& core, const Step& step);
-
-/// In a transaction: stores `meta` with a new writer id. The attempts made so far will be fenced.
-void change_writer(Core& core, Meta meta, std::string writer_id);
 
 /// Keeps a receiver that has been left behind from undoing its successor's work:
 ///
 ///   echo 1 > f    # the first receiver stalls just before its rename, and `to` is changed
 ///   echo 2 > f    # the second confirms this, and then the first goes on
 ///
-/// A receiver serves a writer only after all work of that writer's earlier link has ended, so attempts
-/// under the present writer id need nothing more. Meeting another receiver changes that id, and the new
-/// receiver then fences each earlier attempt before any step is sent. For the pump's thread, in a
-/// transaction.
+/// A receiver serves a writer only after all work of that writer's earlier link has ended, so attempts under
+/// the present writer id need nothing more. Meeting another receiver changes that id, and the new receiver
+/// then fences each earlier attempt before any step is sent. For the dispatcher's thread.
 class Fences {
  public:
-  explicit Fences(Core& core) : core_(core) {}
+  Fences(const SenderState& sender, Alarm& dispatcher_alarm) : sender_(sender), alarm_(dispatcher_alarm) {}
 
-  /// With the peer connected: the fences to send now, which count as out once the transaction commits.
-  std::vector<Operation> due();
-  /// Whether every fence has had its first answer, so that steps may be sent.
-  bool are_tried() const { return are_tried_; }
+  /// For a step that was in flight and got no answer: its receiver may yet carry it out.
+  static void record_attempt(Transaction& tx, const Step& step);
+  /// The attempts made so far will be fenced.
+  static void change_writer(Transaction& tx, Tree& tree, std::string writer_id);
+
+  struct Work {
+    std::vector<Operation> fences;  ///< To be sent now. They count as in flight once the transaction commits.
+    bool are_all_tried = true;      ///< Every fence has had its first answer, so that steps may be sent.
+  };
+  /// With the peer connected.
+  Work take_work(Transaction& tx) REQUIRES(spool_lock);
   /// The refusal of a fence on an attempt that could disturb `step`.
   std::optional<Error> obstacle_to(const Step& step) const;
 
   /// Returns false if `operation` is no fence.
-  bool apply(Id operation, const Outcome& outcome);
+  bool apply(Transaction& tx, Id operation, const Outcome& outcome);
 
  private:
   struct Fence {
     Attempt attempt;
-    bool out = false;
+    bool in_flight = false;
     std::optional<Error> refusal;
-    Due retry = kNotDue;
-    uint64_t sent_at_retry = 0;  ///< The value of InFlight::retries then.
+    Due next_try = 0;
+    uint64_t sent_at_retry = 0;  ///< The count of retries then.
   };
 
-  Core& core_;
+  const SenderState& sender_;
+  Alarm& alarm_;
   std::map<Id, Fence> fences_;
-  bool are_tried_ = false;
 };
 
 }  // namespace penstock::spool

@@ -3,75 +3,60 @@
 #include <map>
 #include <memory>
 #include <set>
+#include <string>
+#include <utility>
+#include <vector>
 
+#include "base/runtime.h"
 #include "spool/api/outbox.h"
+#include "spool/dispatch/sender_state.h"
 #include "spool/ledger/records.h"
+#include "spool/ledger/spool_lock.h"
 
 namespace penstock::spool {
 
-/// A step that somebody waits for: a fetch, a verification or a put. It ends with its first answer.
-struct RemoteCall {
-  Id step = 0;
-  Content content;
-  std::shared_ptr<Progress> progress = std::make_shared<Progress>();
-  /// Set once the step has left the queue and that is durable.
-  std::optional<Outcome> outcome;
-};
+/// What is known, and not stored, about the steps that the sender has or has just given back.
+class InFlight {
+ public:
+  InFlight(SenderState& sender, const Runtime& runtime) : sender_(sender), runtime_(runtime) {}
 
-/// What is known, and not stored, about the sender and its work. Use it under the spool's lock.
-struct InFlight {
-  struct Out {
+  void add(Id step, Lane lane, std::shared_ptr<Progress> progress) REQUIRES(spool_lock);
+  void remove(Id step, bool has_left_queue) REQUIRES(spool_lock);
+  bool contains(Id step) const REQUIRES(spool_lock) { return steps_.contains(step); }
+  bool empty() const REQUIRES(spool_lock) { return steps_.empty(); }
+  size_t count_in(Lane lane) const REQUIRES(spool_lock);
+  const std::set<Id>& large() const REQUIRES(spool_lock) { return large_; }
+
+  /// Asks the sender to give up a step, if it has it.
+  void cancel(Id step) REQUIRES(spool_lock);
+  bool is_cancelled(Id step) const REQUIRES(spool_lock) { return steps_.at(step).progress->cancelled; }
+
+  /// Of one step, and of all.
+  uint64_t done_bytes(Id step) const REQUIRES(spool_lock);
+  uint64_t done_bytes() const REQUIRES(spool_lock);
+  /// A number that changes whenever delivery gets anywhere.
+  uint64_t activity() const REQUIRES(spool_lock) { return finished_ + done_bytes(); }
+
+  /// This node was short of something, and could not send the step for now.
+  void note_postponed(Id step, uint32_t uid, const std::string& cause) REQUIRES(spool_lock);
+  /// Those that have not been picked since.
+  const std::set<Id>& postponed() const REQUIRES(spool_lock) { return postponed_; }
+  /// The causes of the last few seconds, each with its user.
+  std::vector<std::pair<uint32_t, std::string>> postponement_causes() const REQUIRES(spool_lock);
+
+ private:
+  struct Entry {
     Lane lane = Lane::small;
     std::shared_ptr<Progress> progress;
   };
 
-  std::map<Id, Out> out;
-  std::map<Id, std::shared_ptr<RemoteCall>> errands;
-  uint64_t finished = 0;
-
-  PeerState peer = PeerState::absent;
-  std::string peer_cause;
-  /// Of the peer that is connected, or was last.
-  Peer met;
-  /// The value of `retries` when the sender last reported on the peer.
-  uint64_t peer_as_of_retry = 0;
-  std::atomic<uint64_t> retries = 0;
-  std::atomic<bool> paused = false;
-
-  /// Why steps have lately been postponed: when each cause was last seen, by user and cause.
-  std::map<std::pair<uint32_t, std::string>, Instant> delays;
-  static constexpr Duration kDelayLifetime = std::chrono::seconds(3);
-
-  /// The steps that were postponed, and have not been picked since.
-  std::set<Id> postponed;
-
-  void note_delay(Id step, uint32_t uid, const std::string& cause) {
-    constexpr size_t kMostDelays = 16;
-    const Instant now = steady_time();
-    std::erase_if(delays, [&](const auto& delay) { return now - delay.second > kDelayLifetime; });
-    if (delays.empty()) postponed.clear();  // What is left has been withdrawn.
-    postponed.insert(step);
-    if (delays.size() < kMostDelays || delays.contains({uid, cause})) delays[{uid, cause}] = now;
-  }
-
-  /// Asks the sender to give up a step, if it has it.
-  void cancel(Id step) {
-    const auto found = out.find(step);
-    if (found != out.end()) found->second.progress->cancelled = has_news = true;
-  }
-  bool has_news = false;
-
-  /// A number that changes whenever delivery gets anywhere.
-  uint64_t activity() const {
-    uint64_t sum = finished;
-    for (const auto& [step, work] : out) sum += work.progress->done_bytes;
-    return sum;
-  }
-
-  /// Whether the peer has refused us since `retry` was asked for.
-  bool refused_since(uint64_t retry) const {
-    return peer == PeerState::refusing && peer_as_of_retry >= retry;
-  }
+  SenderState& sender_;
+  const Runtime& runtime_;
+  std::map<Id, Entry> steps_ GUARDED_BY(spool_lock);
+  std::set<Id> large_ GUARDED_BY(spool_lock);
+  uint64_t finished_ GUARDED_BY(spool_lock) = 0;
+  std::set<Id> postponed_ GUARDED_BY(spool_lock);
+  std::map<std::pair<uint32_t, std::string>, Instant> causes_last_seen_ GUARDED_BY(spool_lock);
 };
 
 }  // namespace penstock::spool

@@ -1,34 +1,43 @@
 #pragma once
 
-// What the sender's answers do to the spool. All of these run in a transaction.
-
-#include "spool/core.h"
+#include "spool/api/outbox.h"
+#include "spool/dispatch/in_flight.h"
+#include "spool/dispatch/remote_calls.h"
+#include "spool/dispatch/sender_state.h"
+#include "spool/names/tree.h"
+#include "spool/queue/disposal.h"
+#include "spool/queue/withdrawal.h"
 
 namespace penstock::spool {
 
-/// Applies the outcome of a step that was out. Only `done` ever makes a file delivered.
-void apply_outcome(Core& core, const Step& step, const Outcome& outcome);
+/// What the sender's answers do to the spool.
+class Outcomes {
+ public:
+  Outcomes(Tree& tree, Withdrawal& withdrawal, Disposal& disposal, const SenderState& sender,
+           InFlight& in_flight, RemoteCalls& calls)
+      : tree_(tree),
+        withdrawal_(withdrawal),
+        disposal_(disposal),
+        sender_(sender),
+        in_flight_(in_flight),
+        calls_(calls) {}
 
-/// Notes that a step was out and got no answer, so that it may have been done, or may yet be.
-void record_silence(Core& core, const Step& step);
+  /// For a step that was in flight. Only `done` ever makes a file delivered.
+  void apply(Transaction& tx, Id step_id, const Outcome& outcome) REQUIRES(spool_lock);
 
-/// Queues a step that `errand` waits for.
-void start_errand(Core& core, Step step, const std::shared_ptr<RemoteCall>& errand);
+  /// Notes that a step was in flight and got no answer, so that it may have been done, or may yet be.
+  static void record_silence(Transaction& tx, const Step& step);
 
-/// What keeps an errand from ever being sent: a step before it that the destination has refused once more
-/// since the errand began. An earlier refusal is first given that further try.
-std::optional<Step> lasting_blocker(Core& core, const Step& errand);
+ private:
+  void refuse(Transaction& tx, Step step, const Outcome& outcome);
+  bool was_renamed_since(Transaction& tx, const Step& step);
 
-/// Ends an errand that nobody waits for any more: at once, or when the sender gives it back.
-void abandon_errand(Core& core, Id id);
-
-/// Records that the data of a version is damaged, and takes back the steps that would publish it.
-void declare_lost(Core& core, Id id, std::string_view cause);
-
-/// Takes a name off the listing behind the kernel's back, and leaves the destination what it has there.
-void unlist(Core& core, const Name& name);
-
-/// Makes a node show its sealed version again, or takes it off the listing if it has none.
-void drop_draft(Core& core, Id id);
+  Tree& tree_;
+  Withdrawal& withdrawal_;
+  Disposal& disposal_;
+  const SenderState& sender_;
+  InFlight& in_flight_;
+  RemoteCalls& calls_;
+};
 
 }  // namespace penstock::spool

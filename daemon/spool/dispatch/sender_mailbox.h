@@ -1,9 +1,19 @@
 #pragma once
 
+#include <atomic>
 #include <map>
-#include <mutex>
+#include <string>
+#include <utility>
+#include <vector>
 
-#include "spool/core.h"
+#include "base/mutex.h"
+#include "base/runtime.h"
+#include "spool/api/outbox.h"
+#include "spool/dispatch/previews.h"
+#include "spool/dispatch/sender_state.h"
+#include "spool/ledger/alarm.h"
+#include "spool/ledger/records.h"
+#include "spool/store/blobs.h"
 
 namespace penstock::spool {
 
@@ -16,56 +26,57 @@ struct Handoff {
 
 using Answer = std::pair<Id, Outcome>;
 
-/// The counter between the pump and the sender. It has a lock of its own, so that the sender's event loop
-/// never waits for the ledger.
+/// Where the dispatcher and the sender meet. It has a lock of its own, so that the sender's event loop never
+/// waits for the ledger.
 class SenderMailbox final : public Outbox {
  public:
-  SenderMailbox(Core& core, const Meta& meta);
+  SenderMailbox(const Meta& meta, Runtime& runtime, Alarm& dispatcher_alarm, SenderState& sender,
+                Previews& previews, const Blobs& blobs);
 
   struct Mail {
     std::vector<Answer> answers;
-    PeerState peer = PeerState::absent;
-    std::string peer_cause;
-    uint64_t peer_as_of_retry = 0;
-    Peer met;
+    PeerReport report;
     std::string writer_id;
   };
 
-  // For the pump.
-  Mail collect();
-  /// The ledger has the parcels as out under `writer_id`. They come back unsent if that is no longer the one.
-  void hand_over(std::vector<Handoff> parcels, const std::string& writer_id, bool wants_link, bool has_news);
-  void notify();
+  // For the dispatcher.
+  Mail collect() EXCLUDES(mutex_);
+  /// The ledger has these as in flight under `writer_id`. They come back unsent if that is no longer the one.
+  void hand_over(std::vector<Handoff> handoffs, const std::string& writer_id, bool wants_link)
+      EXCLUDES(mutex_);
 
-  std::string spool_id() const override { return core_.spool_id; }
+  std::string spool_id() const override { return spool_id_; }
   Writer writer(const std::string& address) override;
   void meet(const Peer& peer) override;
-  void set_listener(std::function<void()> listener) override;
+  void set_listener(std::function<void()> listener) override { sender_.set_listener(std::move(listener)); }
   bool wants_link() override { return wants_link_; }
-  bool paused() override { return core_.traffic.paused; }
-  uint64_t retries() override { return core_.traffic.retries; }
+  bool paused() override { return sender_.is_paused(); }
+  uint64_t retries() override { return sender_.retries(); }
   void set_peer_state(PeerState state, std::string cause) override;
   std::vector<Operation> take() override;
   Result<Content> open(const Operation& operation) override;
   void finish(Id operation, Outcome outcome) override;
-  std::vector<Preview> previews() override { return core_.previews.listed(); }
+  std::vector<Preview> previews() override { return previews_.listed(); }
   std::vector<Block> preview_blocks(Id version, uint64_t first_index, size_t most) override {
-    return core_.previews.blocks(version, first_index, most);
+    return previews_.blocks(version, first_index, most);
   }
 
  private:
-  std::string last_receiver_for(const std::string& address) const;
-  void return_untaken();
+  std::string last_receiver_for(const std::string& address) const REQUIRES(mutex_);
+  void return_untaken() REQUIRES(mutex_);
 
-  Core& core_;
+  const std::string spool_id_;
+  Runtime& runtime_;
+  Alarm& alarm_;
+  SenderState& sender_;
+  Previews& previews_;
+  const Blobs& blobs_;
   std::atomic<bool> wants_link_ = false;
-  std::mutex mutex_;
-  Mail mail_;
-  std::string next_writer_id_;
-  std::map<Id, Handoff> parcels_;
-  std::vector<Id> untaken_;
-  std::mutex listener_mutex_;
-  std::function<void()> listener_;
+  Mutex mutex_;
+  Mail mail_ GUARDED_BY(mutex_);
+  std::string next_writer_id_ GUARDED_BY(mutex_);
+  std::map<Id, Handoff> handoffs_ GUARDED_BY(mutex_);
+  std::vector<Id> untaken_ GUARDED_BY(mutex_);
 };
 
 }  // namespace penstock::spool

@@ -1,235 +1,72 @@
 #include "spool/ledger/ledger.h"
 
-#include <sqlite3.h>
-#include <sys/statvfs.h>
-#include <unistd.h>
+#include <utility>
 
-#include "base/log.h"
-#include "base/path.h"
-#include "base/text.h"
-#include "spool/ledger/schema.h"
 #include "spool/ledger/sqlite.h"
 
 namespace penstock::spool {
 namespace {
 
-// Every commit logs whole pages, and most change a few dozen bytes in each, so pages are small.
-constexpr const char* kSettings = R"sql(
-    PRAGMA page_size = 1024;
-    PRAGMA journal_mode = WAL;
-    PRAGMA synchronous = NORMAL;
-    PRAGMA cache_size = -16384;
-    PRAGMA temp_store = MEMORY;
-    PRAGMA secure_delete = OFF;
-    PRAGMA journal_size_limit = 20000000;)sql";
-
-constexpr int kCheckpointPages = 4096;
-constexpr int kCatchUpPages = 16384;
-constexpr int kCheckpointPagesOnFullDisk = 256;
-constexpr Duration kCheckpointRetry = std::chrono::seconds(1);
-
-std::string database_path(const std::string& directory) { return join_path(directory, "ledger.db"); }
-
-/// 0 for a database that has no tables yet.
-Result<int64_t> known_format_of(sqlite::Database& database, const std::string& path) {
-  const int64_t version = database.number("PRAGMA user_version");
-  if (version <= schema::kVersion) return version;
-  return fail(EPROTONOSUPPORT,
-              "the ledger {} has format {}, and this penstockd knows formats up to {}. It was left as it is; "
-              "run the newer penstockd that wrote it.",
-              printable(path), version, schema::kVersion);
-}
-
-void migrate(sqlite::Database& database, int64_t version) {
-  if (version == schema::kVersion) return;
-  database.script("BEGIN");
-  for (const char* const migration : std::span(schema::kMigrations).subspan(std::max<int64_t>(version, 0)))
-    database.script(migration);
-  database.script(fmt::format("PRAGMA user_version = {}; COMMIT", schema::kVersion).c_str());
-}
-
-Failure cannot_open(const std::string& path, const sqlite::Exception& exception) {
-  return fail(exception.code(),
-              "cannot open the ledger {}: {}. Check the disk, its free space and the file's owner.",
-              printable(path), exception.what());
-}
+/// Changes within this time share a round of the dispatcher, unless somebody is waiting.
+constexpr Duration kGatherChanges = std::chrono::milliseconds(50);
 
 }  // namespace
 
-uint64_t free_disk_bytes(int fd) {
-  struct statvfs disk{};
-  return ::fstatvfs(fd, &disk) == 0 ? disk.f_bavail * disk.f_frsize : 0;
-}
-
-Result<std::unique_ptr<Ledger>> Ledger::open(const std::string& directory) {
-  Fd reserve = TRY(open_path(join_path(directory, "reserve"), O_RDWR | O_CREAT, 0600));
-  if (free_disk_bytes(reserve.get()) < kReserveBytes && ::ftruncate(reserve.get(), 0) != 0) {
-    return fail_errno("cannot release the reserve in {}", printable(directory));
-  }
-  struct stat log{};
-  const bool has_log = ::stat((database_path(directory) + "-wal").c_str(), &log) == 0 && log.st_size > 0;
-  try {
-    std::unique_ptr<Ledger> ledger(new Ledger(directory, std::move(reserve), !has_log));
-    TRY(ledger->prepare());
-    return ledger;
-  } catch (const sqlite::Exception& exception) {
-    return cannot_open(database_path(directory), exception);
-  }
-}
-
-Result<> Ledger::inspect(const std::string& directory, const std::function<Result<>(Rows&)>& look) {
-  const std::string path = database_path(directory);
-  if (::access(path.c_str(), F_OK) != 0 || ::access((path + "-wal").c_str(), F_OK) == 0) return {};
-  try {
-    sqlite::Database database(path, sqlite::Access::inspect);
-    Rows rows(database);
-    return TRY(known_format_of(database, path)) == 0 ? Result<>() : look(rows);
-  } catch (const sqlite::Exception& exception) {
-    return cannot_open(path, exception);
-  }
-}
-
-Ledger::Ledger(std::string directory, Fd reserve, bool log_was_missing)
-    : directory_(std::move(directory)),
-      log_was_missing_(log_was_missing),
-      reserve_(std::move(reserve)),
-      database_(std::make_unique<sqlite::Database>(database_path(directory_))),
-      rows_(*database_) {}
-
-Ledger::~Ledger() = default;
-
-Result<> Ledger::prepare() {
-  const std::string path = database_path(directory_);
-  const int64_t version = TRY(known_format_of(*database_, path));
-  // SQLite gives its log the same permissions.
-  ::chmod(path.c_str(), 0600);
-  database_->script(kSettings);
-  migrate(*database_, version);
-  // This also switches off SQLite's own checkpoints, which would sync inside a FUSE request.
-  sqlite3_wal_hook(
-      database_->handle(),
-      [](void* ledger, sqlite3* /*handle*/, const char* /*name*/, int pages) {
-        static_cast<Ledger*>(ledger)->log_pages_ = pages;
-        return SQLITE_OK;
-      },
-      this);
-  checkpointer_ = std::make_unique<sqlite::Database>(path);
-  checkpointer_->script("PRAGMA synchronous = NORMAL; SELECT count(*) FROM meta;");
-  log_ = TRY(open_path(path + "-wal", O_RDWR));
-  restore_reserve();
-  return sync_fd(TRY(open_path(directory_, O_RDONLY | O_DIRECTORY)).get());
-}
-
-Result<> Ledger::transact(const std::function<Result<>()>& body) {
-  for (bool retried = false;; retried = true) {
-    try {
-      return attempt(body);
-    } catch (const sqlite::Exception& exception) {
-      rows_.drop_cache();
-      if (database_->in_transaction())
-        sqlite3_exec(database_->handle(), "ROLLBACK", nullptr, nullptr, nullptr);
-      if (exception.code() == ENOSPC && !retried && give_up_reserve()) continue;
-      Error error = describe(exception.code(), exception.what());
-      if (std::exchange(last_failure_, error.message) != error.message) log::error("{}", error.message);
-      return fail(std::move(error));
-    }
-  }
-}
-
-Result<> Ledger::attempt(const std::function<Result<>()>& body) {
-  after_commit_.clear();
-  const int64_t rows_before = database_->rows_changed();
-  database_->run("BEGIN");
-  Result<> result = body();
-  const bool wrote = database_->rows_changed() != rows_before;
-  if (result && wrote && sync_errno_ != 0) result = fail(EIO, "{}", problem());
-  database_->run(result ? "COMMIT" : "ROLLBACK");
-  if (!result && wrote) rows_.drop_cache();
-  if (!result) return result;
-  if (wrote) {
-    ++commits_;
-    last_failure_.clear();
-  }
-  for (const Task& task : std::exchange(after_commit_, {})) task();
-  return result;
-}
-
-Result<> Ledger::sync() {
-  const uint64_t wanted = commits_;
-  const std::lock_guard lock(sync_mutex_);
-  if (sync_errno_ == 0 && synced_ < wanted) {
-    const uint64_t covered = commits_;
-    if (::fdatasync(log_.get()) == 0) {
-      synced_ = covered;
-    } else {
-      sync_errno_ = errno;
-    }
-  }
-  if (sync_errno_ != 0) return fail(describe(EIO, "a sync failed: " + errno_text(sync_errno_)));
+Result<> Ledger::in_turns(const std::function<bool(Transaction&)>& turn) {
+  const SpoolLock lock(mutex_);
+  while (TRY(transact_locked(turn))) mutex_.let_others_in();
   return {};
 }
 
-Result<> Ledger::move_log() {
-  try {
-    auto [logged, moved] = checkpointer_->checkpoint();
-    if (moved == logged) log_pages_.compare_exchange_strong(logged, 0);
-    return {};
-  } catch (const sqlite::Exception& exception) {
-    return fail(
-        describe(exception.code(), fmt::format("its log cannot be moved into it: {}", exception.what())));
+void Ledger::count_change(Transaction& tx) {
+  Meta& meta = tx.change_meta();
+  ++meta.changes;
+  meta.changed_ns = tx.now_ns();
+}
+
+Result<> Ledger::run(const Body& body) {
+  for (bool may_retry = true;; may_retry = false) {
+    Transaction tx(file_.database(), meta_, ids_, runtime_);
+    tx.changes_.are_observed = !observers_.empty();
+    const auto roll_back = [&]() REQUIRES(spool_lock) {
+      file_.database().roll_back();
+      for (const auto& task : tx.after_rollback_) task();
+    };
+    try {
+      Result<> result = commit(tx, body);
+      if (!result) roll_back();
+      return result;
+    } catch (const sqlite::Exception& exception) {
+      roll_back();
+      if (exception.code() == ENOSPC && may_retry && file_.give_up_reserve()) continue;
+      return fail(file_.note_failure(exception.code(), exception.what()));
+    }
   }
 }
 
-// SQLite up to 3.51.2 can corrupt a database if a checkpoint starts on a log that is wholly moved while a
-// writer starts that log over. So one starts outside the lock only on a log that is known to have pages left.
-void Ledger::checkpoint(std::mutex& transactions) {
-  if (!has_checkpoint_due()) return;
-  if (checkpoint_failure_.empty()) {
-    const int pages = log_pages_;
-    // While writers are busy the log cannot start over, and moving it early would only move it twice.
-    const bool busy = std::exchange(pages_last_seen_, pages) != pages;
-    if (busy && has_reserve_ && pages < kCatchUpPages) return;
-    if (move_log() && log_pages_ == 0) return;
-  } else if (steady_time() < next_checkpoint_) {
-    return;
+Result<> Ledger::commit(Transaction& tx, const Body& body) {
+  const int64_t rows_before = file_.database().rows_changed();
+  TRY(body(tx));
+  if (deriver_ && !tx.changes_.touched_nodes.empty())
+    deriver_(tx, std::exchange(tx.changes_.touched_nodes, {}));
+  tx.flush();
+  const bool wrote = file_.database().rows_changed() != rows_before;
+  TRY(file_.commit(wrote));
+  take_effect(tx, wrote);
+  return {};
+}
+
+void Ledger::take_effect(Transaction& tx, bool wrote) {
+  if (tx.changed_meta_) {
+    if (tx.changed_meta_->changes != meta_.changes) marker_.record(tx.changed_meta_->changes);
+    meta_ = std::move(*tx.changed_meta_);
   }
-  const std::lock_guard lock(transactions);
-  checkpoint_now();
-}
-
-bool Ledger::has_checkpoint_due() const {
-  return !checkpoint_failure_.empty() ||
-         log_pages_ >= (has_reserve_ ? kCheckpointPages : kCheckpointPagesOnFullDisk);
-}
-
-void Ledger::checkpoint_now() {
-  const Result<> moved = move_log();
-  const std::string failure = moved ? "" : moved.error().message;
-  if (!moved && failure != checkpoint_failure_) log::error("{}", failure);
-  checkpoint_failure_ = failure;
-  next_checkpoint_ = steady_time() + kCheckpointRetry;
-}
-
-bool Ledger::give_up_reserve() { return has_reserve_.exchange(false) && ::ftruncate(reserve_.get(), 0) == 0; }
-
-void Ledger::restore_reserve() {
-  if (has_reserve_) return;
-  const bool still_there = ::lseek(reserve_.get(), 0, SEEK_END) == static_cast<off_t>(kReserveBytes);
-  if (!still_there && free_disk_bytes(reserve_.get()) < 2 * kReserveBytes) return;
-  has_reserve_ = ::posix_fallocate(reserve_.get(), 0, kReserveBytes) == 0;
-}
-
-std::string Ledger::problem() const {
-  if (sync_errno_ != 0) return describe(EIO, "a sync failed: " + errno_text(sync_errno_)).message;
-  if (!last_failure_.empty()) return last_failure_;
-  if (!checkpoint_failure_.empty()) return checkpoint_failure_;
-  return has_reserve_ ? "" : describe(ENOSPC, "its disk is nearly full").message;
-}
-
-Error Ledger::describe(int code, std::string_view cause) const {
-  return {code, fmt::format("the ledger {}: {}. {}", printable(database_path(directory_)), cause,
-                            code == ENOSPC ? "Free some space on that disk."
-                                           : "Check that disk, then restart penstockd.")};
+  for (const auto& task : tx.after_commit_) task();
+  if (!wrote) return;
+  if (!tx.changes_.steps.empty() || !tx.changes_.names.empty()) {
+    for (Observer* const observer : observers_) observer->on_commit(tx.changes_);
+  }
+  alarm_.ring_within(tx.changes_.are_urgent ? Duration() : kGatherChanges);
 }
 
 }  // namespace penstock::spool

@@ -1,103 +1,131 @@
 #pragma once
 
-#include <atomic>
 #include <functional>
+#include <map>
 #include <memory>
-#include <mutex>
-#include <string>
+#include <optional>
+#include <type_traits>
 #include <vector>
 
-#include "base/fd.h"
-#include "base/task.h"
-#include "spool/ledger/rows.h"
+#include "spool/ledger/alarm.h"
+#include "spool/ledger/ledger_file.h"
+#include "spool/ledger/power_cut_marker.h"
+#include "spool/ledger/spool_lock.h"
+#include "spool/ledger/transaction.h"
 
 namespace penstock::spool {
 
-/// The spool's database: SQLite with a write-ahead log. A commit survives the death of the process at once,
-/// and a power cut after the next sync().
+/// Runs the spool's transactions, one at a time, and draws the consequences of each: it has the touched nodes
+/// derived before the commit, and after it wakes the dispatcher and tells the observers. Thread-safe.
 ///
-/// The caller serialises transactions with a lock of its own. sync() and checkpoint() run outside that lock,
-/// so that a slow disk holds up only those who asked for durability.
+/// A commit survives the death of the process at once, and a power cut after the next sync().
 class Ledger {
  public:
-  static Result<std::unique_ptr<Ledger>> open(const std::string& directory);
-  ~Ledger();
+  class Observer {
+   public:
+    virtual ~Observer() = default;
+    virtual void on_commit(const Changes& changes) REQUIRES(spool_lock) = 0;
+  };
 
-  /// Runs `look` on a ledger that was closed, without a lock or a trace. Does nothing if there is none, or if
-  /// it is in use or awaits recovery.
-  static Result<> inspect(const std::string& directory, const std::function<Result<>(Rows&)>& look);
+  using Deriver = std::function<void(Transaction&, const std::map<Id, TouchedNode>&)>;
 
-  Rows& rows() { return rows_; }
+  /// The rows that one turn of a long job should read or write, at a few microseconds each.
+  static constexpr size_t kRowsPerTurn = 512;
 
-  /// Whether it was opened without its write-ahead log, which only a clean close removes.
-  bool log_was_missing() const { return log_was_missing_; }
+  Ledger(LedgerFile& file, SpoolMutex& mutex, Alarm& dispatcher_alarm, Runtime& runtime)
+      : file_(file),
+        mutex_(mutex),
+        alarm_(dispatcher_alarm),
+        runtime_(runtime),
+        meta_(file.meta_at_start()) {}
 
-  /// Runs `body` as one transaction, which any error rolls back. On a full disk the reserve is given up and
-  /// `body` runs again, so it must leave changes to memory to after_commit().
-  Result<> transact(const std::function<Result<>()>& body);
-  void after_commit(Task task) { after_commit_.push_back(std::move(task)); }
+  /// Set these before there is a second thread.
+  void set_deriver(Deriver deriver) { deriver_ = std::move(deriver); }
+  void set_marker(PowerCutMarker marker) { marker_ = std::move(marker); }
 
-  /// Ids start from the epoch, which is synced at each start: they never repeat, even after a power cut.
-  void start_epoch(uint64_t epoch) { next_id_ = first_id_ = epoch << kEpochShift; }
-  /// Thread-safe.
-  Id next_id() { return ++next_id_; }
-  static uint64_t epoch_of(Id id) { return id >> kEpochShift; }
-  bool is_from_earlier_run(Id id) const { return id < first_id_; }
+  /// Runs `body(Transaction&)`, which returns a Result, a plain value or nothing. Any error rolls it back. On
+  /// a full disk the reserve is given up and `body` runs again.
+  template <class Body>
+  auto transact(const Body& body) EXCLUDES(spool_lock) {
+    const SpoolLock lock(mutex_);
+    return transact_locked(body);
+  }
 
-  /// Makes all earlier commits durable. Thread-safe; callers share one sync. A failure is final.
-  Result<> sync();
-  bool has_unsynced() const { return synced_ < commits_; }
+  /// The same for a change by a user or an answer from the destination, whose loss in a power cut must be
+  /// noticed.
+  template <class Body>
+  auto change(const Body& body) EXCLUDES(spool_lock) {
+    const SpoolLock lock(mutex_);
+    return change_locked(body);
+  }
 
-  /// Moves the log into the database when it has grown. For one thread only. Takes `transactions` only if
-  /// writers keep the log from ever being caught up with.
-  void checkpoint(std::mutex& transactions);
-  /// Whether checkpoint() should be called again even if nothing more is written. For that thread.
-  bool has_checkpoint_due() const;
-  /// The same however short the log is. Call it under the lock, or before there is a second thread.
-  void checkpoint_now();
+  template <class Body>
+  auto change_locked(const Body& body) REQUIRES(spool_lock) {
+    return transact_locked([&](Transaction& tx) REQUIRES(spool_lock) {
+      count_change(tx);
+      return body(tx);
+    });
+  }
 
-  /// Takes the reserve back if it was given up and the disk has room again. Call it under the lock.
-  void restore_reserve();
-  /// What is wrong with the ledger, with the remedy; empty if nothing is. Call it under the lock.
-  std::string problem() const;
+  template <class Body>
+  auto transact_locked(const Body& body) REQUIRES(spool_lock) {
+    using Value = std::invoke_result_t<const Body&, Transaction&>;
+    typename ResultFor<Value>::Type result = fail(Error());
+    Result<> done = run([&](Transaction& tx) REQUIRES(spool_lock) -> Result<> {
+      if constexpr (std::is_void_v<Value>) {
+        body(tx);
+        result = Result<>();
+      } else {
+        result = body(tx);
+      }
+      return result ? Result<>() : fail(result.error());
+    });
+    if (!done) result = fail(std::move(done.error()));
+    return result;
+  }
 
-  /// Room that is kept for the ledger, so that the spool can start and drain on a full disk.
-  static constexpr uint64_t kReserveBytes = 4 * kMiB;
+  /// For a long job: runs `turn` in one transaction after another, with room for others in between, until it
+  /// returns false.
+  Result<> in_turns(const std::function<bool(Transaction&)>& turn) EXCLUDES(spool_lock);
+
+  /// Makes all earlier commits durable. Callers share one sync. A failure is final.
+  Result<> sync() EXCLUDES(spool_lock) { return file_.sync(); }
+  /// What is wrong with the ledger, with the remedy; empty if nothing is.
+  std::string problem() const REQUIRES(spool_lock) { return file_.problem(); }
+
+  void add_observer(Observer& observer) REQUIRES(spool_lock) { observers_.push_back(&observer); }
+  void remove_observer(Observer& observer) REQUIRES(spool_lock) { std::erase(observers_, &observer); }
+
+  SpoolMutex& mutex() const { return mutex_; }
+  Runtime& runtime() const { return runtime_; }
+  Ids& ids() { return ids_; }
 
  private:
-  static constexpr int kEpochShift = 40;
+  template <class Value>
+  struct ResultFor {
+    using Type = Result<Value>;
+  };
+  template <class Value>
+  struct ResultFor<Result<Value>> {
+    using Type = Result<Value>;
+  };
 
-  Ledger(std::string directory, Fd reserve, bool log_was_missing);
-  Result<> prepare();
-  Result<> attempt(const std::function<Result<>()>& body);
-  Result<> move_log();
-  bool give_up_reserve();
-  Error describe(int code, std::string_view cause) const;
+  using Body = std::function<Result<>(Transaction&)>;
 
-  const std::string directory_;
-  const bool log_was_missing_;
-  Fd reserve_;
-  std::atomic<bool> has_reserve_ = false;
-  std::unique_ptr<sqlite::Database> database_;
-  std::unique_ptr<sqlite::Database> checkpointer_;
-  Rows rows_;
-  Fd log_;
-  std::vector<Task> after_commit_;
-  std::string last_failure_;
-  std::string checkpoint_failure_;  ///< Changed under the lock, by the thread that makes checkpoints.
-  Id first_id_ = 0;
-  std::atomic<Id> next_id_ = 0;
+  Result<> run(const Body& body) REQUIRES(spool_lock);
+  Result<> commit(Transaction& tx, const Body& body) REQUIRES(spool_lock);
+  void take_effect(Transaction& tx, bool wrote) REQUIRES(spool_lock);
+  static void count_change(Transaction& tx);
 
-  std::atomic<int> log_pages_ = 0;
-  int pages_last_seen_ = 0;
-  Instant next_checkpoint_;  ///< After a failure.
-  std::atomic<uint64_t> commits_ = 0;
-  std::atomic<uint64_t> synced_ = 0;
-  std::atomic<int> sync_errno_ = 0;
-  std::mutex sync_mutex_;
+  LedgerFile& file_;
+  SpoolMutex& mutex_;
+  Alarm& alarm_;
+  Runtime& runtime_;
+  Deriver deriver_;
+  PowerCutMarker marker_;
+  Ids ids_;
+  Meta meta_ GUARDED_BY(spool_lock);
+  std::vector<Observer*> observers_ GUARDED_BY(spool_lock);
 };
-
-/// The space that an unprivileged user can still take on the file system of `fd`.
-uint64_t free_disk_bytes(int fd);
 
 }  // namespace penstock::spool

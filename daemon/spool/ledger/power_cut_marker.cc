@@ -2,6 +2,7 @@
 
 #include <unistd.h>
 
+#include "base/digest.h"
 #include "base/path.h"
 #include "base/text.h"
 
@@ -14,7 +15,7 @@ PowerCutMarker::PowerCutMarker(const Options& options, const Meta& meta) {
   place.update(bytes_of(options.directory));
   const std::string stem = join_path(options.runtime_directory, "spool-" + to_hex(meta.spool_id));
   const std::string path = fmt::format("{}-{}.witness", stem, place.digest().hex().substr(0, 8));
-  // Release 1 stored no home, and named the witness by the id alone.
+  // Release 1 stored no home, and named the marker by the id alone.
   if (meta.home.empty()) std::ignore = ::rename((stem + ".witness").c_str(), path.c_str());
   if (Result<Fd> file = open_path(path, O_RDWR | O_CREAT | O_NOFOLLOW, 0600)) file_ = std::move(*file);
 }
@@ -26,7 +27,7 @@ std::optional<uint64_t> PowerCutMarker::recall() const {
 }
 
 void PowerCutMarker::record(uint64_t changes) const {
-  // Without a witness a restart of the machine is still noticed, by its boot id.
+  // Without a marker a restart of the machine is still noticed, by its boot id.
   [[maybe_unused]] const Result<> written = write_at(file_.get(), std::as_bytes(std::span(&changes, 1)), 0);
 }
 

@@ -1,7 +1,6 @@
 #pragma once
 
 #include <optional>
-#include <string>
 
 #include "base/fd.h"
 #include "spool/api/options.h"
@@ -14,7 +13,8 @@ namespace penstock::spool {
 /// accepted; if it is missing, nothing vouches for the ledger.
 class PowerCutMarker {
  public:
-  /// Works, without remembering anything, if the file cannot be made.
+  /// One that remembers nothing. So does the other kind, if its file cannot be made.
+  PowerCutMarker() = default;
   PowerCutMarker(const Options& options, const Meta& meta);
 
   std::optional<uint64_t> recall() const;

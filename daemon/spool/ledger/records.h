@@ -4,45 +4,42 @@
 
 #include <sys/stat.h>
 
-#include <limits>
 #include <optional>
 #include <string>
 #include <vector>
 
 #include "base/attributes.h"
-#include "base/clock.h"
 #include "base/digest.h"
+#include "base/result.h"
 #include "spool/api/types.h"
+#include "spool/ledger/name_state.h"
 
 namespace penstock::spool {
 
 constexpr Id kRoot = 1;
+/// Above every id, and still a number to SQLite.
+constexpr Id kLastId = INT64_MAX;
 
-/// When something is to be looked at, in milliseconds of the monotonic clock; recovery resets them all.
-using Due = int64_t;
-constexpr Due kNotDue = 0;
-constexpr Due kUrgent = 1;           ///< Somebody is waiting.
-constexpr Due kUrgentDirectory = 2;  ///< The same, but a directory's attributes go after its content.
-constexpr Due kWithheld = std::numeric_limits<Due>::max();
-
-inline Due due_in(Duration delay) {
-  const Duration time = steady_time().time_since_epoch() + delay;
-  return std::chrono::duration_cast<std::chrono::milliseconds>(time).count();
-}
+// Each kind of record names the one class that may write it.
+class Fences;
+class Queue;
+class Tree;
+class Versions;
 
 /// A file, directory or symbolic link, whatever it is called.
 struct Node {
+  using WrittenBy = Tree;
+
   Id id = 0;
   Attributes attributes;
   int64_t ctime_ns = 0;
   uint32_t links = 1;
-  uint64_t size_bytes = 0;  ///< Of the draft if there is one, else of the sealed version.
+  uint64_t size_bytes = 0;  ///< Of the version that the mount shows.
   std::string target;       ///< Of a symbolic link.
-  Id draft = 0;             ///< The version being written, held or put. The mount shows it, if there is one.
+  Id draft = 0;             ///< The version being written, held or put.
   Id sealed = 0;            ///< The newest version that was closed cleanly.
   Id receipt = 0;           ///< The newest version that was delivered.
-  /// Derived by Planner::refresh(). None for what the counts leave out: removed files, untroubled
-  /// directories.
+  /// Derived before each commit. None for what the counts leave out: removed files, untroubled directories.
   std::optional<FileState> state;
   // As in Provenance.
   std::optional<uint32_t> unmasked_permissions;
@@ -51,30 +48,30 @@ struct Node {
 
   bool is_directory() const { return S_ISDIR(attributes.mode); }
   bool is_regular() const { return S_ISREG(attributes.mode); }
+  /// The version that the mount shows.
+  Id shown() const { return draft != 0 ? draft : sealed; }
 };
 
-/// What is known of a file that is to be removed from the destination, in ascending order of certainty.
+/// Whether a file that is to be removed from the destination is this spool's, in ascending order of
+/// certainty.
 enum class RemoteOwnership {
   none = 0,      ///< There is no such file.
   doubtful = 1,  ///< It was never confirmed, so what has its name there may be somebody else's.
   sure = 2,      ///< It is there, or steps in the queue will put it there.
 };
 
-/// An entry in a directory, and how the destination differs from it once the queue has run.
+/// An entry in a directory.
 struct Name {
+  using WrittenBy = Tree;
+
   Id id = 0;
   Id parent = 0;
   std::string text;
   Id node = 0;
-  bool announced = false;  ///< The destination has this name, or queued operations will give it.
-  RemoteOwnership replaces_remote =
-      RemoteOwnership::none;  ///< Until it is announced: on a file that was removed from here.
-  bool needs_content = true;
-  bool needs_attributes = false;
-  bool made_like_temporary = false;  ///< Created the way mkstemp() does it, and not renamed since.
-  Due due = kNotDue;                 ///< When what it needs enters the queue.
-  Id since = 0;                      ///< While it is due: an id taken at its oldest unqueued change.
-  int64_t changed_ns = 0;            ///< The time of that change.
+  bool is_hard_link = false;  ///< Its node has, or had, other names.
+  NameState state;
+  /// Until it is promised: of a file that was removed from here, and that this name will replace.
+  RemoteOwnership replaces_remote = RemoteOwnership::none;
 };
 
 enum class VersionStatus {
@@ -95,6 +92,8 @@ struct Reach {
 
 /// One content of a regular file. Versions that grew by appending share a blob, the file that has the data.
 struct Version {
+  using WrittenBy = Versions;
+
   Id id = 0;
   Id node = 0;
   VersionStatus status = VersionStatus::draft;
@@ -107,6 +106,8 @@ struct Version {
   int64_t delivered_ns = 0;
   std::string cause;  ///< Why it is held or lost.
   Reach reach;
+
+  bool is_delivered() const { return delivered_ns != 0; }
 };
 
 /// Operations are handed out by lane, so that large files cannot crowd out small ones.
@@ -114,6 +115,8 @@ enum class Lane { small = 0, large = 1, fetch = 2 };
 
 /// An Operation in the queue. Its paths are those of the moment it entered.
 struct Step {
+  using WrittenBy = Queue;
+
   Id id = 0;
   OperationKind kind = OperationKind::file;
   std::string path;
@@ -124,18 +127,19 @@ struct Step {
   Id node = 0;  ///< 0 for `remove`, which outlives its node.
   Id name = 0;
   Id version = 0;
-  bool first = false;  ///< It is what announced the name.
-  RemoteOwnership replaces =
-      RemoteOwnership::none;  ///< Of a removal, or of the removal that it took over from.
-  bool errand = false;        ///< A caller waits for it and it ends with that caller: fetch, verify, put.
-  Id since = 0;
+  uint64_t size_bytes = 0;  ///< For `file`.
+  bool first = false;       ///< It is what promised the name.
+  /// Of a removal, or of the removal that it took over from.
+  RemoteOwnership replaces = RemoteOwnership::none;
+  bool has_caller = false;  ///< It is a RemoteCall, and ends with whoever waits for it.
+  Id change_id = 0;         ///< As in NameState.
   int64_t changed_ns = 0;
 
-  Id gate = 0;  ///< The latest earlier step that must finish first.
-  Due due = kNotDue;
+  Id waits_for = 0;  ///< An earlier step that must finish first. When that has, another may take its place.
+  Due due = 0;       ///< The end of its delay, if it has one.
   Lane lane = Lane::small;
-  bool out = false;         ///< With the sender.
-  bool maybe_done = false;  ///< It was once out and got no answer.
+  bool in_flight = false;   ///< With the sender.
+  bool maybe_done = false;  ///< It was once in flight and got no answer.
   uint32_t refusals = 0;
   Id refused_at = 0;  ///< An id taken at the latest refusal; 0 unless it is blocked.
   Error error{0, ""};
@@ -145,7 +149,8 @@ struct Step {
   int64_t decided_ns = 0;
   std::vector<DirectoryOwner> directory_owners;
 
-  bool blocked() const { return refused_at != 0; }
+  bool is_blocked() const { return refused_at != 0; }
+  bool is_delayed() const { return due != 0; }
   bool only_reads() const {
     return kind == OperationKind::fetch || kind == OperationKind::verify || kind == OperationKind::check;
   }
@@ -153,6 +158,8 @@ struct Step {
 
 /// An operation that got no answer, and that its receiver may yet carry out. It outlives its step.
 struct Attempt {
+  using WrittenBy = Fences;
+
   Id id = 0;
   std::string writer_id;
   std::string path;
@@ -171,7 +178,7 @@ struct Meta {
   bool running = false;  ///< Set from start to clean stop.
   bool paused = false;
   int64_t missing_since_ns = 0;
-  uint64_t changes = 0;  ///< Counts changes and answers, for comparison with the witness.
+  uint64_t changes = 0;  ///< Counts changes and answers, for comparison with the PowerCutMarker.
   int64_t changed_ns = 0;
   std::string writer_id;  ///< See Writer.
   /// Of the latest receiver, as in Peer.

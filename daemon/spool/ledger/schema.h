@@ -1,11 +1,9 @@
 #pragma once
 
-// The tables, and how each record maps to its row. Private to the ledger.
+// The tables, as the migrations that lead to them. Private to the ledger.
 
 #include <array>
-#include <tuple>
-
-#include "spool/ledger/records.h"
+#include <cstdint>
 
 namespace penstock::spool::schema {
 
@@ -34,7 +32,7 @@ CREATE TRIGGER tally_delete AFTER DELETE ON nodes BEGIN
   UPDATE tally SET files = files - 1, bytes = bytes - old.size_bytes WHERE uid = old.uid AND state = old.state;
 END;
 
-CREATE TABLE names(id INTEGER PRIMARY KEY, parent, text, node, announced, replaces_remote, needs_content,
+CREATE TABLE names(id INTEGER PRIMARY KEY, parent, text, node, announced, shadows, needs_content,
                    needs_attributes, made_like_temporary, due, since, changed_ns);
 CREATE UNIQUE INDEX names_by_text ON names(parent, text);
 CREATE INDEX names_by_age ON names(parent);
@@ -89,93 +87,58 @@ CREATE TABLE residue(id INTEGER PRIMARY KEY, path, size_bytes, mtime_ns, digest,
 CREATE UNIQUE INDEX residue_by_path ON residue(path, digest);
 )sql";
 
+// Three flags and a time of each name become a NameState; the row of a delivered name stays as it is. The
+// counts are kept by Transaction.
+constexpr const char* kFormat3 = R"sql(
+DROP TRIGGER tally_insert;
+DROP TRIGGER tally_update;
+DROP TRIGGER tally_delete;
+ALTER TABLE tally RENAME TO file_counts;
+
+CREATE INDEX directories_given_away ON nodes(id) WHERE former_owners > x'' AND mode >> 12 = 4;
+
+DROP INDEX names_due;
+UPDATE names SET
+    announced = iif(announced, iif(needs_content, 2, 1), 0),
+    needs_content = CASE WHEN due <= 2 THEN due WHEN due = 9223372036854775807 THEN 4 ELSE 3 END,
+    due = iif(due > 2 AND due < 9223372036854775807, due, 0)
+  WHERE needs_content OR due > 0;
+ALTER TABLE names RENAME announced TO content;
+ALTER TABLE names RENAME needs_content TO turn;
+ALTER TABLE names RENAME needs_attributes TO owes_attributes;
+ALTER TABLE names RENAME shadows TO replaces_remote;
+ALTER TABLE names RENAME since TO change_id;
+ALTER TABLE names ADD is_hard_link DEFAULT 0;
+UPDATE names SET is_hard_link = 1 WHERE node IN (SELECT id FROM nodes WHERE links > 1);
+CREATE INDEX names_waiting ON names(turn, due, change_id) WHERE turn > 0;
+CREATE INDEX names_owing ON names(node, content, owes_attributes, turn)
+  WHERE is_hard_link AND (content <> 1 OR owes_attributes OR turn > 0);
+
+DROP INDEX versions_by_node;
+
+DROP INDEX steps_gated;
+DROP INDEX steps_blocked;
+ALTER TABLE steps RENAME gate TO waits_for;
+ALTER TABLE steps RENAME out TO in_flight;
+ALTER TABLE steps RENAME errand TO has_caller;
+ALTER TABLE steps RENAME since TO change_id;
+ALTER TABLE steps ADD size_bytes DEFAULT 0;
+UPDATE steps SET size_bytes = coalesce((SELECT size_bytes FROM versions WHERE id = steps.version), 0)
+  WHERE kind = 0;
+CREATE INDEX steps_by_kind ON steps(node, kind, version);
+CREATE INDEX steps_waiting ON steps(waits_for) WHERE waits_for > 0;
+CREATE INDEX steps_blocked ON steps(path) WHERE refused_at > 0;
+
+CREATE TABLE vacancies(step INTEGER PRIMARY KEY);
+CREATE TABLE step_counts(uid, user_uid, steps, PRIMARY KEY(uid, user_uid)) WITHOUT ROWID;
+INSERT INTO step_counts SELECT uid, user_uid, count(*) FROM steps GROUP BY uid, user_uid;
+)sql";
+
 /// Each leads from the format before it to the next, and a new ledger takes them all. Add one whenever a
 /// stored meaning changes, and never edit one that has been released.
-constexpr std::array kMigrations = {kFormat1, kFormat2};
+constexpr std::array kMigrations = {kFormat1, kFormat2, kFormat3};
 
 /// PRAGMA user_version.
 constexpr auto kVersion = static_cast<int64_t>(kMigrations.size());
-
-/// kColumns and fields() list the same things in the same order, without the id.
-template <class Record>
-struct Table;
-
-template <>
-struct Table<Meta> {
-  static constexpr const char* kName = "meta";
-  static constexpr const char* kColumns =
-      "spool_id, destination, epoch, boot_id, running, paused, missing_since_ns, changes, changed_ns, "
-      "writer_id, receiver_id, receiver_address, home, gap_until_ns, rescued_files";
-  static auto fields(auto& r) {
-    return std::tie(r.spool_id, r.destination, r.epoch, r.boot_id, r.running, r.paused, r.missing_since_ns,
-                    r.changes, r.changed_ns, r.writer_id, r.receiver_id, r.receiver_address, r.home,
-                    r.gap_until_ns, r.rescued_files);
-  }
-};
-
-auto attribute_fields(auto& a) { return std::tie(a.mode, a.uid, a.gid, a.atime_ns, a.mtime_ns); }
-
-template <>
-struct Table<Node> {
-  static constexpr const char* kName = "nodes";
-  static constexpr const char* kColumns =
-      "mode, uid, gid, atime_ns, mtime_ns, ctime_ns, links, size_bytes, target, draft, sealed, receipt, "
-      "state, unmasked_permissions, group_chosen, former_owners";
-  static auto fields(auto& r) {
-    return std::tuple_cat(attribute_fields(r.attributes),
-                          std::tie(r.ctime_ns, r.links, r.size_bytes, r.target, r.draft, r.sealed, r.receipt,
-                                   r.state, r.unmasked_permissions, r.group_chosen, r.former_owners));
-  }
-};
-
-template <>
-struct Table<Name> {
-  static constexpr const char* kName = "names";
-  static constexpr const char* kColumns =
-      "parent, text, node, announced, replaces_remote, needs_content, needs_attributes, made_like_temporary, "
-      "due, "
-      "since, changed_ns";
-  static auto fields(auto& r) {
-    return std::tie(r.parent, r.text, r.node, r.announced, r.replaces_remote, r.needs_content,
-                    r.needs_attributes, r.made_like_temporary, r.due, r.since, r.changed_ns);
-  }
-};
-
-template <>
-struct Table<Version> {
-  static constexpr const char* kName = "versions";
-  static constexpr const char* kColumns =
-      "node, status, blob, blob_bytes, size_bytes, digest, mtime_ns, synced, delivered_ns, cause, "
-      "reach_bytes, consulted";
-  static auto fields(auto& r) {
-    return std::tie(r.node, r.status, r.blob, r.blob_bytes, r.size_bytes, r.digest, r.mtime_ns, r.synced,
-                    r.delivered_ns, r.cause, r.reach.up_to_bytes, r.reach.consulted);
-  }
-};
-
-template <>
-struct Table<Step> {
-  static constexpr const char* kName = "steps";
-  static constexpr const char* kColumns =
-      "kind, path, source, target, mode, uid, gid, atime_ns, mtime_ns, user_uid, user_gid, node, name, "
-      "version, first, replaces, errand, since, changed_ns, gate, due, lane, out, maybe_done, refusals, "
-      "refused_at, error_code, error_message, reach_bytes, decided_ns, directory_owners";
-  static auto fields(auto& r) {
-    return std::tuple_cat(
-        std::tie(r.kind, r.path, r.source, r.target), attribute_fields(r.attributes),
-        std::tie(r.user.uid, r.user.gid, r.node, r.name, r.version, r.first, r.replaces, r.errand, r.since,
-                 r.changed_ns, r.gate, r.due, r.lane, r.out, r.maybe_done, r.refusals, r.refused_at,
-                 r.error.code, r.error.message, r.reach_bytes, r.decided_ns, r.directory_owners));
-  }
-};
-
-template <>
-struct Table<Attempt> {
-  static constexpr const char* kName = "attempts";
-  static constexpr const char* kColumns = "writer_id, path, source, temporary, user_uid, user_gid";
-  static auto fields(auto& r) {
-    return std::tie(r.writer_id, r.path, r.source, r.temporary, r.user.uid, r.user.gid);
-  }
-};
 
 }  // namespace penstock::spool::schema

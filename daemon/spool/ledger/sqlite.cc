@@ -77,17 +77,36 @@ void Database::script(const char* sql) {
   check(sqlite3_exec(handle_, sql, nullptr, nullptr, nullptr), handle_);
 }
 
-Statement Database::prepare(const char* head, const char* tail) {
-  // A query that runs inside a loop over itself needs a second copy.
-  for (auto [copy, end] = prepared_.equal_range({head, tail}); copy != end; ++copy) {
-    if (sqlite3_stmt_busy(copy->second) == 0) return Statement(copy->second);
-  }
+sqlite3_stmt* Database::compile(const std::string& sql) {
   sqlite3_stmt* statement = nullptr;
-  const std::string sql = std::string(head) + tail;
   check(sqlite3_prepare_v3(handle_, sql.c_str(), -1, SQLITE_PREPARE_PERSISTENT, &statement, nullptr),
         handle_);
-  prepared_.emplace(std::pair(head, tail), statement);
+  return statement;
+}
+
+Statement Database::prepare(const char* head, const char* tail) {
+  sqlite3_stmt*& statement =
+      prepared_[{reinterpret_cast<uintptr_t>(head), reinterpret_cast<uintptr_t>(tail)}];
+  if (statement == nullptr) statement = compile(std::string(head) + tail);
   return Statement(statement);
+}
+
+Statement Database::prepare_variant(const char* family, uint64_t variant, std::string (*text_of)(uint64_t)) {
+  sqlite3_stmt*& statement = prepared_[{reinterpret_cast<uintptr_t>(family), variant}];
+  if (statement == nullptr) statement = compile(text_of(variant));
+  return Statement(statement);
+}
+
+void Database::begin() {
+  if (sqlite3_get_autocommit(handle_) != 0) run("BEGIN");
+}
+
+void Database::commit() {
+  if (sqlite3_get_autocommit(handle_) == 0) run("COMMIT");
+}
+
+void Database::roll_back() {
+  if (sqlite3_get_autocommit(handle_) == 0) sqlite3_exec(handle_, "ROLLBACK", nullptr, nullptr, nullptr);
 }
 
 std::pair<int, int> Database::checkpoint() {
@@ -98,8 +117,6 @@ std::pair<int, int> Database::checkpoint() {
   check(result, handle_);
   return {logged, moved};
 }
-
-bool Database::in_transaction() const { return sqlite3_get_autocommit(handle_) == 0; }
 
 int64_t Database::rows_changed() const { return sqlite3_total_changes(handle_); }
 

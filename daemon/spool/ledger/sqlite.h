@@ -3,12 +3,13 @@
 // The little of SQLite that the ledger needs. Not thread-safe.
 
 #include <cstdint>
-#include <map>
 #include <memory>
 #include <optional>
 #include <stdexcept>
 #include <string>
 #include <type_traits>
+#include <unordered_map>
+#include <utility>
 #include <vector>
 
 #include "base/digest.h"
@@ -118,8 +119,11 @@ class Database {
   void script(const char* sql);
 
   /// The statement `head` + `tail`, prepared once. Both strings must live for ever: their addresses are the
-  /// key.
+  /// key. It must not be running already.
   Statement prepare(const char* head, const char* tail = "");
+
+  /// The statement that `text_of(variant)` gives, prepared once for each `family` and `variant`.
+  Statement prepare_variant(const char* family, uint64_t variant, std::string (*text_of)(uint64_t));
 
   template <class... Values>
   void run(const char* sql, const Values&... values) {
@@ -135,17 +139,37 @@ class Database {
     return result;
   }
 
+  /// The first column of every row.
+  template <class... Values>
+  std::vector<uint64_t> numbers(const char* sql, const Values&... values) {
+    std::vector<uint64_t> all;
+    Statement statement = prepare(sql);
+    for (statement.bind(values...); statement.step();) statement.read(all.emplace_back());
+    return all;
+  }
+
+  /// Each does nothing if it has been done. So a transaction that asks nothing of SQLite costs nothing.
+  void begin();
+  void commit();
+  void roll_back();
+
   /// Moves as much of the log into the database as it can without waiting. Returns the pages that the log
   /// has, and how many of those are moved by now.
   std::pair<int, int> checkpoint();
 
-  bool in_transaction() const;
   int64_t rows_changed() const;
   sqlite3* handle() const { return handle_; }
 
  private:
+  using Key = std::pair<uintptr_t, uint64_t>;
+  struct KeyHash {
+    size_t operator()(const Key& key) const { return key.first * 31 + key.second; }
+  };
+
+  sqlite3_stmt* compile(const std::string& sql);
+
   sqlite3* handle_ = nullptr;
-  std::multimap<std::pair<const char*, const char*>, sqlite3_stmt*> prepared_;
+  std::unordered_map<Key, sqlite3_stmt*, KeyHash> prepared_;
 };
 
 }  // namespace penstock::spool::sqlite

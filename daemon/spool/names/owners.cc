@@ -2,8 +2,6 @@
 
 #include <algorithm>
 
-#include "base/path.h"
-
 namespace penstock::spool {
 
 void note_chown(Node& node, uint32_t former_owner) {
@@ -19,37 +17,31 @@ void note_owner_delivered(Node& node) {
   if (!node.former_owners.empty()) node.former_owners = {node.attributes.uid};
 }
 
-void forget_former_owners(Rows& rows, Id node_id) {
-  auto node = rows.get<Node>(node_id);
+void forget_former_owners(Transaction& tx, Id node_id) {
+  Node node = tx.nodes.get(node_id);
   if (!node.is_directory()) return;
   note_owner_delivered(node);
-  rows.update(node);
+  Tree::save(tx, node);
 }
 
-void add_directory_owners(Rows& rows, Tree& tree, Id directory, bool of_source, Step& step) {
+void add_directory_owners(Transaction& tx, Tree& tree, Id directory, StepEnd end, Step& step) {
   std::vector<DirectoryOwner>& owners = step.directory_owners;
+  const bool of_source = end == StepEnd::source;
   const size_t most = owners.size() + Provenance::kMostDirectoryOwners / 2;
   for (uint16_t levels_up = 1; directory != 0 && owners.size() < most; ++levels_up) {
-    const auto node = rows.get<Node>(directory);
+    const Node node = tx.nodes.get(directory);
     owners.push_back({node.attributes.uid, levels_up, of_source});
     for (const uint32_t uid : node.former_owners) {
       if (uid != node.attributes.uid && owners.size() < most)
         owners.push_back({uid, levels_up, of_source, true});
     }
-    const std::optional<Name> name = tree.name_of_directory(directory);
-    directory = name ? name->parent : 0;
+    directory = tree.parent_of_directory(tx, directory);
   }
 }
 
-void add_directory_owners(Rows& rows, Tree& tree, std::string_view path, bool of_source, Step& step) {
-  const std::string_view parent = parent_of(path);
-  const std::optional<Name> name = parent.empty() ? Name{.node = kRoot} : tree.name_at(parent);
-  if (name) add_directory_owners(rows, tree, name->node, of_source, step);
-}
-
-Provenance provenance_of(Rows& rows, const Step& step) {
+Provenance provenance_of(Transaction& tx, const Step& step) {
   Provenance provenance;
-  if (const std::optional<Node> node = rows.find<Node>(step.node)) {
+  if (const std::optional<Node> node = tx.nodes.find(step.node)) {
     provenance = {node->unmasked_permissions, node->group_chosen, node->former_owners};
   }
   const bool has_root_acted = step.user.uid == 0 || !provenance.former_owners.empty() ||

@@ -1,8 +1,8 @@
 #pragma once
 
-// Who owns and has owned things, for a destination that preserves owners. Those that take rows run in a
-// transaction.
+// Who owns and has owned things, for a destination that preserves owners.
 
+#include "base/attributes.h"
 #include "spool/names/tree.h"
 
 namespace penstock::spool {
@@ -15,13 +15,11 @@ void note_owner_delivered(Node& node);
 
 /// The node, if it is a directory, will be made anew under another name. What the destination has there was
 /// never any former owner's to give: `mv given victim` must not bring a chown of `victim`.
-void forget_former_owners(Rows& rows, Id node_id);
+void forget_former_owners(Transaction& tx, Id node_id);
 
 /// Adds to a step the owners of `directory` and those above it, as they are when its paths are frozen.
-void add_directory_owners(Rows& rows, Tree& tree, Id directory, bool of_source, Step& step);
-/// The same for the directory that `path` lies in.
-void add_directory_owners(Rows& rows, Tree& tree, std::string_view path, bool of_source, Step& step);
+void add_directory_owners(Transaction& tx, Tree& tree, Id directory, StepEnd end, Step& step);
 
-Provenance provenance_of(Rows& rows, const Step& step);
+Provenance provenance_of(Transaction& tx, const Step& step);
 
 }  // namespace penstock::spool

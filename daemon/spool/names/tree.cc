@@ -1,11 +1,11 @@
 #include "spool/names/tree.h"
 
-#include <algorithm>
 #include <array>
 
 #include "base/path.h"
 #include "base/patterns.h"
 #include "base/text.h"
+#include "base/units.h"
 
 namespace penstock::spool {
 namespace {
@@ -19,97 +19,185 @@ constexpr std::array kTemporaryPatterns = {
     "*.tmp",          "*.tmp.*", "*.part", "*.partial",
 };
 
+/// Enough for all the directories on the longest path.
+constexpr size_t kMostDirectoryBytes = 8 * kMiB;
+
 }  // namespace
 
-std::optional<Name> Tree::name_of_directory(Id node) {
-  if (node == kRoot) return std::nullopt;
-  std::vector<Name> names = rows_.names_of(node);
-  return names.empty() ? std::nullopt : std::optional(std::move(names[0]));
+Node new_node(Transaction& tx, User user, uint32_t mode) {
+  return {.attributes = {mode, user.uid, user.gid, tx.now_ns(), tx.now_ns()}, .ctime_ns = tx.now_ns()};
 }
 
-std::optional<Name> Tree::name_at(std::string_view path) {
-  std::optional<Name> name = rows_.child(kRoot, pop_component(path));
-  while (name && !path.empty()) name = rows_.child(name->node, pop_component(path));
+const Tree::KnownDirectory& Tree::known(Transaction& tx, Id node) {
+  static const KnownDirectory root;
+  if (const auto found = directories_.find(node); found != directories_.end()) return found->second;
+  std::vector<Name> unknown;
+  Id above = node;
+  while (above != kRoot && !directories_.contains(above)) {
+    std::optional<Name> name = tx.names.oldest_of(above);
+    if (!name) return root;
+    above = name->parent;
+    unknown.push_back(std::move(*name));
+  }
+  const KnownDirectory* parent = above == kRoot ? &root : &directories_.at(above);
+  for (auto name = unknown.rbegin(); name != unknown.rend(); ++name) {
+    KnownDirectory directory{name->id, name->parent, extend(parent->place, name->text)};
+    if (directory_bytes_ > kMostDirectoryBytes) forget_directories();
+    directory_bytes_ += sizeof directory + directory.place.path.size();
+    parent = &directories_.emplace(name->node, std::move(directory)).first->second;
+  }
+  return *parent;
+}
+
+void Tree::forget_directories() {
+  directories_.clear();
+  directory_bytes_ = 0;
+}
+
+Place Tree::extend(const Place& directory, std::string_view text) const {
+  return {join_path(directory.path, text),
+          directory.is_withheld || any_component_matches(text, options_.hold),
+          directory.looks_temporary || looks_temporary(text)};
+}
+
+bool Tree::looks_temporary(std::string_view text) { return any_component_matches(text, kTemporaryPatterns); }
+
+std::optional<Name> Tree::name_of_directory(Transaction& tx, Id node) {
+  return tx.names.find(known(tx, node).name);
+}
+
+std::optional<Name> Tree::name_at(Transaction& tx, std::string_view path) {
+  std::optional<Name> name = tx.names.child(kRoot, pop_component(path));
+  while (name && !path.empty()) name = tx.names.child(name->node, pop_component(path));
   return name;
 }
 
-std::string Tree::path_of(const Name& name) { return join_path(path_of_directory(name.parent), name.text); }
-
-std::string Tree::path_of_directory(Id node) {
-  std::string path;
-  for (auto name = name_of_directory(node); name; name = name_of_directory(name->parent)) {
-    path = join_path(name->text, path);
-  }
-  return path;
+Id Tree::node_at(Transaction& tx, std::string_view path) {
+  return path.empty() ? kRoot : name_at(tx, path).value_or(Name()).node;
 }
 
-std::optional<std::string> Tree::any_path_of(Id node) {
+Place Tree::place_of(Transaction& tx, Id parent, std::string_view text) {
+  return extend(known(tx, parent).place, text);
+}
+
+bool Tree::is_withheld(Transaction& tx, const Name& name) {
+  return known(tx, name.parent).place.is_withheld || any_component_matches(name.text, options_.hold);
+}
+
+std::string Tree::path_of(Transaction& tx, const Name& name) {
+  return join_path(known(tx, name.parent).place.path, name.text);
+}
+
+std::optional<std::string> Tree::any_path_of(Transaction& tx, Id node) {
   if (node == kRoot) return "";
-  const std::vector<Name> names = rows_.names_of(node);
-  return names.empty() ? std::nullopt : std::optional(path_of(names[0]));
+  const std::optional<Name> name = tx.names.oldest_of(node);
+  return name ? std::optional(path_of(tx, *name)) : std::nullopt;
 }
 
-Result<Node> Tree::directory(Id node) {
-  std::optional<Node> found = rows_.find<Node>(node);
-  if (!found) return fail(ESTALE, "the directory is gone");
+Result<Node> Tree::directory(Transaction& tx, Id node) {
+  std::optional<Node> found = tx.nodes.find(node);
+  if (!found || found->links == 0) return fail(ESTALE, "the directory is gone");
   if (!found->is_directory()) return fail(ENOTDIR, "not a directory");
   return std::move(*found);
 }
 
-Result<std::string> Tree::check_name(Id parent, std::string_view text) {
-  TRY(directory(parent));
-  std::string path = join_path(path_of_directory(parent), text);
-  if (text.size() > kMaxNameBytes || path.size() > kMaxPathBytes) {
+bool Tree::is_empty(Transaction& tx, Id directory) {
+  return tx.names.children_by_age(directory, 0, 1).empty();
+}
+
+Result<Place> Tree::check_name(Transaction& tx, Id parent, std::string_view text) {
+  TRY(directory(tx, parent));
+  Place place = place_of(tx, parent, text);
+  if (text.size() > kMaxNameBytes || place.path.size() > kMaxPathBytes) {
     return fail(ENAMETOOLONG, "{}: a name may have {} bytes and a path {}. Use a shorter one.",
-                printable(path), kMaxNameBytes, kMaxPathBytes);
+                printable(place.path), kMaxNameBytes, kMaxPathBytes);
   }
   if (text.empty() || text == "." || text == ".." || text.find('\0') != std::string_view::npos ||
       text.starts_with(kTemporaryPrefix)) {
-    return fail(EINVAL, "{}: this name is reserved. Use another.", printable(path));
+    return fail(EINVAL, "{}: this name is reserved. Use another.", printable(place.path));
   }
-  return path;
+  return place;
 }
 
-Result<Name> Tree::add(Id parent, std::string_view text, Node& node) {
-  if (const Attributes above = TRY(directory(parent)).attributes; (above.mode & S_ISGID) != 0) {
+Result<> Tree::check_free(Transaction& tx, Id parent, std::string_view text) {
+  const Place place = TRY(check_name(tx, parent, text));
+  if (tx.names.child(parent, text)) return fail(EEXIST, "{} exists", printable(place.path));
+  return {};
+}
+
+void Tree::add_root(Transaction& tx, Node root) {
+  root.id = kRoot;
+  tx.nodes.insert(root, {});
+}
+
+Name Tree::add(Transaction& tx, Id parent, std::string_view text, Node& node) {
+  if (const Attributes above = tx.nodes.get(parent).attributes; (above.mode & S_ISGID) != 0) {
     node.attributes.gid = above.gid;
     if (node.is_directory()) node.attributes.mode |= S_ISGID;
   }
-  node.id = ledger_.next_id();
-  rows_.insert(node);
-  return add_name(parent, text, node.id);
-}
-
-Result<Name> Tree::add_name(Id parent, std::string_view text, Id node) {
-  const std::string path = TRY(check_name(parent, text));
-  if (rows_.child(parent, text)) return fail(EEXIST, "{} exists", printable(path));
-  Name name{.id = ledger_.next_id(), .parent = parent, .text = std::string(text), .node = node};
-  rows_.insert(name);
-  touch_directory(parent);
+  node.id = tx.next_id();
+  tx.nodes.insert(node, {});
+  Name name{.id = tx.next_id(), .parent = parent, .text = std::string(text), .node = node.id};
+  tx.names.insert(name, {});
+  touch_directory(tx, parent);
   return name;
 }
 
-void Tree::touch_directory(Id node) {
-  auto directory = rows_.get<Node>(node);
-  directory.attributes.mtime_ns = directory.ctime_ns = wall_time_ns();
-  rows_.update(directory);
-}
-
-void Tree::each_below(Id directory, const std::function<void(const Name&)>& visit) {
-  constexpr size_t kPage = 64;
-  for (Id after = 0;;) {
-    const std::vector<Name> page = rows_.children_by_age(directory, after, kPage);
-    if (page.empty()) return;
-    for (const Name& listed : page) {
-      each_below(listed.node, visit);
-      if (const std::optional<Name> name = rows_.find<Name>(listed.id)) visit(*name);
-    }
-    after = page.back().id;
+Name Tree::add_link(Transaction& tx, Id parent, std::string_view text, Node& node) {
+  if (std::optional<Name> only = node.links == 1 ? tx.names.oldest_of(node.id) : std::nullopt) {
+    only->is_hard_link = true;
+    tx.names.update(*only, {});
   }
+  ++node.links;
+  node.ctime_ns = tx.now_ns();
+  save(tx, node);
+  Name name{
+      .id = tx.next_id(), .parent = parent, .text = std::string(text), .node = node.id, .is_hard_link = true};
+  tx.names.insert(name, {});
+  touch_directory(tx, parent);
+  return name;
 }
 
-bool Tree::is_withheld(std::string_view path) const { return any_component_matches(path, options_.hold); }
+void Tree::move(Transaction& tx, Id name_id, Id parent, std::string_view text) {
+  Name name = tx.names.get(name_id);
+  touch_directory(tx, name.parent);
+  touch_directory(tx, parent);
+  name.parent = parent;
+  name.text = text;
+  name.state.renamed(tx.now_ns());
+  tx.names.update(name, {});
 
-bool Tree::looks_temporary(std::string_view path) { return any_component_matches(path, kTemporaryPatterns); }
+  Node node = tx.nodes.get(name.node);
+  node.ctime_ns = tx.now_ns();
+  save(tx, node);
+  if (!node.is_directory()) return;
+  forget_directories();
+  tx.after_rollback([this] { forget_directories(); });
+}
+
+void Tree::remove(Transaction& tx, const Name& name) {
+  tx.names.erase(name.id, {});
+  Node node = tx.nodes.get(name.node);
+  --node.links;
+  node.ctime_ns = tx.now_ns();
+  save(tx, node);
+  touch_directory(tx, name.parent);
+  directories_.erase(name.node);
+}
+
+void Tree::save_state(Transaction& tx, const Name& name) {
+  std::optional<Name> stored = tx.names.find(name.id);
+  if (!stored) return;
+  stored->state = name.state;
+  stored->replaces_remote = name.replaces_remote;
+  tx.names.update(*stored, {});
+}
+
+void Tree::touch_directory(Transaction& tx, Id node) {
+  Node directory = tx.nodes.get(node);
+  directory.attributes.mtime_ns = tx.now_ns();
+  directory.ctime_ns = tx.now_ns();
+  save(tx, directory);
+}
 
 }  // namespace penstock::spool

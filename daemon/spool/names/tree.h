@@ -1,55 +1,89 @@
 #pragma once
 
+#include <optional>
+#include <string>
+#include <string_view>
+#include <unordered_map>
+#include <vector>
+
+#include "base/result.h"
 #include "spool/api/options.h"
-#include "spool/ledger/ledger.h"
+#include "spool/ledger/transaction.h"
 
 namespace penstock::spool {
 
-/// The tree of names: paths, and what a path says about when it may be published. Use it in a transaction.
+/// A path, and what it says about when it may be published.
+struct Place {
+  std::string path;
+  bool is_withheld = false;      ///< A component matches the mount's `hold` patterns.
+  bool looks_temporary = false;  ///< A component is of a kind that tools rename or remove soon.
+};
+
+/// The tree of names, and the one writer of names and nodes.
 class Tree {
  public:
-  Tree(Ledger& ledger, const Options& options) : ledger_(ledger), rows_(ledger.rows()), options_(options) {}
+  explicit Tree(const Options& options) : options_(options) {}
 
   /// The one name of a directory other than the root.
-  std::optional<Name> name_of_directory(Id node);
-
+  std::optional<Name> name_of_directory(Transaction& tx, Id node);
+  /// 0 for the root.
+  Id parent_of_directory(Transaction& tx, Id node) { return known(tx, node).parent; }
   /// Whoever owns it. None for the root.
-  std::optional<Name> name_at(std::string_view path);
+  static std::optional<Name> name_at(Transaction& tx, std::string_view path);
+  /// 0 if there is none.
+  static Id node_at(Transaction& tx, std::string_view path);
 
-  std::string path_of(const Name& name);
-  std::string path_of_directory(Id node);
-
+  Place place_of(Transaction& tx, Id parent, std::string_view text);
+  Place place_of(Transaction& tx, const Name& name) { return place_of(tx, name.parent, name.text); }
+  Place place_of_directory(Transaction& tx, Id node) { return known(tx, node).place; }
+  bool is_withheld(Transaction& tx, const Name& name);
+  std::string path_of(Transaction& tx, const Name& name);
   /// The path of the node's oldest name; none once it is removed.
-  std::optional<std::string> any_path_of(Id node);
+  std::optional<std::string> any_path_of(Transaction& tx, Id node);
+  static bool looks_temporary(std::string_view text);
 
   /// A directory that still exists; otherwise ESTALE, which makes the kernel look its path up again.
-  Result<Node> directory(Id node);
+  static Result<Node> directory(Transaction& tx, Id node);
+  static bool is_empty(Transaction& tx, Id directory);
+  /// Checks that `text` can become a name in `parent`.
+  Result<Place> check_name(Transaction& tx, Id parent, std::string_view text);
+  /// The same, and that nothing has it.
+  Result<> check_free(Transaction& tx, Id parent, std::string_view text);
 
-  /// Checks that `text` can become a name in `parent`, and returns the path that it would have.
-  Result<std::string> check_name(Id parent, std::string_view text);
+  static void add_root(Transaction& tx, Node root);
+  // These three take a place that check_free() has passed. A new name owes the destination everything.
+  /// Gives `node` its id.
+  static Name add(Transaction& tx, Id parent, std::string_view text, Node& node);
+  static Name add_link(Transaction& tx, Id parent, std::string_view text, Node& node);
+  void move(Transaction& tx, Id name, Id parent, std::string_view text);
+  /// The node stays until the commit.
+  void remove(Transaction& tx, const Name& name);
 
-  /// Adds a node with its first name, which nothing announces yet.
-  Result<Name> add(Id parent, std::string_view text, Node& node);
-  /// Adds a name for a node that the caller counts the link in.
-  Result<Name> add_name(Id parent, std::string_view text, Id node);
-
-  /// Notes in a directory's times that its entries changed.
-  void touch_directory(Id node);
-
-  bool is_empty(Id directory) { return rows_.children_by_age(directory, 0, 1).empty(); }
-
-  /// Calls `visit` for every name below `directory`, each after those below it. It may change or erase them.
-  void each_below(Id directory, const std::function<void(const Name&)>& visit);
-
-  /// Whether a component matches the mount's `hold` patterns.
-  bool is_withheld(std::string_view path) const;
-  /// Whether a component is of a kind that tools rename or remove soon.
-  static bool looks_temporary(std::string_view path);
+  /// Stores what a name owes and replaces.
+  static void save_state(Transaction& tx, const Name& name);
+  static void save(Transaction& tx, const Node& node) { tx.nodes.update(node, {}); }
+  static void erase(Transaction& tx, const Node& nameless) { tx.nodes.erase(nameless.id, {}); }
 
  private:
-  Ledger& ledger_;
-  Rows& rows_;
+  struct KnownDirectory {
+    Id name = 0;
+    Id parent = 0;
+    Place place;
+  };
+
+  /// The reference lasts until the next call.
+  const KnownDirectory& known(Transaction& tx, Id node);
+  Place extend(const Place& directory, std::string_view text) const;
+  void forget_directories();
+  static void touch_directory(Transaction& tx, Id node);
+
   const Options& options_;
+  /// So that a request costs the same at any depth. Only touched with a transaction in hand.
+  std::unordered_map<Id, KnownDirectory> directories_;
+  size_t directory_bytes_ = 0;
 };
+
+/// A node that `user` makes now.
+Node new_node(Transaction& tx, User user, uint32_t mode);
 
 }  // namespace penstock::spool

@@ -1,14 +1,16 @@
 #pragma once
 
 // Nothing unseen is destroyed: what a change may replace at the destination, which the mount does not show.
-// Those that take rows run in a transaction.
 
-#include "spool/api/outbox.h"
-#include "spool/ledger/rows.h"
+#include <algorithm>
+#include <optional>
+
+#include "base/fd.h"
+#include "base/precondition.h"
+#include "spool/api/options.h"
+#include "spool/ledger/transaction.h"
 
 namespace penstock::spool {
-
-struct Core;
 
 /// For the first version of a file, by the flags of open(2). `echo x >> f` and `touch f` mean to keep what f
 /// held; `>`, cp and tar do not.
@@ -19,10 +21,10 @@ Reach reach_of_creation(int flags);
 Reach reach_of_continuation(const Version& sealed);
 
 /// The file is being opened with `flags`. A program that reads or appends has gone by what the mount showed.
-void note_opening(Rows& rows, const Node& node, int flags);
+void note_opening(Transaction& tx, const Node& node, int flags);
 
 /// The file has been renamed, and `mv` means to replace.
-void note_renaming(Rows& rows, const Node& node);
+void note_renaming(Transaction& tx, const Node& node);
 
 /// Follows how much of an older file a draft's changes would have wiped out on a plain disk.
 class Overwriting {
@@ -46,10 +48,11 @@ class Overwriting {
 };
 
 /// None if the step may replace anything.
-std::optional<Precondition> precondition_of(Core& core, const Step& step);
+std::optional<Precondition> precondition_of(Transaction& tx, const Options& options, const Step& step,
+                                            int64_t peer_clock_ahead_ns);
 
 /// Lets a step replace or remove what the destination refuses to give up for it. Returns false if it is not
 /// blocked for that.
-bool overrule(Core& core, Step step);
+bool overrule(Transaction& tx, const Options& options, const Step& step);
 
 }  // namespace penstock::spool

@@ -1,113 +1,170 @@
 #include "spool/queue/queue.h"
 
 #include <algorithm>
+#include <vector>
 
 #include "spool/api/outbox.h"
+#include "spool/queue/conflicts.h"
 
 namespace penstock::spool {
 namespace {
 
 constexpr Duration kFirstRetry = std::chrono::seconds(1);
 constexpr Duration kSlowestRetry = std::chrono::seconds(60);
+constexpr Duration kPostponement = std::chrono::milliseconds(500);
+/// `mkdir d; cp MILLION_FILES d` in an outage leaves a million steps behind one.
+constexpr size_t kMostMovingUpAtOnce = 32;
 
 }  // namespace
 
-void Queue::append(Step& step) {
-  step.id = ledger_.next_id();
-  if (step.since == 0) step.since = step.id;
-  if (step.changed_ns == 0) step.changed_ns = wall_time_ns();
+void Queue::append(Transaction& tx, Step& step) {
+  step.id = tx.next_id();
+  if (step.change_id == 0) step.change_id = step.id;
+  if (step.changed_ns == 0) step.changed_ns = tx.now_ns();
   step.decided_ns = step.changed_ns;
-  step.gate = gate_of(step);
-  rows_.insert(step);
+  step.waits_for = find_conflict(tx, step);
+  tx.steps.insert(step, {});
 }
 
-void Queue::erase(const Step& step) {
-  rows_.erase(step);
-  regate_behind(step.id);
+void Queue::erase(Transaction& tx, Id id) {
+  tx.steps.erase(id, {});
+  if (move_up(tx, id, kMostMovingUpAtOnce)) tx.steps.add_vacancy(id, {});
 }
 
-void Queue::rewrite(Step step) {
+bool Queue::fill_vacancy(Transaction& tx, size_t most) {
+  const Id gone = tx.steps.first_vacancy();
+  if (gone == 0) return false;
+  if (!move_up(tx, gone, most)) tx.steps.erase_vacancy(gone, {});
+  return true;
+}
+
+bool Queue::move_up(Transaction& tx, Id behind, size_t most) {
+  std::vector<Step> steps = tx.steps.waiting_for(behind, 0, most);
+  for (Step& step : steps) step.waits_for = find_conflict(tx, step);
+  for (const Step& step : steps) tx.steps.update(step, {});
+  return steps.size() == most;
+}
+
+void Queue::rewrite(Transaction& tx, Step step) {
   step.refusals = 0;
   step.refused_at = 0;
   step.decided_ns = step.changed_ns;
   step.error = {0, ""};
-  step.gate = gate_of(step);
-  rows_.update(step);
-  for (const Step& behind : rows_.steps_gated_by(step.id, SIZE_MAX / 2))
-    rows_.set_gate(behind, gate_of(behind));
+  step.waits_for = find_conflict(tx, step);
+  tx.steps.update(step, {});
+  move_up(tx, step.id, INT64_MAX);
 }
 
-void Queue::make_removal(const Step& step, const std::string& path, RemoteOwnership claim, Due due) {
+void Queue::make_removal(Transaction& tx, const Step& step, const std::string& path,
+                         RemoteOwnership ownership, Due due) {
   std::vector<DirectoryOwner> owners = step.directory_owners;
   std::erase_if(owners,
                 [&](const DirectoryOwner& owner) { return owner.of_source != (path == step.source); });
   for (DirectoryOwner& owner : owners) owner.of_source = false;
-  rewrite({.id = step.id,
-           .kind = OperationKind::remove,
-           .path = path,
-           .attributes = step.attributes,
-           .user = step.user,
-           .replaces = claim,
-           .since = step.since,
-           .changed_ns = step.changed_ns,
-           .due = due,
-           .reach_bytes = 0,
-           .directory_owners = std::move(owners)});
+  rewrite(tx, {.id = step.id,
+               .kind = OperationKind::remove,
+               .path = path,
+               .attributes = step.attributes,
+               .user = step.user,
+               .replaces = ownership,
+               .change_id = step.change_id,
+               .changed_ns = step.changed_ns,
+               .due = due,
+               .reach_bytes = 0,
+               .directory_owners = std::move(owners)});
 }
 
-void Queue::block(Step step, Error error) {
-  step.due = due_in(std::min<Duration>(kFirstRetry * (1 << std::min(step.refusals, 10U)), kSlowestRetry));
-  step.out = false;
+void Queue::renew_upload(Transaction& tx, Step step, const Node& node) {
+  const Version sealed = tx.versions.get(node.sealed);
+  step.version = sealed.id;
+  step.size_bytes = sealed.size_bytes;
+  step.lane = lane_for(sealed.size_bytes);
+  step.attributes = node.attributes;
+  step.user = {node.attributes.uid, node.attributes.gid};
+  step.reach_bytes = sealed.reach.up_to_bytes;
+  // After `>>` it is as outdated as what it goes on from. Only a version that began empty has its blob's id.
+  if (sealed.blob == sealed.id) step.decided_ns = tx.now_ns();
+  tx.steps.update(step, {});
+}
+
+void Queue::set_replaces(Transaction& tx, Step step, RemoteOwnership ownership) {
+  step.replaces = ownership;
+  tx.steps.update(step, {});
+}
+
+void Queue::overrule(Transaction& tx, Step step) {
+  step.reach_bytes.reset();
+  step.decided_ns = tx.now_ns();
+  step.due = 0;
+  tx.steps.update(step, {});
+}
+
+void Queue::set_in_flight(Transaction& tx, Step step, bool in_flight) {
+  step.in_flight = in_flight;
+  tx.steps.update(step, {});
+}
+
+void Queue::block(Transaction& tx, Step step, Error error) {
+  step.due = tx.due_in(std::min<Duration>(kFirstRetry * (1 << std::min(step.refusals, 10U)), kSlowestRetry));
+  step.in_flight = false;
   ++step.refusals;
-  step.refused_at = ledger_.next_id();
+  step.refused_at = tx.next_id();
   step.error = std::move(error);
-  rows_.update(step);
+  tx.steps.update(step, {});
 }
 
-void Queue::take_back_unanswered(Step step) {
-  step.out = false;
+void Queue::take_back_unanswered(Transaction& tx, Step step) {
+  step.in_flight = false;
   step.maybe_done = true;
-  rows_.update(step);
+  tx.steps.update(step, {});
 }
 
-void Queue::postpone(Step step) {
-  step.out = false;
-  step.due = due_in(kPostponement);
-  rows_.update(step);
+void Queue::postpone(Transaction& tx, Step step) {
+  step.in_flight = false;
+  step.due = tx.due_in(kPostponement);
+  tx.steps.update(step, {});
 }
 
-void Queue::hasten(Step step) {
-  if (std::exchange(step.due, kNotDue) != kNotDue) rows_.update(step);
-}
-
-std::optional<Step> Queue::latest_near(std::string_view path) {
-  return rows_.find<Step>(rows_.latest_step_near(path, std::numeric_limits<int64_t>::max()));
-}
-
-std::optional<Step> Queue::blocker_of(const Step& step) {
-  std::optional<Step> at = step;
-  while (at && !at->blocked()) at = rows_.find<Step>(at->gate);
-  return at;
+void Queue::hasten(Transaction& tx, Id id) {
+  Step step = tx.steps.get(id);
+  step.due = 0;
+  tx.steps.update(step, {});
 }
 
 Lane Queue::lane_for(uint64_t size_bytes) {
   return size_bytes > kLargeContentBytes ? Lane::large : Lane::small;
 }
 
-Id Queue::gate_of(const Step& step) {
-  Id gate = rows_.latest_step_near(step.path, step.id);
-  if (!step.source.empty()) gate = std::max(gate, rows_.latest_step_near(step.source, step.id));
-  if (step.node != 0) gate = std::max(gate, rows_.latest_step_of(step.node, step.id));
-  return gate;
+bool Blockers::are_any(Transaction& tx) {
+  if (!are_any_) are_any_ = tx.steps.any_blocked();
+  return *are_any_;
 }
 
-void Queue::regate_behind(Id gate) {
-  constexpr size_t kPage = 256;
-  for (size_t found = kPage; found == kPage;) {
-    const std::vector<Step> page = rows_.steps_gated_by(gate, kPage);
-    for (const Step& behind : page) rows_.set_gate(behind, gate_of(behind));
-    found = page.size();
+std::optional<Step> Blockers::of(Transaction& tx, const Step& step) {
+  if (step.is_blocked()) return step;
+  if (step.waits_for == 0 || !are_any(tx)) return std::nullopt;
+  std::vector<Id> way;
+  Id at = step.waits_for;
+  while (at != 0) {
+    if (const auto known = found_.find(at); known != found_.end()) {
+      at = known->second;
+      break;
+    }
+    const std::optional<Step> earlier = tx.steps.find(at);
+    if (earlier && earlier->is_blocked()) break;
+    way.push_back(at);
+    at = earlier ? earlier->waits_for : 0;
   }
+  for (const Id passed : way) found_.emplace(passed, at);
+  return tx.steps.find(at);
+}
+
+std::optional<Step> Blockers::of_node(Transaction& tx, Id node) {
+  if (!are_any(tx)) return std::nullopt;
+  for (const Step& step : tx.steps.changes_of(node)) {
+    if (std::optional<Step> blocker = of(tx, step)) return blocker;
+  }
+  return std::nullopt;
 }
 
 }  // namespace penstock::spool

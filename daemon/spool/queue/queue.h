@@ -1,53 +1,66 @@
 #pragma once
 
-#include "spool/ledger/ledger.h"
+#include <optional>
+#include <string>
+#include <unordered_map>
+
+#include "base/clock.h"
+#include "spool/ledger/transaction.h"
 
 namespace penstock::spool {
 
-/// The log of steps for the destination. A step is ready once every earlier one on the same node, the same
-/// path, a directory above or anything below has left the log, so that ready steps can run in any order and
-/// be replayed. The log lives in the ledger alone: a backlog takes no memory. Use it in a transaction.
+/// The log of steps for the destination, and their one writer. A step is ready once every earlier one that it
+/// conflicts with has left the log, so that ready steps can run in any order and be replayed. The log lives
+/// in the ledger alone: a backlog takes no memory.
 class Queue {
  public:
-  explicit Queue(Ledger& ledger) : ledger_(ledger), rows_(ledger.rows()) {}
-
-  /// Gives the step its id and its gate.
-  void append(Step& step);
-
-  /// Takes out a step that is done or withdrawn, and lets those behind it move up.
-  void erase(const Step& step);
+  static void append(Transaction& tx, Step& step);
+  /// Takes out a step that is done or withdrawn. Those behind it move up, now or through fill_vacancy().
+  static void erase(Transaction& tx, Id id);
+  /// Lets up to `most` steps move up that wait for one which has gone. Returns false if none is left.
+  static bool fill_vacancy(Transaction& tx, size_t most);
 
   /// Stores a step whose paths have changed, in its old place and no longer blocked.
-  void rewrite(Step step);
+  static void rewrite(Transaction& tx, Step step);
   /// Turns a step into the removal of `path`, in the same place.
-  void make_removal(const Step& step, const std::string& path, RemoteOwnership claim, Due due);
+  static void make_removal(Transaction& tx, const Step& step, const std::string& path,
+                           RemoteOwnership ownership, Due due);
+  /// Has an upload that is not in flight bring the node's sealed version instead.
+  static void renew_upload(Transaction& tx, Step step, const Node& node);
+  static void set_replaces(Transaction& tx, Step step, RemoteOwnership ownership);
+  /// Lets a blocked step replace whatever is at its path, and tries it again.
+  static void overrule(Transaction& tx, Step step);
 
+  static void set_in_flight(Transaction& tx, Step step, bool in_flight);
   /// Parks a step that the destination refused, for a time that doubles with each refusal.
-  void block(Step step, Error error);
-
-  /// Makes a step ready again that was out and got no answer.
-  void take_back_unanswered(Step step);
-
+  static void block(Transaction& tx, Step step, Error error);
+  /// Makes a step ready again that was in flight and got no answer.
+  static void take_back_unanswered(Transaction& tx, Step step);
   /// Has a step that this node could not send tried again shortly. It does not count as blocked.
-  void postpone(Step step);
-  static constexpr Duration kPostponement = std::chrono::milliseconds(500);
+  static void postpone(Transaction& tx, Step step);
   /// Ends a step's delay.
-  void hasten(Step step);
-
-  /// The latest step on `path`, above it or below it.
-  std::optional<Step> latest_near(std::string_view path);
-
-  /// The blocked step that `step` is, or waits for.
-  std::optional<Step> blocker_of(const Step& step);
+  static void hasten(Transaction& tx, Id id);
 
   static Lane lane_for(uint64_t size_bytes);
 
  private:
-  Id gate_of(const Step& step);
-  void regate_behind(Id gate);
+  /// Returns whether there may be more than `most`.
+  static bool move_up(Transaction& tx, Id behind, size_t most);
+};
 
-  Ledger& ledger_;
-  Rows& rows_;
+/// Finds the blocked step that a step is, or waits for. It remembers the way, so use one for a run of
+/// questions, and only until a step is blocked or leaves.
+class Blockers {
+ public:
+  std::optional<Step> of(Transaction& tx, const Step& step);
+  /// For the first of the node's changes that has one.
+  std::optional<Step> of_node(Transaction& tx, Id node);
+
+ private:
+  bool are_any(Transaction& tx);
+
+  std::optional<bool> are_any_;
+  std::unordered_map<Id, Id> found_;
 };
 
 }  // namespace penstock::spool

@@ -1,16 +1,20 @@
 #pragma once
 
-#include "spool/names/tree.h"
-#include "spool/queue/queue.h"
+#include "spool/ledger/transaction.h"
 
 namespace penstock::spool {
 
-/// The claim that a step leaves on its path if it goes without having been confirmed.
-RemoteOwnership claim_left_by(const Step& step);
+/// What a step leaves at its path if it goes without having been confirmed.
+RemoteOwnership ownership_left_by(const Step& step);
 
-/// In a transaction, for a step that goes without having been confirmed. Removals that were planned on the
-/// strength of it may now meet somebody else's files. The claim on the file that it would have brought
-/// becomes doubtful, and those below a directory that it would have moved are void.
-void weaken_claims_behind(Rows& rows, Tree& tree, Queue& queue, const Step& step);
+/// For a step that goes without having been confirmed. Removals that were planned on the strength of it may
+/// now meet somebody else's files:
+///
+///   echo x > f    # refused, since the destination has another f and forbids overwriting
+///   rm f          # must not take that one
+///
+/// The ownership of the file that it would have brought becomes doubtful, and below a directory that it would
+/// have moved there is none.
+void weaken_ownership_behind(Transaction& tx, const Step& step);
 
 }  // namespace penstock::spool

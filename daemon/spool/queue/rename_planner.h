@@ -1,48 +1,52 @@
 #pragma once
 
-#include "spool/dispatch/in_flight.h"
+#include <functional>
+#include <optional>
+#include <string>
+#include <string_view>
+
+#include "spool/api/options.h"
+#include "spool/names/tree.h"
 #include "spool/queue/planner.h"
+#include "spool/queue/withdrawal.h"
 
 namespace penstock::spool {
 
-/// Removes and renames names, and works out what of that the destination must hear. Use it in a transaction.
+/// Removes and renames names, and works out what of that the destination must hear.
 class RenamePlanner {
  public:
-  RenamePlanner(Ledger& ledger, const Options& options, Tree& tree, Queue& queue, Planner& planner,
-                InFlight& traffic)
-      : ledger_(ledger),
-        rows_(ledger.rows()),
-        options_(options),
+  /// `cancel` is called after the commit, with a step that the sender should give up if it has it.
+  RenamePlanner(const Options& options, Tree& tree, Planner& planner, Withdrawal& withdrawal,
+                std::function<void(Id)> cancel)
+      : options_(options),
         tree_(tree),
-        queue_(queue),
         planner_(planner),
-        traffic_(traffic) {}
+        withdrawal_(withdrawal),
+        cancel_(std::move(cancel)) {}
 
   /// Removes a name, of a directory only if it is empty. What is unsent of it is cancelled.
-  void remove(const Name& name, User user);
+  void remove(Transaction& tx, const Name& name, User user);
 
   /// Moves a name, over `victim` if the place is taken. A file that moves to a withheld path must have its
-  /// data in the spool.
-  Result<> rename(const Name& moving, Id parent, std::string_view text, const std::optional<Name>& victim,
-                  User user);
-
-  /// Takes a name off the listing without a word to the destination.
-  void drop(const Name& name);
+  /// data in the spool. The names below a directory keep their turns: see Planner::schedule().
+  Result<> rename(Transaction& tx, const Name& moving, Id parent, std::string_view text,
+                  const std::optional<Name>& victim, User user);
 
  private:
-  void displace(const Name& victim, Id successor, User user);
-  void finish_removal(Id name, User user);
-  std::optional<Step> open_rename(Id node);
-  void queue_rename(const Name& name, const std::string& from, User user);
-  void withdraw_if_blocked_below(const std::string& path);
+  struct Origin {
+    std::string path;
+    Id directory = 0;
+  };
 
-  Ledger& ledger_;
-  Rows& rows_;
+  void displace(Transaction& tx, const Name& victim, Id successor, User user);
+  void finish_removal(Transaction& tx, Id name_id, User user);
+  void enqueue_rename(Transaction& tx, const Name& name, const Origin& from, User user);
+
   const Options& options_;
   Tree& tree_;
-  Queue& queue_;
   Planner& planner_;
-  InFlight& traffic_;
+  Withdrawal& withdrawal_;
+  const std::function<void(Id)> cancel_;
 };
 
 }  // namespace penstock::spool

@@ -1,11 +1,20 @@
 #include "spool/queue/residue.h"
 
+#include <optional>
+#include <set>
+
 namespace penstock::spool {
 namespace {
 
-std::optional<SentContent> sent_content_of(const std::optional<Version>& version) {
+std::optional<SentContent> sent_content_of(Transaction& tx, Id version_id) {
+  const std::optional<Version> version = tx.versions.find(version_id);
   if (!version || !version->digest) return std::nullopt;
   return SentContent{version->size_bytes, version->mtime_ns, *version->digest};
+}
+
+void add_version(Transaction& tx, const std::string& path, Id version, Id as_of) {
+  if (const std::optional<SentContent> content = sent_content_of(tx, version))
+    tx.residue.add(path, *content, as_of);
 }
 
 bool brings_content(const Step& step) {
@@ -16,55 +25,52 @@ bool brings_content(const Step& step) {
 
 }  // namespace
 
-void note_departure(Rows& rows, const Node& node, const std::string& path, Id as_of) {
-  if (S_ISLNK(node.attributes.mode)) return rows.add_residue(path, SentContent::of_link(node.target), as_of);
-  const std::vector<Step> steps = rows.steps_of(node.id);
-  for (const Version& version : rows.versions_of(node.id)) {
-    const std::optional<SentContent> content = sent_content_of(version);
-    if (!content || version.status == VersionStatus::draft) continue;
-    rows.add_residue(path, *content, as_of);
+void note_departure(Transaction& tx, const Node& node, const std::string& path, Id as_of) {
+  if (S_ISLNK(node.attributes.mode)) return tx.residue.add(path, SentContent::of_link(node.target), as_of);
+  std::set<Id> versions = {node.receipt};
+  for (const Step& upload : tx.steps.uploads_of(node.id)) {
     // `echo 2 >> f; mv f g; rm g`: the upload of f may still run, and the receipt goes with the node.
-    for (const Step& step : steps) {
-      if (step.kind == OperationKind::file && step.version != version.id)
-        rows.add_residue(step.path, *content, step.id);
+    const auto count = static_cast<ptrdiff_t>(std::min(versions.size(), Precondition::kMostOwn));
+    for (auto earlier = std::prev(versions.end(), count); earlier != versions.end(); ++earlier) {
+      if (*earlier != upload.version) add_version(tx, upload.path, *earlier, upload.id);
     }
+    versions.insert(upload.version);
+  }
+  versions.insert(node.sealed);
+  for (const Id version : versions) add_version(tx, path, version, as_of);
+}
+
+void note_retiming(Transaction& tx, Tree& tree, const Version& version) {
+  if (!version.is_delivered()) return;
+  for (const Name& name : tx.names.of(version.node)) {
+    const bool has_old_time = !name.state.owes_attributes();
+    if (has_old_time) add_version(tx, tree.path_of(tx, name), version.id, 0);
   }
 }
 
-void note_retiming(Rows& rows, Tree& tree, const Version& version) {
-  const std::optional<SentContent> content = sent_content_of(version);
-  if (!content || version.delivered_ns == 0) return;
-  for (const Name& name : rows.names_of(version.node)) {
-    const bool has_old_time = !name.needs_attributes;
-    if (has_old_time) rows.add_residue(tree.path_of(name), *content, 0);
-  }
-}
-
-void note_unconfirmed(Rows& rows, const Step& step) {
+void note_unconfirmed(Transaction& tx, const Step& step) {
   if (!brings_content(step)) return;
-  std::optional<SentContent> content = sent_content_of(rows.find<Version>(step.version));
-  if (S_ISLNK(step.attributes.mode)) {
-    const std::optional<Node> node = rows.find<Node>(step.node);
-    content = SentContent::of_link(node ? node->target : step.target);
-  }
-  if (content) rows.add_residue(step.path, *content, step.id);
+  if (!S_ISLNK(step.attributes.mode)) return add_version(tx, step.path, step.version, step.id);
+  const std::optional<Node> node = tx.nodes.find(step.node);
+  tx.residue.add(step.path, SentContent::of_link(node ? node->target : step.target), step.id);
 }
 
-void note_confirmed(Rows& rows, const Step& step, bool removals_take_effect) {
+void note_confirmed(Transaction& tx, const Step& step, bool removals_take_effect) {
   if (brings_content(step) || (step.kind == OperationKind::remove && removals_take_effect)) {
-    rows.drop_residue(step.path, step.id);
+    tx.residue.drop(step.path, step.id);
   } else if (step.kind == OperationKind::attributes) {
-    rows.drop_residue(step.path, 0);
+    tx.residue.drop(step.path, 0);
   } else if (step.kind == OperationKind::rename) {
-    rows.move_residue_below(step.source, step.path, step.id);
+    tx.residue.move_below(step.source, step.path, step.id);
   }
 }
 
-std::vector<SentContent> own_contents_at(Rows& rows, const Step& step) {
-  std::vector<SentContent> own = rows.residue_at(step.path, Precondition::kMostOwn - 1);
-  const std::optional<Node> node =
-      step.kind == OperationKind::file ? rows.find<Node>(step.node) : std::nullopt;
-  if (const auto receipt = node ? sent_content_of(rows.find<Version>(node->receipt)) : std::nullopt)
+void note_kept(Transaction& tx, const std::string& path) { tx.residue.drop(path, kLastId); }
+
+std::vector<SentContent> own_contents_at(Transaction& tx, const Step& step) {
+  std::vector<SentContent> own = tx.residue.at(step.path, Precondition::kMostOwn - 1);
+  const std::optional<Node> node = step.kind == OperationKind::file ? tx.nodes.find(step.node) : std::nullopt;
+  if (const auto receipt = node ? sent_content_of(tx, node->receipt) : std::nullopt)
     own.insert(own.begin(), *receipt);
   return own;
 }

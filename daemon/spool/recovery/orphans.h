@@ -3,13 +3,14 @@
 // Blobs that the ledger does not know. After a kill they are spares, or data whose deletion was cut short.
 // After any loss in the ledger they may be the only copies of files.
 
-#include <stop_token>
+#include <atomic>
+#include <memory>
 
-#include "spool/core.h"
+#include "spool/api/options.h"
+#include "spool/ledger/ledger.h"
+#include "spool/store/blobs.h"
 
 namespace penstock::spool {
-
-constexpr const char* kLostAndFound = "lost+found";
 
 struct Orphans {
   uint64_t with_data = 0;
@@ -18,12 +19,19 @@ struct Orphans {
   Result<> rescued;       ///< If not, some are still where they were.
 };
 
-/// Moves those with data to kLostAndFound in the spool, durably, and deletes the empty ones. Call it before
+/// Moves those with data to Blobs::kLostAndFound, durably, and deletes the empty ones. Call it before
 /// anything else uses the spool.
-Orphans rescue_orphans(Core& core);
+Orphans rescue_orphans(const Options& options, Ledger& ledger, const Blobs& blobs);
 
-/// Deletes those of earlier runs. Only for a ledger that is known to be whole. May run beside everything
-/// else.
-void sweep_orphans(Core& core, const std::stop_token& stop);
+/// Deletes those of earlier runs, beside everything else. Only for a ledger that is known to be whole.
+class OrphanSweeper {
+ public:
+  OrphanSweeper(const Options& options, Ledger& ledger, const Blobs& blobs);
+  ~OrphanSweeper() { is_stopping_ = true; }
+
+ private:
+  std::atomic<bool> is_stopping_ = false;
+  const std::unique_ptr<Executor> executor_;
+};
 
 }  // namespace penstock::spool

@@ -3,13 +3,18 @@
 #include <sys/utsname.h>
 #include <unistd.h>
 
+#include <algorithm>
+#include <span>
+#include <vector>
+
 #include "base/log.h"
 #include "base/path.h"
 #include "base/text.h"
 #include "spool/dispatch/fences.h"
 #include "spool/dispatch/outcomes.h"
-#include "spool/mount/node_stat.h"
+#include "spool/queue/queue.h"
 #include "spool/recovery/orphans.h"
+#include "spool/store/versions.h"
 
 namespace penstock::spool {
 namespace {
@@ -34,77 +39,23 @@ std::string home_of(const Options& options) {
 struct Gap {
   bool has_loss = false;  ///< The ledger may have dropped what it had accepted.
   bool is_copy = false;
-  /// The witness vouches that this very ledger is the latest, and is whole.
+  /// The marker vouches that this very ledger is the latest, and is whole.
   bool is_closed = false;
 };
 
-Gap examine_gap(const Core& core, const Meta& meta) {
-  const std::optional<uint64_t> witnessed = core.witness.recall();
+Gap examine_gap(const Options& options, const Meta& meta, std::optional<uint64_t> marked,
+                bool log_was_missing) {
   const bool rebooted = meta.boot_id != boot_id();
   Gap gap;
   // Reading the ledger of a killed daemon with sqlite3 removes the log too, but loses nothing.
-  const bool lost_log = core.ledger->log_was_missing() && witnessed != meta.changes;
-  gap.has_loss = witnessed > meta.changes || (meta.running && (rebooted || lost_log));
-  gap.is_copy = !meta.home.empty() && meta.home != home_of(core.options);
-  gap.is_closed = witnessed && !rebooted && !gap.has_loss && !gap.is_copy;
+  const bool lost_log = log_was_missing && marked != meta.changes;
+  gap.has_loss = marked > meta.changes || (meta.running && (rebooted || lost_log));
+  gap.is_copy = !meta.home.empty() && meta.home != home_of(options);
+  gap.is_closed = marked && !rebooted && !gap.has_loss && !gap.is_copy;
   return gap;
 }
 
-/// A draft that was open when the daemon died is held, with what its blob turns out to have.
-void recover_draft(Core& core, Version version, bool power_cut) {
-  if (version.digest) return;
-  const Result<Fd> data = core.store.open_blob(version.blob, O_RDONLY);
-  struct stat status{};
-  const bool found = data && ::fstat(data->get(), &status) == 0;
-  version.size_bytes = status.st_size;
-  if (version.cause.empty()) {
-    version.cause = power_cut ? "it was still open, or not synced, when the power was cut"
-                              : "it was still open when penstockd died";
-  }
-  core.rows.update(version);
-  core.rows.set_blob_bytes(version.blob, found ? BlobStore::measure(data->get()) : 0);
-
-  auto node = core.rows.get<Node>(version.node);
-  node.size_bytes = version.size_bytes;
-  if (to_ns(status.st_mtim) > node.ctime_ns) node.attributes.mtime_ns = node.ctime_ns = to_ns(status.st_mtim);
-  core.rows.update(node);
-  if (!found || (power_cut && !version.synced && version.size_bytes == 0)) {
-    const bool is_unreadable = !data && data.error().code != ENOENT;
-    declare_lost(core, version.id, is_unreadable ? data.error().message : "its data never reached the disk");
-  }
-}
-
-void recover_rows(Core& core, bool power_cut) {
-  for (const Step& step : core.rows.steps_out_or_errands()) {
-    if (step.out) record_silence(core, step);
-    if (step.errand) {
-      abandon_errand(core, step.id);
-    } else {
-      core.queue.take_back_unanswered(step);
-      core.planner.refresh(step.node);
-    }
-  }
-  for (const Node& node : core.rows.removed_nodes()) core.planner.refresh(node.id);
-  for (const Version& listed : core.rows.local_drafts_and_copies()) {
-    const std::optional<Version> version = core.rows.find<Version>(listed.id);
-    if (version && version->status == VersionStatus::draft) recover_draft(core, *version, power_cut);
-    core.planner.refresh(listed.node);
-  }
-
-  // The monotonic clock may have started over, and the `hold` patterns may be others now.
-  core.rows.release_steps(kWithheld);
-  std::vector<Id> waiting;
-  core.rows.each_due_name(kNotDue, kWithheld,
-                          [&](const Name& name) { return waiting.push_back(name.id), true; });
-  for (const Id id : waiting) {
-    const auto name = core.rows.get<Name>(id);
-    core.planner.schedule(name, core.rows.get<Node>(name.node));
-    core.planner.refresh(name.node);
-  }
-}
-
-Meta next_meta(const Core& core, Meta meta, const Gap& gap, const Orphans& orphans) {
-  const int64_t now_ns = wall_time_ns();
+Meta next_meta(const Options& options, int64_t now_ns, Meta meta, const Gap& gap, const Orphans& orphans) {
   if ((gap.has_loss || orphans.with_data > 0) && meta.missing_since_ns == 0) {
     meta.missing_since_ns = meta.changed_ns != 0 ? meta.changed_ns : now_ns;
     if (orphans.oldest_ns > 0) meta.missing_since_ns = std::min(meta.missing_since_ns, orphans.oldest_ns);
@@ -112,17 +63,17 @@ Meta next_meta(const Core& core, Meta meta, const Gap& gap, const Orphans& orpha
   if (!gap.is_closed) meta.gap_until_ns = now_ns;
   meta.rescued_files += orphans.with_data;
   // With orphans left in place, the next start must not trust the ledger either.
-  meta.home = orphans.rescued ? home_of(core.options) : "nowhere";
-  meta.epoch = std::max(meta.epoch, Ledger::epoch_of(orphans.highest)) + 1;
-  meta.destination = core.options.destination;
+  meta.home = orphans.rescued ? home_of(options) : "nowhere";
+  meta.epoch = std::max(meta.epoch, Ids::epoch_of(orphans.highest)) + 1;
+  meta.destination = options.destination;
   meta.boot_id = boot_id();
   meta.running = true;
   meta.changed_ns = now_ns;
   return meta;
 }
 
-void log_losses(const Core& core, const Meta& meta, const Orphans& orphans) {
-  const std::string spool = printable(core.options.directory);
+void log_losses(const Options& options, const Meta& meta, const Orphans& orphans) {
+  const std::string spool = printable(options.directory);
   if (meta.missing_since_ns != 0) {
     log::warning(
         "the spool {} went through a power cut, or lost part of its ledger: files closed since {} may be "
@@ -137,73 +88,149 @@ void log_losses(const Core& core, const Meta& meta, const Orphans& orphans) {
 
 }  // namespace
 
-Result<> check_destination(Rows& rows, const Options& options) {
-  const std::optional<std::string> destination = rows.destination();
-  if (!destination || destination == options.destination || !rows.has_reached_destination()) return {};
+Result<> check_destination(const std::optional<std::string>& in_use, const Options& options) {
+  if (!in_use || in_use == options.destination) return {};
   return fail(
       EINVAL,
       "the spool {} has sent files to {}, and its receipts do not hold for {}. Set `to` back, or give "
       "the mount another spool.",
-      printable(options.directory), printable(*destination), printable(options.destination));
+      printable(options.directory), printable(*in_use), printable(options.destination));
 }
 
-Result<Meta> read_meta(Ledger& ledger, const Options& options) {
-  Meta meta;
-  TRY(ledger.transact([&]() -> Result<> {
-    Rows& rows = ledger.rows();
-    if (std::optional<Meta> stored = rows.find<Meta>(1)) {
-      meta = std::move(*stored);
-    } else {
-      meta = {.spool_id = random_bytes(kSpoolIdBytes), .destination = options.destination};
-      rows.insert(meta);
-      Node root = new_node({::geteuid(), ::getegid()}, S_IFDIR | options.root_mode);
-      root.id = kRoot;
-      rows.insert(root);
+Result<Meta> Recovery::read_meta() {
+  const Options& options = parts_.options;
+  return parts_.ledger.transact([&](Transaction& tx) REQUIRES(spool_lock) -> Result<Meta> {
+    if (tx.meta().spool_id.empty()) {
+      tx.change_meta() = {.spool_id = parts_.ledger.runtime().random_bytes(kSpoolIdBytes),
+                          .destination = options.destination};
+      Tree::add_root(tx, new_node(tx, {::geteuid(), ::getegid()}, S_IFDIR | options.root_mode));
+    } else if (tx.meta().destination != options.destination) {
+      TRY(check_destination(TRY(parts_.ledger_file.destination_in_use()), options));
     }
-    return check_destination(rows, options);
+    return tx.meta();
+  });
+}
+
+Result<Recovery::Recovered> Recovery::recover() {
+  const Options& options = parts_.options;
+  Ledger& ledger = parts_.ledger;
+  const Meta before = TRY(read_meta());
+  PowerCutMarker marker(options, before);
+  const Gap gap = examine_gap(options, before, marker.recall(), parts_.ledger_file.log_was_missing());
+  const Orphans orphans = gap.is_closed ? Orphans() : rescue_orphans(options, ledger, parts_.blobs);
+  const Meta next = next_meta(options, ledger.runtime().wall_ns(), before, gap, orphans);
+  ledger.ids().start_epoch(next.epoch);
+
+  TRY(ledger.transact([&](Transaction& tx) REQUIRES(spool_lock) {
+    tx.change_meta() = next;
+    recover_rows(tx, gap.has_loss);
+    if (gap.is_copy) Fences::change_writer(tx, parts_.tree, ledger.runtime().random_bytes(kSpoolIdBytes));
   }));
+  TRY(restart_clocks());
+  const Meta meta = TRY(finish());
+  marker.record(meta.changes);
+  ledger.set_marker(std::move(marker));
+  log_losses(options, meta, orphans);
+  return Recovered{meta, gap.is_closed};
+}
+
+void Recovery::recover_rows(Transaction& tx, bool power_cut) {
+  for (const Step& listed : tx.steps.in_flight_or_with_caller()) {
+    const Step step = tx.steps.get(listed.id);
+    if (step.in_flight) Outcomes::record_silence(tx, step);
+    if (step.has_caller) {
+      parts_.calls.abandon(tx, step.id);
+    } else {
+      Queue::take_back_unanswered(tx, step);
+    }
+  }
+  for (const Node& node : tx.nodes.removed()) tx.touch(node.id);
+  for (const Version& version : tx.versions.local_drafts_and_copies()) {
+    tx.touch(version.node);
+    if (version.status == VersionStatus::draft && !version.digest && tx.nodes.get(version.node).links > 0)
+      recover_draft(tx, version, power_cut);
+  }
+}
+
+/// A draft that was open when the daemon died is held, with what its blob turns out to have.
+void Recovery::recover_draft(Transaction& tx, const Version& version, bool power_cut) {
+  const Result<Fd> data = parts_.blobs.open(version.blob, O_RDONLY);
+  struct stat status{};
+  const bool found = data && ::fstat(data->get(), &status) == 0;
+  Versions::set_size(tx, version.id, status.st_size);
+  if (version.cause.empty()) {
+    Versions::hold(tx, version.id,
+                   power_cut ? "it was still open, or not synced, when the power was cut"
+                             : "it was still open when penstockd died");
+  }
+  Versions::set_blob_bytes(tx, version.blob, found ? Blobs::measure(data->get()) : 0);
+
+  Node node = tx.nodes.get(version.node);
+  node.size_bytes = status.st_size;
+  if (const int64_t written_ns = to_ns(status.st_mtim); written_ns > node.ctime_ns) {
+    node.attributes.mtime_ns = written_ns;
+    node.ctime_ns = written_ns;
+  }
+  Tree::save(tx, node);
+  if (!found || (power_cut && !version.synced && status.st_size == 0)) {
+    const bool is_unreadable = !data && data.error().code != ENOENT;
+    parts_.disposal.declare_lost(tx, version.id,
+                                 is_unreadable ? data.error().message : "its data never reached the disk");
+  }
+}
+
+/// The monotonic clock may have started over, and the `hold` patterns may be others now.
+Result<> Recovery::restart_clocks() {
+  Ledger& ledger = parts_.ledger;
+  TRY(ledger.in_turns([](Transaction& tx) {
+    const std::vector<Step> page = tx.steps.delayed_until(INT64_MAX, Ledger::kRowsPerTurn);
+    for (const Step& step : page) Queue::hasten(tx, step.id);
+    return !page.empty();
+  }));
+  const std::vector<Id> waiting = TRY(ledger.transact([](Transaction& tx) { return tx.names.waiting(); }));
+  for (std::span rest(waiting); !rest.empty();) {
+    const std::span page = rest.first(std::min(rest.size(), Ledger::kRowsPerTurn));
+    rest = rest.subspan(page.size());
+    TRY(ledger.transact([&](Transaction& tx) {
+      for (const Id id : page) {
+        const Name name = tx.names.get(id);
+        parts_.planner.schedule(tx, name, tx.nodes.get(name.node));
+      }
+    }));
+  }
+  return {};
+}
+
+Result<Meta> Recovery::finish() {
+  Ledger& ledger = parts_.ledger;
+  const Meta meta = TRY(ledger.transact([&](Transaction& tx) REQUIRES(spool_lock) {
+    const uint64_t kept_bytes = tx.versions.total_blob_bytes();
+    parts_.account.open_with(kept_bytes);
+    // Nodes made from one image have the same spool, and nothing need tell them apart. So a writer id is kept
+    // only while there may be a temporary to resume.
+    if (kept_bytes == 0 && tx.attempts.all().empty())
+      Fences::change_writer(tx, parts_.tree, ledger.runtime().random_bytes(kSpoolIdBytes));
+    return tx.meta();
+  }));
+  TRY(ledger.sync());
+  SpoolLock lock(ledger.mutex());
+  // From here on the database itself says that it is in use, so a missing log is noticed.
+  parts_.ledger_file.checkpoint_now();
+  const std::vector<Garbage> garbage = parts_.account.take_garbage();
+  lock.unlock();
+  parts_.account.delete_garbage(garbage);
   return meta;
 }
 
-Result<Recovered> recover(Core& core, const Meta& before) {
-  const Gap gap = examine_gap(core, before);
-  const Orphans orphans = gap.is_closed ? Orphans() : rescue_orphans(core);
-  const Meta meta = next_meta(core, before, gap, orphans);
-  core.ledger->start_epoch(meta.epoch);
-
-  uint64_t kept_bytes = 0;
-  TRY(core.transact([&] {
-    core.rows.update(meta);
-    recover_rows(core, gap.has_loss);
-    kept_bytes = core.rows.total_blob_bytes();
-    // Nodes made from one image have the same spool, and nothing need tell them apart. So a writer id is kept
-    // only while there may be a temporary to resume.
-    const bool is_idle = kept_bytes == 0 && core.rows.attempts().empty();
-    if (is_idle || gap.is_copy) change_writer(core, meta, random_bytes(kSpoolIdBytes));
-  }));
-  TRY(core.ledger->sync());
-  // From here on the database itself says that it is in use, so a missing log is noticed.
-  core.ledger->checkpoint_now();
-  core.witness.record(meta.changes);
-  const uint64_t freed_bytes = core.store.delete_garbage(core.store.take_garbage());
-  core.store.adjust(0, kept_bytes + freed_bytes);
-  core.store.refund(freed_bytes);
-  log_losses(core, meta, orphans);
-  return Recovered{.meta = TRY(core.transact([&]() -> Result<Meta> { return core.rows.get<Meta>(1); })),
-                   .orphans_are_garbage = gap.is_closed};
-}
-
-Result<> record_clean_stop(Core& core) {
-  if (core.store.used_bytes() > 0 && ::syncfs(core.store.directory()) != 0)
-    return fail_errno("cannot sync the spool");
+Result<> Recovery::record_clean_stop() {
+  SpoolLock lock(parts_.ledger.mutex());
+  const bool has_data = parts_.account.used_bytes() > 0;
+  lock.unlock();
+  if (has_data && ::syncfs(parts_.blobs.directory()) != 0) return fail_errno("cannot sync the spool");
   // A deleted blob that a power cut brought back would pass for one that the ledger has lost.
-  TRY(sync_fd(core.store.directory()));
-  TRY(core.transact([&] {
-    auto meta = core.rows.get<Meta>(1);
-    meta.running = false;
-    core.rows.update(meta);
-  }));
-  return core.ledger->sync();
+  TRY(sync_fd(parts_.blobs.directory()));
+  TRY(parts_.ledger.transact([](Transaction& tx) { tx.change_meta().running = false; }));
+  return parts_.ledger.sync();
 }
 
 }  // namespace penstock::spool

@@ -1,26 +1,62 @@
 #pragma once
 
-#include "spool/core.h"
+#include <optional>
+#include <string>
+
+#include "spool/api/options.h"
+#include "spool/dispatch/remote_calls.h"
+#include "spool/ledger/ledger.h"
+#include "spool/ledger/ledger_file.h"
+#include "spool/names/tree.h"
+#include "spool/queue/disposal.h"
+#include "spool/queue/planner.h"
+#include "spool/store/blobs.h"
+#include "spool/store/space_account.h"
 
 namespace penstock::spool {
 
-/// In a transaction: fails if the spool has receipts from another destination than that of `options`.
-Result<> check_destination(Rows& rows, const Options& options);
+/// Fails if the spool has receipts from another destination than that of `options`.
+Result<> check_destination(const std::optional<std::string>& in_use, const Options& options);
 
-/// Reads the facts about a spool, or makes those of a new one, and checks that it fits `options`.
-Result<Meta> read_meta(Ledger& ledger, const Options& options);
+/// Begins and ends a run of the spool.
+class Recovery {
+ public:
+  struct Parts {
+    const Options& options;
+    LedgerFile& ledger_file;
+    Ledger& ledger;
+    Tree& tree;
+    const Blobs& blobs;
+    SpaceAccount& account;
+    Planner& planner;
+    Disposal& disposal;
+    RemoteCalls& calls;
+  };
 
-struct Recovered {
-  Meta meta;
-  /// If not, those that the ledger does not know have been set aside, and none may be deleted.
-  bool orphans_are_garbage = false;
+  struct Recovered {
+    Meta meta;
+    /// If not, those that the ledger does not know have been set aside, and none may be deleted.
+    bool orphans_are_garbage = false;
+  };
+
+  explicit Recovery(const Parts& parts) : parts_(parts) {}
+
+  /// Makes a new spool's root; or brings the ledger to terms with the end of the previous run. Then it starts
+  /// a new epoch. Its cost grows with what was in motion, hardly with the backlog, unless the machine has
+  /// restarted.
+  Result<Recovered> recover() EXCLUDES(spool_lock);
+
+  /// Makes all that is staged durable and notes that nothing can be missing at the next start.
+  Result<> record_clean_stop() EXCLUDES(spool_lock);
+
+ private:
+  Result<Meta> read_meta();
+  void recover_rows(Transaction& tx, bool power_cut) REQUIRES(spool_lock);
+  void recover_draft(Transaction& tx, const Version& version, bool power_cut);
+  Result<> restart_clocks();
+  Result<Meta> finish();
+
+  const Parts parts_;
 };
-
-/// Brings the ledger to terms with the end of the previous run, and starts a new epoch. Its cost grows with
-/// what was in motion then, hardly with the backlog, unless the machine has restarted.
-Result<Recovered> recover(Core& core, const Meta& before);
-
-/// Makes all that is staged durable and notes that nothing can be missing at the next start.
-Result<> record_clean_stop(Core& core);
 
 }  // namespace penstock::spool

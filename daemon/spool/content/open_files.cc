@@ -1,0 +1,51 @@
+#include "spool/content/open_files.h"
+
+#include <algorithm>
+
+namespace penstock::spool {
+
+LockedContent::LockedContent(Call& call, std::shared_ptr<OpenFile> file)
+    : file_(std::move(file)), lock_(file_->content_mutex_, std::try_to_lock) {
+  if (lock_) return;
+  call.step_aside();
+  ++file_->contenders;
+  lock_.lock();
+  --file_->contenders;
+}
+
+OpenFile* OpenFiles::find(Id node) const {
+  const auto found = files_.find(node);
+  return found == files_.end() ? nullptr : found->second.get();
+}
+
+bool OpenFiles::has_writer(Id node) const {
+  const OpenFile* const file = find(node);
+  return file != nullptr && file->writers > 0;
+}
+
+bool OpenFiles::is_unsealed(Id node) const {
+  const OpenFile* const file = find(node);
+  return file != nullptr && (file->writers > 0 || file->closed_at != 0);
+}
+
+Result<Node> OpenFiles::live_node(Transaction& tx, Id id) const {
+  std::optional<Node> node = tx.nodes.find(id);
+  if (!node) return fail(ESTALE, "the file is gone");
+  if (const OpenFile* const file = find(id)) {
+    node->size_bytes = file->size_bytes.value_or(node->size_bytes);
+    if (file->modified_ns) {
+      node->attributes.mtime_ns = *file->modified_ns;
+      node->ctime_ns = std::max(node->ctime_ns, *file->modified_ns);
+    }
+  }
+  return std::move(*node);
+}
+
+Result<> check_not_being_put(Transaction& tx, const Node& node) {
+  const std::optional<Version> draft = tx.versions.find(node.draft);
+  if (draft && draft->status == VersionStatus::external)
+    return fail(EBUSY, "a put is sending it; wait for that to end");
+  return {};
+}
+
+}  // namespace penstock::spool

@@ -1,0 +1,108 @@
+#include "spool/dispatch/picker.h"
+
+#include <algorithm>
+#include <utility>
+
+#include "spool/names/owners.h"
+#include "spool/queue/preconditions.h"
+#include "spool/queue/queue.h"
+
+namespace penstock::spool {
+namespace {
+
+constexpr size_t kMaxFetchesOut = 16;
+
+}  // namespace
+
+void Picker::pick(Transaction& tx, Picked& picked) {
+  if (sender_.report().state != PeerState::connected) return;
+  Fences::Work work = fences_.take_work(tx);
+  for (Operation& fence : work.fences) {
+    tx.after_commit([&picked, fence = std::move(fence)] { picked.handoffs.push_back({fence}); });
+  }
+  if (!work.are_all_tried) return;
+  pick_lane(tx, Lane::fetch, kMaxFetchesOut, picked);
+  if (sender_.is_paused()) return;
+  pick_lane(tx, Lane::large, kMaxLargeOperationsOut, picked);
+  pick_lane(tx, Lane::small, kMaxOperationsOut - kMaxLargeOperationsOut - kMaxFetchesOut, picked);
+}
+
+/// The oldest, except that in every other round those that were postponed come last. Hundreds of puts from a
+/// file system that hangs would otherwise fill the lane each time.
+std::vector<Step> Picker::next_steps(Transaction& tx, Lane lane, size_t room) {
+  const std::set<Id>& postponed = in_flight_.postponed();
+  if (room == 0 || postponed.empty() || rounds_.begun() % 2 == 0) return tx.steps.ready(lane, room);
+  std::vector<Step> steps = tx.steps.ready(lane, room + postponed.size());
+  std::ranges::sort(steps, {}, [&](const Step& step) { return std::pair(postponed.contains(step.id), step.id); });
+  steps.resize(std::min(steps.size(), room));
+  return steps;
+}
+
+void Picker::pick_lane(Transaction& tx, Lane lane, size_t most, Picked& picked) {
+  for (const Step& step : next_steps(tx, lane, most - in_flight_.count_in(lane))) {
+    Queue::set_in_flight(tx, step, true);
+    tx.after_commit([this, &picked, lane, handoff = handoff_for(tx, step),
+                     outcome = outcome_without_sending(step)]() REQUIRES(spool_lock) mutable {
+      in_flight_.add(handoff.operation.id, lane, handoff.operation.progress);
+      if (outcome) {
+        picked.answers.emplace_back(handoff.operation.id, std::move(*outcome));
+      } else {
+        picked.handoffs.push_back(std::move(handoff));
+      }
+    });
+  }
+}
+
+std::optional<Outcome> Picker::outcome_without_sending(const Step& step) const {
+  if (std::optional<Error> obstacle = fences_.obstacle_to(step)) {
+    // A receiver that is in the middle of a change will end it by itself.
+    const auto kind = obstacle->code == EBUSY ? Outcome::Kind::postponed : Outcome::Kind::refused;
+    return Outcome{kind, std::move(*obstacle)};
+  }
+  if (step.kind == OperationKind::check && !sender_.report().peer.capabilities.has(Capability::check)) {
+    return Outcome{Outcome::Kind::refused,
+                   {EOPNOTSUPP,
+                    "the receiver is of an older release, which cannot confirm that files are there. "
+                    "Upgrade it, or use `penstock verify`."}};
+  }
+  return std::nullopt;
+}
+
+Handoff Picker::handoff_for(Transaction& tx, const Step& step) {
+  const Peer& peer = sender_.report().peer;
+  const std::optional<Version> version = tx.versions.find(step.version);
+  Handoff handoff{.operation = {.id = step.id,
+                                .kind = step.kind,
+                                .path = step.path,
+                                .source = step.target.empty() ? step.source : step.target,
+                                .attributes = step.attributes,
+                                .user = step.user,
+                                .replaces_removed = step.replaces != RemoteOwnership::none &&
+                                                    step.kind != OperationKind::remove,
+                                .unconfirmed = step.replaces == RemoteOwnership::doubtful,
+                                .attempted = step.maybe_done || step.refusals > 0,
+                                .version = step.version,
+                                .size_bytes = version ? version->size_bytes : 0,
+                                .digest = version ? version->digest : std::nullopt,
+                                .precondition = precondition_of(tx, options_, step, peer.clock_ahead_ns),
+                                .provenance = provenance_of(tx, step)}};
+  // The receiver knows a symbolic link by its target. Release 1 would only log the digest, as a file's.
+  if (S_ISLNK(step.attributes.mode) && peer.capabilities.has(Capability::preconditions)) {
+    if (const std::optional<Node> node = tx.nodes.find(step.node))
+      handoff.operation.digest = SentContent::of_link(node->target).digest;
+  }
+  if (step.has_caller) {
+    const RemoteCall& call = calls_.at(step.id);
+    handoff.content = call.content;
+    handoff.operation.progress = call.progress;
+    return handoff;
+  }
+  handoff.operation.progress = std::make_shared<Progress>();
+  if (step.kind == OperationKind::file) {
+    handoff.blob = version->blob;
+    handoff.content.checksum = tx.versions.checksum_of(*version);
+  }
+  return handoff;
+}
+
+}  // namespace penstock::spool

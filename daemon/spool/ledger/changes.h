@@ -1,0 +1,52 @@
+#pragma once
+
+#include <map>
+#include <optional>
+#include <utility>
+#include <vector>
+
+#include "spool/ledger/records.h"
+
+namespace penstock::spool {
+
+/// A node whose state must be derived anew.
+struct TouchedNode {
+  Id name = 0;               ///< Perhaps one of its names, which the transaction has loaded already.
+  std::vector<Id> versions;  ///< Those that may have lost their last use.
+};
+
+struct StepChange {
+  std::optional<Step> before;
+  std::optional<Step> after;
+};
+
+struct NameChange {
+  Id name = 0;
+  NameState state;  ///< Idle if the name has gone.
+};
+
+/// What follows from the writes of one transaction. Each note() takes a row before and after; null is no row.
+struct Changes {
+  struct FileDelta {
+    int64_t files = 0;
+    int64_t bytes = 0;
+  };
+
+  void note(const Node* before, const Node* after);
+  void note(const Name* before, const Name* after);
+  void note(const Version* before, const Version* after);
+  void note(const Step* before, const Step* after);
+  void note(const Attempt* /*before*/, const Attempt* /*after*/) {}
+
+  std::map<Id, TouchedNode> touched_nodes;
+  std::map<std::pair<uint32_t, FileState>, FileDelta> file_counts;  ///< By owner and state.
+  std::map<std::pair<uint32_t, uint32_t>, int64_t> step_counts;     ///< By owner and user.
+  /// Somebody is waiting for the dispatcher to act on them.
+  bool are_urgent = false;
+
+  bool are_observed = false;  ///< Only then are these two kept.
+  std::vector<StepChange> steps;
+  std::vector<NameChange> names;
+};
+
+}  // namespace penstock::spool

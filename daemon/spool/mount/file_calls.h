@@ -1,0 +1,62 @@
+#pragma once
+
+#include <functional>
+#include <memory>
+#include <string>
+#include <utility>
+
+#include "spool/admin/delivery_wait.h"
+#include "spool/api/file_system.h"
+#include "spool/api/options.h"
+#include "spool/content/blob_stock.h"
+#include "spool/content/call_waiter.h"
+#include "spool/content/handles.h"
+#include "spool/ledger/ledger.h"
+
+namespace penstock::spool {
+
+/// The mount's calls on regular files.
+class FileCalls final : public Files {
+ public:
+  struct Parts {
+    const Options& options;
+    Ledger& ledger;
+    Tree& tree;
+    Blobs& blobs;
+    BlobStock& stock;
+    Planner& planner;
+    const OpenFiles& open_files;
+    CallWaiter& waiter;
+    Handles& handles;
+    DeliveryWait::Parts waits;
+  };
+
+  explicit FileCalls(const Parts& parts) : parts_(parts) {}
+
+  Result<Handle*> open(Call& call, Id node, int flags) override;
+  Result<std::pair<Handle*, NodeStat>> create(Call& call, Id parent, std::string_view text,
+                                              uint32_t permissions, int flags) override;
+  Result<size_t> read(Call& call, Handle& handle, uint64_t offset, MutableBytes out) override;
+  Result<> write(Call& call, Handle& handle, uint64_t offset, Bytes data,
+                 const std::function<void()>& accepted) override;
+  Result<> truncate(Call& call, Id node, Handle* handle, uint64_t size_bytes) override;
+  Result<> allocate(Call& call, Handle& handle, int mode, Extent range) override;
+  Result<> flush(Call& call, Handle& handle, const Closer& closer) override;
+  Result<> sync(Call& call, Handle& handle) override;
+  void release(Call& call, Handle* released) override;
+  void abandon(Call& call, Handle* handle, const std::string& reason) override;
+  void end_call(Call& call) override;
+
+ private:
+  /// The handle that an earlier run of the call left, or a new one.
+  Result<Handle*> resume_or_open(Call& call, Id node, Handles::Access access);
+  void release_or_bookmark(Call& call, Handle* handle, const Result<>& result);
+  void release_bookmarked(Call& call);
+  Result<> prepare(Call& call, Handle& handle, int flags);
+  Result<bool> close_needs_delivery(Call& call, Handle& handle, const Closer& closer);
+  Result<> deliver(Call& call, const Handle& handle);
+
+  const Parts parts_;
+};
+
+}  // namespace penstock::spool

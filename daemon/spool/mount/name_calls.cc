@@ -1,0 +1,278 @@
+#include "spool/mount/name_calls.h"
+
+#include <utility>
+
+#include "base/crash_point.h"
+#include "base/path.h"
+#include "spool/mount/node_stat.h"
+#include "spool/names/owners.h"
+#include "spool/names/tree_walk.h"
+#include "spool/queue/residue.h"
+#include "spool/store/versions.h"
+
+namespace penstock::spool {
+namespace {
+
+/// Names have larger ids than these.
+constexpr Id kDotPosition = 1;
+constexpr Id kDotDotPosition = 2;
+
+Result<Name> existing(Transaction& tx, Id parent, std::string_view text) {
+  if (text.size() > kMaxNameBytes) return fail(ENAMETOOLONG, "the name is too long");
+  std::optional<Name> name = tx.names.child(parent, text);
+  if (name) return std::move(*name);
+  TRY(Tree::directory(tx, parent));
+  return fail(ENOENT, "no such file");
+}
+
+Result<> check_removable(Transaction& tx, const Name& name) {
+  const Node node = tx.nodes.get(name.node);
+  if (node.is_directory() && !Tree::is_empty(tx, node.id))
+    return fail(ENOTEMPTY, "the directory is not empty");
+  return check_not_being_put(tx, node);
+}
+
+bool is_synced_and_undelivered(Transaction& tx, const Name& name) {
+  const std::optional<Version> sealed = tx.versions.find(tx.nodes.get(name.node).sealed);
+  return sealed && sealed->synced && !sealed->is_delivered();
+}
+
+}  // namespace
+
+void NameCalls::on_progress(std::function<void()> listener) {
+  const SpoolLock lock(parts_.ledger.mutex());
+  parts_.ledger.mutex().set_listener(std::move(listener));
+}
+
+/// For a node that the kernel will remember.
+Result<NodeStat> NameCalls::introduce(Transaction& tx, Id node) {
+  const NodeStat found = TRY(stat_of(tx, parts_.open_files, node));
+  if (S_ISDIR(found.attributes.mode)) parts_.kernel.note_lookup(tx, node);
+  return found;
+}
+
+Result<NodeStat> NameCalls::lookup(Id parent, std::string_view name) {
+  return parts_.ledger.transact([&](Transaction& tx) REQUIRES(spool_lock) -> Result<NodeStat> {
+    return introduce(tx, TRY(existing(tx, parent, name)).node);
+  });
+}
+
+Result<NodeStat> NameCalls::stat(Id node) {
+  return parts_.ledger.transact([&](Transaction& tx)
+                                    REQUIRES(spool_lock) { return stat_of(tx, parts_.open_files, node); });
+}
+
+Result<NodeStat> NameCalls::set_attributes(Id id, const AttributeChange& change) {
+  return parts_.ledger.change([&](Transaction& tx) REQUIRES(spool_lock) -> Result<NodeStat> {
+    Node node = TRY(parts_.open_files.live_node(tx, id));
+    TRY(check_not_being_put(tx, node));
+    Attributes& attributes = node.attributes;
+    const Attributes before = attributes;
+    attributes = {(before.mode & S_IFMT) | (change.permissions.value_or(before.mode) & ALLPERMS),
+                  change.uid.value_or(before.uid), change.gid.value_or(before.gid),
+                  change.atime_ns.value_or(before.atime_ns), change.mtime_ns.value_or(before.mtime_ns)};
+    node.ctime_ns = tx.now_ns();
+    // Even the same mode or group is news to a destination that has handed down its own.
+    const bool is_news =
+        (change.permissions && node.unmasked_permissions) || (change.gid && !node.group_chosen);
+    if (change.permissions) node.unmasked_permissions.reset();
+    if (change.gid) node.group_chosen = true;
+    if (attributes.uid != before.uid) note_chown(node, before.uid);
+    Tree::save(tx, node);
+    if (const auto sealed = node.draft == 0 ? tx.versions.find(node.sealed) : std::nullopt;
+        sealed && sealed->mtime_ns != attributes.mtime_ns) {
+      note_retiming(tx, parts_.tree, *sealed);
+      Versions::set_time(tx, sealed->id, attributes.mtime_ns);
+    }
+    if (attributes != before || is_news) parts_.planner.attributes_changed(tx, node);
+    if (OpenFile* const file = parts_.open_files.find(id))
+      tx.after_commit([file]() REQUIRES(spool_lock) { file->modified_ns.reset(); });
+    NodeStat changed = TRY(stat_of(tx, parts_.open_files, id));
+    changed.attributes = attributes;
+    return changed;
+  });
+}
+
+Result<std::string> NameCalls::read_link(Id node) {
+  return parts_.ledger.transact([&](Transaction& tx) REQUIRES(spool_lock) -> Result<std::string> {
+    return TRY(parts_.open_files.live_node(tx, node)).target;
+  });
+}
+
+Result<std::vector<DirectoryEntry>> NameCalls::list(Id directory, Id position, size_t most) {
+  return parts_.ledger.transact([&](Transaction& tx) {
+    std::vector<DirectoryEntry> entries;
+    if (position < kDotPosition) entries.push_back({kDotPosition, ".", directory, S_IFDIR});
+    if (position < kDotDotPosition) {
+      const Id parent = parts_.tree.parent_of_directory(tx, directory);
+      entries.push_back({kDotDotPosition, "..", parent != 0 ? parent : kRoot, S_IFDIR});
+    }
+    for (Name& name : tx.names.children_by_age(directory, position, most))
+      entries.push_back({name.id, std::move(name.text), name.node, tx.nodes.get(name.node).attributes.mode});
+    return entries;
+  });
+}
+
+Result<NodeStat> NameCalls::make(Call& call, Id parent, std::string_view text, uint32_t mode,
+                                 std::string_view target) {
+  return parts_.ledger.change([&](Transaction& tx) REQUIRES(spool_lock) -> Result<NodeStat> {
+    TRY(parts_.tree.check_free(tx, parent, text));
+    Node node = new_node(tx, call, mode);
+    node.target = target;
+    node.size_bytes = target.size();
+    Name name = Tree::add(tx, parent, text, node);
+    parts_.planner.added(tx, std::move(name), node);
+    return introduce(tx, node.id);
+  });
+}
+
+/// The node, if it is open without having been read yet; so it would find its data gone. Otherwise 0.
+Id NameCalls::if_still_needed(Transaction& tx, const Name& name) {
+  if (parts_.open_files.find(name.node) == nullptr) return 0;
+  const Node node = tx.nodes.get(name.node);
+  const std::optional<Version> sealed = tx.versions.find(node.sealed);
+  return node.draft == 0 && sealed && sealed->blob == 0 ? node.id : 0;
+}
+
+/// Fetches an open file, if there is one, before its name goes. If it cannot be had, its handle will say so.
+Result<> NameCalls::rescue(Call& call, Id node) {
+  if (node == 0 || call.bookmark.tried_rescue) return {};
+  const Result<Handle*> reader = parts_.files.open(call, node, O_RDONLY);
+  if (must_wait(reader)) return fail(reader.error());
+  if (call.can_park()) call.bookmark.tried_rescue = true;
+  if (!reader) return call.check_wanted();
+  parts_.files.release(call, *reader);
+  return {};
+}
+
+/// Runs `action` with the node's content, if there is a node, durably in the spool: it may become the only
+/// copy.
+Result<> NameCalls::keeping_content_of(Call& call, Id node, const std::function<Result<>()>& action) {
+  if (node == 0) return action();
+  Handle* const reader = TRY(parts_.files.open(call, node, O_RDONLY));
+  Result<> result = parts_.handles.sync_content(call, node);
+  if (result) result = action();
+  parts_.files.release(call, reader);
+  return result;
+}
+
+Result<NodeStat> NameCalls::link(Call& call, Id id, Id parent, std::string_view text) {
+  // A withheld name cannot be made at the destination now, and later its twin may be gone from there.
+  const bool needs_content =
+      TRY(parts_.ledger.transact([&](Transaction& tx) REQUIRES(spool_lock) -> Result<bool> {
+        return TRY(parts_.open_files.live_node(tx, id)).is_regular() &&
+               TRY(parts_.tree.check_name(tx, parent, text)).is_withheld;
+      }));
+  TRY(keeping_content_of(call, needs_content ? id : 0, [&] {
+    return parts_.ledger.change([&](Transaction& tx) REQUIRES(spool_lock) -> Result<> {
+      Node node = TRY(parts_.open_files.live_node(tx, id));
+      TRY(check_not_being_put(tx, node));
+      TRY(parts_.tree.check_free(tx, parent, text));
+      Name name = Tree::add_link(tx, parent, text, node);
+      parts_.planner.added(tx, std::move(name), node);
+      return {};
+    });
+  }));
+  return stat(id);
+}
+
+Result<> NameCalls::remove(Call& call, Id parent, std::string_view text) {
+  const Id needed = TRY(parts_.ledger.transact([&](Transaction& tx) REQUIRES(spool_lock) -> Result<Id> {
+    return if_still_needed(tx, TRY(existing(tx, parent, text)));
+  }));
+  TRY(rescue(call, needed));
+  TRY(parts_.ledger.change([&](Transaction& tx) -> Result<> {
+    const Name name = TRY(existing(tx, parent, text));
+    TRY(check_removable(tx, name));
+    parts_.renames.remove(tx, name, call.user());
+    return {};
+  }));
+  crash_point("spool.after_remove");
+  return {};
+}
+
+Result<> NameCalls::rename(Call& call, Id parent, std::string_view text, Id new_parent,
+                           std::string_view new_text, bool replace) {
+  Id victim_needed = 0;
+  Id must_be_durable = 0;
+  Id must_be_local = 0;
+  TRY(parts_.ledger.transact([&](Transaction& tx) REQUIRES(spool_lock) -> Result<> {
+    const Node node = tx.nodes.get(TRY(existing(tx, parent, text)).node);
+    const Id file = node.is_regular() ? node.id : 0;
+    if (TRY(parts_.tree.check_name(tx, new_parent, new_text)).is_withheld) must_be_local = file;
+    if (const std::optional<Name> victim = tx.names.child(new_parent, new_text)) {
+      victim_needed = if_still_needed(tx, *victim);
+      if (is_synced_and_undelivered(tx, *victim)) must_be_durable = file;
+    }
+    return {};
+  }));
+  TRY(rescue(call, victim_needed));
+  if (must_be_durable != 0) TRY(parts_.handles.sync_content(call, must_be_durable));
+  return keeping_content_of(call, must_be_local,
+                            [&] { return move_name(call, {parent, text, new_parent, new_text, replace}); });
+}
+
+Result<> NameCalls::move_name(Call& call, const Move& move) {
+  const Id directory = TRY(parts_.ledger.change(
+      [&](Transaction& tx) REQUIRES(spool_lock) { return record_move(tx, move, call.user()); }));
+  crash_point("spool.after_rename");
+  // The name has moved, whatever becomes of this. If the ledger fails, the next start makes up for it.
+  if (directory != 0) std::ignore = reschedule_below(call, directory);
+  return {};
+}
+
+/// Returns the directory that needs reschedule_below(), or 0.
+Result<Id> NameCalls::record_move(Transaction& tx, const Move& move, User user) {
+  const Name name = TRY(existing(tx, move.parent, move.text));
+  const Node node = tx.nodes.get(name.node);
+  TRY(check_not_being_put(tx, node));
+  const std::optional<Name> victim = tx.names.child(move.new_parent, move.new_text);
+  if (victim) {
+    if (!move.replace) return fail(EEXIST, "the new name exists");
+    if (victim->node == node.id) return 0;
+    if (tx.nodes.get(victim->node).is_directory() != node.is_directory())
+      return fail(node.is_directory() ? ENOTDIR : EISDIR, "the new name is of another type");
+    TRY(check_removable(tx, *victim));
+  }
+  const Place from = parts_.tree.place_of(tx, name);
+  TRY(parts_.renames.rename(tx, name, move.new_parent, move.new_text, victim, user));
+  if (!node.is_directory()) return 0;
+  const Place to = parts_.tree.place_of_directory(tx, node.id);
+  // During another walk, this directory may be leaving the part that it has yet to reach.
+  if (from.is_withheld == to.is_withheld && from.looks_temporary == to.looks_temporary && reschedulings_ == 0)
+    return 0;
+  tx.after_commit([this]() REQUIRES(spool_lock) { ++reschedulings_; });
+  return node.id;
+}
+
+/// After `mv run.part run`, the files in it are no longer withheld. There may be a million, so this takes
+/// turns.
+Result<> NameCalls::reschedule_below(Call& call, Id directory) {
+  TreeWalk committed(directory);
+  Result<> done = parts_.ledger.in_turns([&](Transaction& tx) {
+    TreeWalk walk = committed;
+    for (size_t count = 0; count < Ledger::kRowsPerTurn; ++count) {
+      const std::optional<Name> name = walk.next(tx);
+      if (!name) return false;
+      if (!name->state.is_idle()) parts_.planner.schedule(tx, *name, tx.nodes.get(name->node));
+    }
+    call.step_aside();
+    tx.after_commit([&committed, walk] { committed = walk; });
+    return true;
+  });
+  const SpoolLock lock(parts_.ledger.mutex());
+  --reschedulings_;
+  return done;
+}
+
+Result<> NameCalls::sync(Call& call) {
+  call.step_aside();
+  return parts_.ledger.sync();
+}
+
+Usage NameCalls::usage() {
+  const SpoolLock lock(parts_.ledger.mutex());
+  return {parts_.account.used_bytes(), parts_.account.free_bytes()};
+}
+
+}  // namespace penstock::spool

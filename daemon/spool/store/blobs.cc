@@ -1,0 +1,77 @@
+#include "spool/store/blobs.h"
+
+#include <sys/stat.h>
+#include <sys/statvfs.h>
+#include <unistd.h>
+
+#include <algorithm>
+#include <charconv>
+
+#include "base/log.h"
+#include "base/text.h"
+
+namespace penstock::spool {
+namespace {
+
+/// Freeing a larger file takes long enough to be worth another thread.
+constexpr uint64_t kReapAsideBytes = 16 * kMiB;
+
+}  // namespace
+
+std::string Blobs::name_of(Id blob) { return fmt::format("{:016x}", blob); }
+
+Result<Fd> Blobs::create(Id blob) const {
+  return open_at(directory_.get(), name_of(blob), O_RDWR | O_CREAT | O_EXCL | O_NOATIME, 0600);
+}
+
+Result<Fd> Blobs::open(Id blob, int flags) const { return open_at(directory_.get(), name_of(blob), flags); }
+
+Result<> Blobs::sync(int fd) const {
+  TRY(sync_fd(fd));
+  return sync_fd(directory_.get());
+}
+
+void Blobs::unlink(Id blob) const {
+  const std::string name = name_of(blob);
+  if (::unlinkat(directory_.get(), name.c_str(), 0) == 0 || errno == ENOENT) return;
+  const std::string cause = errno_text(errno);
+  log::warning("cannot delete {}/data/{}: {}. It takes space until the next start.",
+               printable(options_.directory), name, cause);
+}
+
+void Blobs::reap(Id blob, uint64_t bytes) {
+  // The kernel frees the pages at the last close.
+  Result<Fd> last = bytes > kReapAsideBytes ? open(blob, O_RDONLY) : Fd();
+  unlink(blob);
+  if (!last || !*last) return;
+  ++reaping_;
+  reaper_->submit([this, fd = std::move(*last)]() mutable {
+    fd = Fd();
+    --reaping_;
+  });
+}
+
+Result<> Blobs::each_on_disk(const std::function<bool(Id)>& visit) const {
+  return list_directory(directory_.get(), [&](std::string_view name) {
+    Id blob = 0;
+    std::from_chars(name.begin(), name.end(), blob, 16);
+    return name != name_of(blob) || visit(blob);
+  });
+}
+
+bool Blobs::is_out_of_inodes() const {
+  struct statvfs disk{};
+  return ::fstatvfs(directory_.get(), &disk) == 0 && disk.f_files > 0 && disk.f_favail == 0;
+}
+
+uint64_t Blobs::measure(int fd) {
+  struct stat status{};
+  if (::fstat(fd, &status) != 0) return 0;
+  return round_up(std::min<uint64_t>(status.st_blocks * 512, status.st_size), kPageBytes);
+}
+
+uint64_t Blobs::most_bytes_for(const Checksum& content) {
+  return std::min(round_up(content.size_bytes, kPageBytes), content.blocks.size() * kBlockBytes);
+}
+
+}  // namespace penstock::spool

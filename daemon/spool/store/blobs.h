@@ -1,0 +1,55 @@
+#pragma once
+
+#include <atomic>
+#include <functional>
+#include <memory>
+#include <string>
+
+#include "base/digest.h"
+#include "base/fd.h"
+#include "base/runtime.h"
+#include "spool/api/options.h"
+#include "spool/api/types.h"
+
+namespace penstock::spool {
+
+/// The files in the spool's `data` directory. Thread-safe, and needs no lock.
+class Blobs {
+ public:
+  /// The directory in the spool for those that a damaged ledger no longer knows.
+  static constexpr const char* kLostAndFound = "lost+found";
+
+  Blobs(const Options& options, Fd directory, Runtime& runtime)
+      : options_(options),
+        directory_(std::move(directory)),
+        reaper_(runtime.make_executor("spool-reap", 1)) {}
+
+  static std::string name_of(Id blob);
+  int directory() const { return directory_.get(); }
+
+  Result<Fd> create(Id blob) const;
+  Result<Fd> open(Id blob, int flags) const;
+  /// Makes the content and the name of a blob durable.
+  Result<> sync(int fd) const;
+  void unlink(Id blob) const;
+  /// The same, but the pages of a large one are freed on another thread.
+  void reap(Id blob, uint64_t bytes);
+  bool is_reaping() const { return reaping_ > 0; }
+
+  /// Calls `visit` for each blob on disk until it returns false.
+  Result<> each_on_disk(const std::function<bool(Id)>& visit) const;
+  bool is_out_of_inodes() const;
+
+  /// The space that an open blob takes.
+  static uint64_t measure(int fd);
+  /// The most that a blob takes whose blocks of zeros are holes.
+  static uint64_t most_bytes_for(const Checksum& content);
+
+ private:
+  const Options& options_;
+  const Fd directory_;
+  std::atomic<size_t> reaping_ = 0;
+  const std::unique_ptr<Executor> reaper_;
+};
+
+}  // namespace penstock::spool

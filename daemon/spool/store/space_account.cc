@@ -1,0 +1,63 @@
+#include "spool/store/space_account.h"
+
+#include <algorithm>
+
+#include "spool/ledger/ledger_file.h"
+
+namespace penstock::spool {
+namespace {
+
+/// Data leaves this much of the disk to the ledger, on top of its reserve.
+constexpr uint64_t kDiskMarginBytes = LedgerFile::kReserveBytes;
+/// The disk is asked for its free space again after this much, as others may be filling it too.
+constexpr uint64_t kDiskAllowanceBytes = 16 * kMiB;
+
+uint64_t usable_disk_bytes(int fd) {
+  return std::max(free_disk_bytes(fd), kDiskMarginBytes) - kDiskMarginBytes;
+}
+
+}  // namespace
+
+bool SpaceAccount::try_reserve(uint64_t bytes) {
+  if (bytes == 0) return true;
+  if (options_.limit_bytes != 0 && used_bytes_ + bytes > options_.limit_bytes) return false;
+  if (bytes > disk_allowance_bytes_) {
+    disk_allowance_bytes_ = std::min(usable_disk_bytes(blobs_.directory()), bytes + kDiskAllowanceBytes);
+    if (bytes > disk_allowance_bytes_) return false;
+  }
+  disk_allowance_bytes_ -= bytes;
+  used_bytes_ += bytes;
+  return true;
+}
+
+void SpaceAccount::correct(uint64_t reserved_bytes, uint64_t taken_bytes) {
+  if (reserved_bytes == taken_bytes) return;
+  const SpoolLock lock(mutex_);
+  used_bytes_ += taken_bytes - reserved_bytes;
+  if (taken_bytes < reserved_bytes) mutex_.signal_progress();
+}
+
+uint64_t SpaceAccount::free_bytes() const {
+  const uint64_t disk = usable_disk_bytes(blobs_.directory());
+  if (options_.limit_bytes == 0) return disk;
+  return std::min(disk, options_.limit_bytes - std::min(options_.limit_bytes, used_bytes_));
+}
+
+void SpaceAccount::add_garbage(Garbage garbage) {
+  garbage_.push_back(garbage);
+  garbage_bytes_ += garbage.bytes;
+}
+
+void SpaceAccount::delete_garbage(const std::vector<Garbage>& garbage) {
+  if (garbage.empty()) return;
+  uint64_t bytes = 0;
+  for (const Garbage& item : garbage) {
+    blobs_.reap(item.blob, item.bytes);
+    bytes += item.bytes;
+  }
+  const SpoolLock lock(mutex_);
+  garbage_bytes_ -= bytes;
+  used_bytes_ -= bytes;
+}
+
+}  // namespace penstock::spool
