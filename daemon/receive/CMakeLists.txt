@@ -3,6 +3,7 @@ add_subdirectory(export)
 
 penstock_layer(receive
   SOURCES
+    barrier_budget.cc
     command_router.cc
     export.cc
     link_context.cc
@@ -12,6 +13,7 @@ penstock_layer(receive
     refusal.cc
     served_fetch.cc
     served_link.cc
+    small_files.cc
     stream.cc
     worker_pools.cc
   USES penstock_link penstock_disk penstock_receive_export

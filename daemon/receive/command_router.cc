@@ -8,13 +8,10 @@
 #include <variant>
 #include <vector>
 
-#include "base/clock.h"
-#include "base/fd.h"
 #include "base/path.h"
 #include "base/result.h"
 #include "base/task.h"
 #include "receive/export.h"
-#include "receive/export/commit.h"
 #include "receive/export/export_binding.h"
 #include "receive/export/fence.h"
 #include "receive/export/guard.h"
@@ -31,10 +28,6 @@ namespace {
 
 using wire::Action;
 
-/// Small files that one thread takes through each step together. Larger groups mean fewer hand-offs and
-/// directory syncs, smaller ones more syncs at once, which is what a file server needs.
-constexpr size_t kGroupFiles = 32;
-
 bool uses_temporary(Action action) {
   return action == Action::file || action == Action::link || action == Action::symlink;
 }
@@ -43,19 +36,19 @@ bool only_reads(Action action) { return action == Action::verify || action == Ac
 
 bool needs_guard(Action action) { return !only_reads(action) && action != Action::fence; }
 
-bool is_same_user(const PendingCommit& one, const PendingCommit& other) {
-  return one.request.user.uid == other.request.user.uid && one.request.user.gid == other.request.user.gid;
-}
-
 }  // namespace
 
+CommandRouter::CommandRouter(LinkContext& context)
+    : context_(context),
+      small_files_(context, [this](uint64_t version) { versions_in_use_.erase(version); }) {}
+
 Result<> CommandRouter::route(std::vector<wire::Command> commands, const SharedPayload& payload) {
-  size_t load = operations_ + fetches_.size();
+  size_t load = operations_ + small_files_.count() + fetches_.size();
   for (const auto& [version, stream] : streams_) load += stream.load();
   if (load + commands.size() > wire::kMaxOutstanding) {
     return fail(EPROTO, "the peer has more than {} requests outstanding", wire::kMaxOutstanding);
   }
-  std::vector<PendingCommit> files;
+  std::vector<wire::Request> files;
   Result<> result;
   for (wire::Command& command : commands) {
     if (auto* request = std::get_if<wire::Request>(&command)) {
@@ -80,7 +73,7 @@ Result<> CommandRouter::route(std::vector<wire::Command> commands, const SharedP
     }
     if (!result) break;
   }
-  start_files(std::move(files), payload);
+  small_files_.start(std::move(files), payload);
   return result;
 }
 
@@ -103,10 +96,10 @@ bool CommandRouter::admit(wire::Request& request, bool is_stream) {
   return admitted.has_value();
 }
 
-void CommandRouter::take(wire::Request& request, std::vector<PendingCommit>& files) {
+void CommandRouter::take(wire::Request& request, std::vector<wire::Request>& files) {
   if (!admit(request, false)) return;
   if (request.action == Action::file) {
-    files.push_back({std::move(request)});
+    files.push_back(std::move(request));
   } else if (request.action == Action::fetch) {
     ServedFetch& fetch = fetches_.emplace_back(context_, std::move(request));
     if (fetches_stopped_) fetch.stop();
@@ -181,58 +174,6 @@ void CommandRouter::finish_operation(const wire::Request& request, const Result<
   context_.answer(request, result, maybe_done);
 }
 
-void CommandRouter::start_files(std::vector<PendingCommit> files, const SharedPayload& payload) {
-  operations_ += files.size();
-  const Bytes bytes = payload->bytes();
-  for (auto next = files.begin(); next != files.end();) {
-    std::vector<PendingCommit> group;
-    while (next != files.end() && group.size() < kGroupFiles &&
-           (group.empty() || is_same_user(group[0], *next))) {
-      group.push_back(std::move(*next++));
-    }
-    context_.run(
-        context_.destination().writing(),
-        [&binding = context_.binding(), group = std::move(group), bytes]() mutable {
-          write_temporaries(binding, group, bytes);
-          return std::move(group);
-        },
-        [this, payload, arrived = context_.services().loop.now()](std::vector<PendingCommit> written) {
-          await_presence([this, arrived, written = std::move(written)](Presence presence) mutable {
-            if (presence == Presence::gone) return discard_files(std::move(written));
-            commit_files(std::move(written), arrived);
-          });
-        });
-  }
-}
-
-void CommandRouter::commit_files(std::vector<PendingCommit> files, Instant arrived) {
-  context_.run(
-      context_.destination().committing(),
-      [&binding = context_.binding(), files = std::move(files)]() mutable {
-        commit(binding, files);
-        return std::move(files);
-      },
-      [this, arrived](const std::vector<PendingCommit>& committed) {
-        operations_ -= committed.size();
-        for (const PendingCommit& file : committed) {
-          versions_in_use_.erase(file.request.version);
-          context_.answer(file, arrived);
-        }
-      });
-}
-
-void CommandRouter::discard_files(std::vector<PendingCommit> files) {
-  context_.run(
-      context_.destination().writing(),
-      [files = std::move(files)]() mutable {
-        for (PendingCommit& file : files) {
-          if (file.temporary) file.temporary->discard();
-        }
-        return files.size();
-      },
-      [this](size_t count) { operations_ -= count; });
-}
-
 void CommandRouter::await_presence(Callback<void(Presence)> then) {
   unconfirmed_.push_back({context_.ask_presence(), std::move(then)});
   resume_confirmed();
@@ -249,6 +190,7 @@ void CommandRouter::resume_confirmed() {
 
 void CommandRouter::advance() {
   resume_confirmed();
+  small_files_.advance();
   for (auto& [version, stream] : streams_) stream.advance();
   std::erase_if(streams_, [](const auto& entry) { return entry.second.is_over(); });
 

@@ -8,14 +8,13 @@
 #include <unordered_set>
 #include <vector>
 
-#include "base/clock.h"
 #include "base/result.h"
 #include "base/task.h"
-#include "receive/export/commit.h"
 #include "receive/export/guard.h"
 #include "receive/link_context.h"
 #include "receive/payload.h"
 #include "receive/served_fetch.h"
+#include "receive/small_files.h"
 #include "receive/stream.h"
 #include "wire/messages.h"
 
@@ -25,7 +24,7 @@ namespace penstock::receive {
 /// bounds how many there are. It belongs to the receiver's loop, and must last until is_over().
 class CommandRouter {
  public:
-  explicit CommandRouter(LinkContext& context) : context_(context) {}
+  explicit CommandRouter(LinkContext& context);
 
   /// An error is a breach of the protocol, and should end the link.
   Result<> route(std::vector<wire::Command> commands, const SharedPayload& payload);
@@ -38,17 +37,18 @@ class CommandRouter {
 
   bool has_fetches() const { return !fetches_.empty(); }
   bool is_over() const {
-    return streams_.empty() && fetches_.empty() && unconfirmed_.empty() && context_.is_quiet();
+    return streams_.empty() && fetches_.empty() && unconfirmed_.empty() && small_files_.count() == 0 &&
+           context_.is_quiet();
   }
 
  private:
-  /// A change that waits to hear whether its sender is still there.
+  /// An operation that waits to hear whether its sender is still there.
   struct Unconfirmed {
     uint64_t ping = 0;
     Callback<void(Presence)> then;
   };
 
-  void take(wire::Request& request, std::vector<PendingCommit>& files);
+  void take(wire::Request& request, std::vector<wire::Request>& files);
   void take(wire::Begin& begin);
   void take(wire::Drop& drop);
   void forward(uint64_t version, Stream::Step step);
@@ -57,19 +57,17 @@ class CommandRouter {
   void guard_operation(const std::shared_ptr<const wire::Request>& request);
   void perform_operation(const std::shared_ptr<const wire::Request>& request, Guard guard);
   void finish_operation(const wire::Request& request, const Result<>& result, bool maybe_done = false);
-  void start_files(std::vector<PendingCommit> files, const SharedPayload& payload);
-  void commit_files(std::vector<PendingCommit> files, Instant arrived);
-  void discard_files(std::vector<PendingCommit> files);
   void await_presence(Callback<void(Presence)> then);
   void resume_confirmed();
 
   LinkContext& context_;
+  SmallFiles small_files_;
   std::map<uint64_t, Stream> streams_;  ///< By version.
   std::list<ServedFetch> fetches_;
   std::deque<Unconfirmed> unconfirmed_;  ///< By ascending ping.
   /// The versions whose temporaries small files and links are using.
   std::unordered_set<uint64_t> versions_in_use_;
-  size_t operations_ = 0;  ///< Small files included.
+  size_t operations_ = 0;
   bool fetches_stopped_ = false;
 };
 

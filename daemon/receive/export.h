@@ -14,6 +14,7 @@
 #include "base/result.h"
 #include "disk/engine.h"
 #include "disk/workers.h"
+#include "receive/barrier_budget.h"
 #include "receive/export/directory_syncs.h"
 #include "receive/export/export_binding.h"
 #include "receive/export/export_options.h"
@@ -60,6 +61,8 @@ class Export {
   /// The buffers of the send pool that its fetches have yet to pass on.
   size_t& pieces_in_reading() { return pieces_in_reading_; }
 
+  BarrierBudget& barrier_budget() { return barrier_budget_; }
+
   /// For any thread. Blocks.
   Result<Guard> guard(const ExportBinding& binding, uint64_t version) {
     return Guard::take(binding, version, complained_of_guards_);
@@ -101,6 +104,7 @@ class Export {
   std::string stall_;
   std::function<void()> on_stall_;
   size_t pieces_in_reading_ = 0;
+  BarrierBudget barrier_budget_;
   Timer watch_timer_;
   Timer care_timer_;
   Timer sweep_timer_;

@@ -96,14 +96,14 @@ void LinkContext::answer(const wire::Request& request, const Result<>& result, b
   reply(wire::Answer{request.id, wire::AnswerKind::refused, error, maybe_done});
 }
 
-void LinkContext::answer(const PendingCommit& file, Instant ended) {
+void LinkContext::answer(const PendingCommit& file) {
   if (file.mismatch) {
     const Error error = explain(binding_->options, file.request, file.result.error());
     return reply(wire::Answer{file.request.id, wire::AnswerKind::mismatch, error});
   }
   if (file.result) {
     services_.stats.update([&](ReceiverStatus& status) {
-      count_commit(status, file.request.size_bytes, services_.loop.now() - ended);
+      count_commit(status, file.request.size_bytes, services_.loop.now() - file.received_at);
       if (listed_) ++(*listed_)->commits;
     });
   }

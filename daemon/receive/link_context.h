@@ -10,7 +10,6 @@
 
 #include "base/buffer_pool.h"
 #include "base/capabilities.h"
-#include "base/clock.h"
 #include "base/event_loop.h"
 #include "base/result.h"
 #include "disk/workers.h"
@@ -31,7 +30,8 @@ struct Services {
   Stats& stats;
   bool direct_io = true;
   bool has_several_exports = false;
-  size_t lendable_buffers = SIZE_MAX;  ///< See Payload.
+  std::function<uint64_t()> dirty_bytes = [] { return uint64_t{0}; };  ///< See Options.
+  size_t lendable_buffers = SIZE_MAX;                                  ///< See Payload.
   std::string receiver_id;
 };
 
@@ -85,8 +85,7 @@ class LinkContext {
 
   void reply(const wire::Command& command);
   void answer(const wire::Request& request, const Result<>& result, bool maybe_done = false);
-  /// `ended` is when the file's last byte was known to be here.
-  void answer(const PendingCommit& file, Instant ended);
+  void answer(const PendingCommit& file);
   void count_received(size_t payload_bytes);
 
   /// Whether one more message of bulk could leave at once. Bulk is made only then, so it never piles up.

@@ -1,6 +1,8 @@
 #pragma once
 
 #include <chrono>
+#include <cstdint>
+#include <functional>
 #include <string>
 #include <vector>
 
@@ -26,6 +28,9 @@ struct Options {
   bool direct_io = true;
   /// How many syncs may wait at once.
   size_t commit_threads = 32;
+  /// Tells how much a sync of a whole file system might have to wait for; see BarrierBudget. If it is empty,
+  /// Receiver::start() asks the kernel, and Receiver::attach() counts nothing, so that runs are repeatable.
+  std::function<uint64_t()> dirty_bytes;
   /// How long a busy link keeps its window while other senders wait for one.
   Duration time_slice = std::chrono::seconds(5);
   /// A temporary that has not changed for this long is abandoned, and is removed.

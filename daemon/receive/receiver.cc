@@ -20,6 +20,7 @@
 #include "link/key.h"
 #include "link/link.h"
 #include "link/settings.h"
+#include "receive/barrier_budget.h"
 #include "receive/export.h"
 #include "receive/link_context.h"
 #include "receive/options.h"
@@ -58,6 +59,7 @@ class Server final : public Receiver, private link::Listener::Handler {
 
   Result<> listen() {
     for (size_t index = 0; index < options_.exports.size(); ++index) TRY(add_export(index));
+    if (options_.dirty_bytes) services_.dirty_bytes = options_.dirty_bytes;
     services_.receiver_id = TRY(derive_receiver_id(options_));
     if (services_.has_several_exports) {
       const size_t buffers = endpoint_.receive_pool().count();
@@ -250,6 +252,7 @@ Result<std::unique_ptr<Receiver>> Receiver::attach(EventLoop& loop, link::Endpoi
 }
 
 Result<std::unique_ptr<Receiver>> Receiver::start(Options options) {
+  if (!options.dirty_bytes) options.dirty_bytes = [] { return read_dirty_bytes(); };
   auto server = std::make_unique<ThreadedServer>();
   TRY(server->launch(std::move(options)));
   return server;

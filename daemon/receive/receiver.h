@@ -15,7 +15,7 @@ namespace penstock::receive {
 /// Serves exports to senders. Thread-safe.
 ///
 /// Destruction ends the links and waits for the commits that have begun. Temporaries stay, to be resumed.
-/// Each link may hold about two thousand descriptors, so the process should raise RLIMIT_NOFILE.
+/// Each request that is outstanding may hold two descriptors, so the process should raise RLIMIT_NOFILE.
 class Receiver {
  public:
   /// Runs on a thread of its own, and is listening on return.

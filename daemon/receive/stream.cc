@@ -254,9 +254,10 @@ bool Stream::take(wire::End& end) {
       [&binding = context_.binding(), file = file_.get(), request = std::move(request)]() mutable {
         return file->finish(binding, std::move(request));
       },
-      [this, ended = context_.services().loop.now()](const PendingCommit& file) {
+      [this, ended = context_.services().loop.now()](PendingCommit file) {
+        file.received_at = ended;
         if (!file.mismatch) file_.reset();
-        context_.answer(file, ended);
+        context_.answer(file);
       });
   return true;
 }

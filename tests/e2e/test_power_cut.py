@@ -1,12 +1,14 @@
 """Power cuts, as a forced shutdown of an ext4 that the test made. A killed process shows none of this."""
 
 import os
+import platform
+import re
 import shutil
 
 import pytest
 
 from harness import KIB, MIB, names_in, noise
-from harness.environment import with_fault
+from harness.environment import with_fault, with_shim
 
 SIZES = [1, 100, 4 * KIB, 100 * KIB, MIB + 1, 10 * MIB]
 
@@ -69,6 +71,30 @@ def test_confirmed_files_survive_the_receivers_power_cut(site):
 def test_power_cut_test_fails_when_a_sync_is_taken_out(site, fault):
     # A sync(1) elsewhere on the machine can save the files, so there are several attempts.
     assert any(Archive(site, with_fault(fault)).losses() for _ in range(3))
+
+
+def losses_of_a_group(site, fault):
+    """Delivers small files that share one sync of their file system, and cuts the power."""
+    if [int(number) for number in re.findall(r"\d+", platform.release())[:2]] < [5, 17]:
+        pytest.skip("needs Linux 5.17")
+    groups = site.root / f"groups{len(site.daemons)}"
+    archive = Archive(site, with_shim("fault", PENSTOCK_FAULT=fault, PENSTOCK_GROUPS=groups))
+    files = {f"file{index}": noise(1 + index * 300, seed=index) for index in range(30)}
+    archive.sender.cli("pause")  # So that they leave together.
+    write_all(archive.sender.mount, files)
+    archive.sender.cli("resume")
+    archive.confirm_then_cut_power()
+    assert groups.exists(), "the files were synced one by one"
+    return missing_or_wrong(archive.receiver.export, files)
+
+
+def test_confirmed_group_of_small_files_survives_the_receivers_power_cut(site):
+    assert losses_of_a_group(site, "none") == []
+
+
+@pytest.mark.parametrize("fault", ["skip-group", "skip-directory"])
+def test_power_cut_test_of_a_group_fails_when_a_sync_is_taken_out(site, fault):
+    assert any(losses_of_a_group(site, fault) for _ in range(3))
 
 
 @pytest.mark.parametrize("change, survived", [

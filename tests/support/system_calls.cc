@@ -2,6 +2,7 @@
 
 #include <fcntl.h>
 #include <sys/syscall.h>
+#include <sys/vfs.h>
 #include <unistd.h>
 
 #include <cerrno>
@@ -81,6 +82,21 @@ std::vector<std::string> Tap::calls() const {
 extern "C" int fsync(int fd) { return tapped_sync(SYS_fsync, fd); }
 extern "C" int fdatasync(int fd) { return tapped_sync(SYS_fdatasync, fd); }
 
+extern "C" int syncfs(int fd) noexcept {
+  const std::function<int()> on_syncfs = tap_options().on_syncfs;
+  int code = 0;
+  if (on_syncfs) code = on_syncfs();
+  if (code != 0) return fail_call(code);
+  const std::string call = "syncfs " + path_of_descriptor(fd);
+  return record_call(::syscall(SYS_syncfs, fd), call);
+}
+
+extern "C" int fstatfs(int fd, struct statfs* system) noexcept {
+  if (::syscall(SYS_fstatfs, fd, system) != 0) return -1;
+  system->f_type = tap_options().file_system_type.value_or(system->f_type);
+  return 0;
+}
+
 extern "C" int renameat2(int from_directory, const char* from, int to_directory, const char* to,
                          unsigned flags) noexcept {
   if (flags != 0 && tap_options().plain_file_system) return fail_call(EINVAL);
@@ -98,6 +114,7 @@ extern "C" int fallocate(int fd, int mode, off_t offset, off_t length) {
 }
 
 extern "C" ssize_t pwrite(int fd, const void* data, size_t bytes, off_t offset) {
+  if (const std::function<void()> before = tap_options().before_write) before();
   if (tap_options().refuses_direct_writes && (::fcntl(fd, F_GETFL) & O_DIRECT) != 0) {
     record_call(0, "refuse");
     return fail_call(EINVAL);

@@ -1,10 +1,12 @@
 #pragma once
 
-// A program with system_calls.cc defines fsync() and four more calls itself, so that a test can watch them,
+// A program with system_calls.cc defines fsync() and a few more calls itself, so that a test can watch them,
 // fail them or hold them up. Without a Tap they go straight to the kernel, as do the syncs in a receiver's
 // state directory.
 
+#include <cstdint>
 #include <functional>
+#include <optional>
 #include <string>
 #include <vector>
 
@@ -18,8 +20,14 @@ class Tap {
 
   struct Options {
     OnSync on_sync;
+    /// The same for syncfs().
+    std::function<int()> on_syncfs;
+    /// Runs on the thread of each pwrite(), before that.
+    std::function<void()> before_write;
     /// Runs on the thread of each rename, before that returns.
     std::function<void()> after_rename;
+    /// What fstatfs() says, in place of the truth.
+    std::optional<int64_t> file_system_type;
     /// Like NFS: no flags for rename, and no fallocate.
     bool plain_file_system = false;
     /// Takes O_DIRECT, and then refuses such a pwrite().
@@ -32,8 +40,8 @@ class Tap {
   Tap& operator=(const Tap&) = delete;
   ~Tap();
 
-  /// "sync PATH" for each sync that has succeeded and "rename NEW_NAME" for each rename, in order; and
-  /// "refuse" for each direct write that was refused.
+  /// "sync PATH" or "syncfs PATH" for each sync that has succeeded and "rename NEW_NAME" for each rename, in
+  /// order; and "refuse" for each direct write that was refused.
   std::vector<std::string> calls() const;
 };
 

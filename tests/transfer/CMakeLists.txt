@@ -1,5 +1,6 @@
 penstock_test(transfer
   SOURCES
+    barrier_test.cc
     commit_test.cc
     delivery_test.cc
     fence_test.cc

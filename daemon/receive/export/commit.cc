@@ -7,8 +7,11 @@
 #include <cstdint>
 #include <map>
 #include <memory>
+#include <optional>
 #include <span>
+#include <string>
 #include <string_view>
+#include <tuple>
 #include <utility>
 #include <vector>
 
@@ -22,10 +25,13 @@
 #include "base/result.h"
 #include "base/text.h"
 #include "disk/reread.h"
+#include "receive/export/barrier.h"
 #include "receive/export/commit_log.h"
 #include "receive/export/directory.h"
 #include "receive/export/export_access.h"
 #include "receive/export/export_binding.h"
+#include "receive/export/inode_lock.h"
+#include "receive/export/lenders.h"
 #include "receive/export/permissions.h"
 #include "receive/export/temporary.h"
 #include "wire/messages.h"
@@ -41,15 +47,36 @@ void each(std::span<PendingCommit> files, const Step& step) {
   }
 }
 
+/// A directory with the rights by which a request may use it.
+using DirectoryUse = std::tuple<FileId, const std::string&, const std::vector<DirectoryOwner>&>;
+
 /// The same for a step that is needed once for each directory.
 template <class Step>
 void each_directory(std::span<PendingCommit> files, const Step& step) {
-  std::map<const Directory*, Result<>> results;
+  std::map<DirectoryUse, Result<>> results;
   each(files, [&](const PendingCommit& file) {
-    const auto [known, is_new] = results.try_emplace(file.temporary->directory().get());
-    if (is_new) known->second = step(*known->first);
+    const Directory& directory = *file.temporary->directory();
+    const auto [known, is_new] = results.try_emplace(
+        DirectoryUse(directory.id(), directory.path(), file.request.provenance.directory_owners));
+    if (is_new) known->second = step(directory);
     return known->second;
   });
+}
+
+void fail_all(std::span<PendingCommit> files, const Error& cause) {
+  each(files, [&](const PendingCommit&) -> Result<> { return fail(cause); });
+}
+
+/// Calls `work` as the user of the files, or fails them.
+template <class Work>
+void with_access(const ExportBinding& binding, std::span<PendingCommit> files, const Work& work) {
+  const Result<ExportAccess> access = ExportAccess::begin(binding, files.front().request.user);
+  if (!access) return fail_all(files, access.error());
+  work(*access);
+}
+
+Bytes content_of(const PendingCommit& file, Bytes payload) {
+  return payload.subspan(file.request.offset, file.request.size_bytes);
 }
 
 Result<> verify_bytes(PendingCommit& file, Bytes content) {
@@ -58,30 +85,88 @@ Result<> verify_bytes(PendingCommit& file, Bytes content) {
   return verify(file, TRY(hasher.finish(-1)));
 }
 
-void publish(const ExportBinding& binding, std::span<PendingCommit> files) {
-  const Result<ExportAccess> access = ExportAccess::begin(binding, files.front().request.user);
-  if (!access) each(files, [&](const PendingCommit&) -> Result<> { return fail(access.error()); });
+void create_temporaries(const ExportAccess& access, std::span<PendingCommit> files) {
+  std::map<std::pair<std::string_view, std::vector<DirectoryOwner>>, std::shared_ptr<const Directory>>
+      directories;
+  // The kernel makes the files of one directory in turn, and threads that meet there spin. Here they sleep.
+  std::optional<InodeLock> lock;
+  const Directory* locked = nullptr;
+  each(files, [&](PendingCommit& file) -> Result<> {
+    const std::string_view parent = parent_of(file.request.path);
+    std::shared_ptr<const Directory>& directory =
+        directories[{parent, file.request.provenance.directory_owners}];
+    if (!directory || directory.get() != locked) {
+      lock.reset();
+      locked = nullptr;
+      if (!directory) directory = std::make_shared<Directory>(TRY(access.make(parent, file.request)));
+      lock.emplace(directory->id());
+      locked = directory.get();
+    }
+    file.temporary = TRY(Temporary::create(access, directory, file.request.version));
+    return {};
+  });
+}
 
+/// Nothing unless one barrier reaches all the temporaries: another file system may be mounted in an export.
+std::optional<Barrier> open_barrier(std::span<const PendingCommit> files) {
+  const Directory* first = nullptr;
+  for (const PendingCommit& file : files) {
+    if (!file.temporary) continue;
+    const Directory& directory = *file.temporary->directory();
+    if (first == nullptr) first = &directory;
+    if (directory.id().device != first->id().device) return std::nullopt;
+  }
+  if (first == nullptr) return std::nullopt;
+  return Barrier::open(*first);
+}
+
+void set_attributes(const ExportAccess& access, std::span<PendingCommit> files) {
+  NewFileAttributes attributes(access);
   each(files, [&](PendingCommit& file) {
-    return set_up_file(*access, file.request, *file.temporary->directory(), file.temporary->fd());
+    return attributes.set(file.request, *file.temporary->directory(), file.temporary->fd());
   });
   crash_point("receive.verified");
+}
+
+void sync_each(const ExportAccess& access, std::span<PendingCommit> files) {
+  set_attributes(access, files);
   each(files, [](PendingCommit& file) { return file.temporary->sync(); });  // Never retried.
+}
+
+/// Gives durable files their names, durably.
+void publish(const ExportAccess& access, std::span<PendingCommit> files) {
   crash_point("receive.synced");
-  each_directory(files, [&](const Directory& directory) { return access->sync_ancestors(directory); });
+  each_directory(files, [&](const Directory& directory) { return access.sync_ancestors(directory); });
   each(files, [&](PendingCommit& file) {
-    Result<> published = file.temporary->publish(*access, file.request);
-    file.maybe_done = access->take_effect();
+    Result<> published = file.temporary->publish(access, file.request);
+    file.maybe_done = access.take_effect();
     return published;
   });
   crash_point("receive.renamed");
-  each_directory(files, [&](const Directory& directory) { return binding.syncs.join(directory); });
+  each_directory(files, [&](const Directory& directory) { return access.binding().syncs.join(directory); });
   crash_point("receive.committed");
+}
 
+void release_temporaries(std::span<PendingCommit> files) {
   for (PendingCommit& file : files) {
     if (file.temporary && !file.result) file.temporary->discard();
     file.temporary.reset();
   }
+}
+
+void commit_files(const ExportBinding& binding, std::span<PendingCommit> files, bool are_synced) {
+  with_access(binding, files, [&](const ExportAccess& access) {
+    if (!are_synced) sync_each(access, files);
+    publish(access, files);
+    release_temporaries(files);  // As their user: a file server may let nobody else remove them.
+  });
+  release_temporaries(files);
+
+  std::vector<const wire::Request*> published;
+  for (const PendingCommit& file : files) {
+    if (file.result) published.push_back(&file.request);
+  }
+  if (const Result<> logged = log_commits(binding, published); !logged) fail_all(files, logged.error());
 }
 
 }  // namespace
@@ -106,51 +191,55 @@ Result<Checksum> read_back(const ExportBinding& binding, PendingCommit& file, in
   return stored;
 }
 
-void write_temporaries(const ExportBinding& binding, std::span<PendingCommit> files, Bytes payload) {
-  const Result<ExportAccess> access = ExportAccess::begin(binding, files.front().request.user);
-  std::map<std::pair<std::string_view, std::vector<DirectoryOwner>>, std::shared_ptr<const Directory>>
-      directories;
-  each(files, [&](PendingCommit& file) -> Result<> {
-    if (!access) return fail(access.error());
-    const Bytes content = payload.subspan(file.request.offset, file.request.size_bytes);
-    TRY(verify_bytes(file, content));
-    const std::string_view parent = parent_of(file.request.path);
-    std::shared_ptr<const Directory>& directory =
-        directories[{parent, file.request.provenance.directory_owners}];
-    if (!directory) directory = std::make_shared<Directory>(TRY(access->make(parent, file.request)));
-    file.temporary = TRY(Temporary::create(*access, directory, file.request.version));
-    TRY(write_at(file.temporary->fd(), content, 0));
-    crash_point("receive.written");
-    return {};
+void write_temporaries(const ExportBinding& binding, FileBatch& batch, Bytes payload) {
+  with_access(binding, batch.files, [&](const ExportAccess& access) {
+    each(batch.files, [&](PendingCommit& file) { return verify_bytes(file, content_of(file, payload)); });
+    create_temporaries(access, batch.files);
+    // Reading a file back syncs it anyway.
+    if (!binding.options.read_back) batch.barrier = open_barrier(batch.files);
+    each(batch.files, [&](const PendingCommit& file) -> Result<> {
+      TRY(write_at(file.temporary->fd(), content_of(file, payload), 0));
+      crash_point("receive.written");
+      return {};
+    });
   });
 }
 
-void commit(const ExportBinding& binding, std::span<PendingCommit> files) {
+Result<> sync_together(const ExportBinding& binding, std::span<FileBatch> batches) {
+  Barrier* oldest = &*batches.front().barrier;
+  for (FileBatch& batch : batches) {
+    if (batch.barrier->is_older_than(*oldest)) oldest = &*batch.barrier;
+    with_access(binding, batch.files,
+                [&](const ExportAccess& access) { set_attributes(access, batch.files); });
+  }
+  Result<> synced = std::move(*oldest).sync();  // Never retried.
+  for (FileBatch& batch : batches) {
+    if (!synced) fail_all(batch.files, synced.error());
+    batch.barrier.reset();
+    batch.is_synced = true;
+  }
+  return synced;
+}
+
+void commit(const ExportBinding& binding, FileBatch& batch) {
   // With the data of all on its way, the first sync takes the others along.
-  if (files.size() > 1) {
-    each(files, [](const PendingCommit& file) -> Result<> {
+  if (!batch.is_synced && batch.files.size() > 1) {
+    each(batch.files, [](const PendingCommit& file) -> Result<> {
       ::sync_file_range(file.temporary->fd(), 0, 0, SYNC_FILE_RANGE_WRITE);
       return {};
     });
   }
   if (binding.options.read_back) {
-    each(files, [&](PendingCommit& file) -> Result<> {
+    each(batch.files, [&](PendingCommit& file) -> Result<> {
       TRY(read_back(binding, file, file.temporary->fd()));
       return file.result;
     });
   }
-  commit_verified(binding, files);
+  commit_files(binding, batch.files, batch.is_synced);
 }
 
-void commit_verified(const ExportBinding& binding, std::span<PendingCommit> files) {
-  publish(binding, files);
-
-  std::vector<const wire::Request*> published;
-  for (const PendingCommit& file : files) {
-    if (file.result) published.push_back(&file.request);
-  }
-  const Result<> logged = log_commits(binding, published);
-  each(files, [&](const PendingCommit&) -> const Result<>& { return logged; });
+void commit_verified(const ExportBinding& binding, PendingCommit& file) {
+  commit_files(binding, {&file, 1}, false);
 }
 
 }  // namespace penstock::receive

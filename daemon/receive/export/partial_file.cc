@@ -85,7 +85,7 @@ Result<bool> adopt(const ExportAccess& access, const wire::Request& request, con
   if (!content || content->digest() != request.digest || !is_own) return false;
   // What was written to it during that long read must not be given the time of the delivered file.
   if (to_ns(TRY(examine(file->fd.get())).st_ctim) != to_ns(file->status.st_ctim)) return false;
-  if (!set_up_file(access, request, target.directory, file->fd.get()) || !sync_fd(file->fd.get()))
+  if (!NewFileAttributes(access).set(request, target.directory, file->fd.get()) || !sync_fd(file->fd.get()))
     return false;
   TRY(access.sync(target.directory));
   const std::optional<struct stat> now = TRY(target.look_up());
@@ -260,7 +260,7 @@ PendingCommit PartialFile::finish(const ExportBinding& binding, wire::Request re
   // A link that ends during a long read leaves the temporary to be resumed.
   if (file.mismatch || (!file.result && file.result.error().code == ECANCELED)) return file;
   file.temporary = std::move(temporary_);
-  commit_verified(binding, {&file, 1});
+  commit_verified(binding, file);
   return file;
 }
 

@@ -63,14 +63,18 @@ Result<std::optional<mode_t>> allowed_by_default_acl(const Directory& directory)
   return (owner << 6U) | (group << 3U) | other;
 }
 
-/// The mode that a disk would have given the request's object under the default ACL of `directory`, less
+/// The mode that a disk would have given the request's object under a default ACL that leaves `allowed`, less
 /// setuid and setgid.
-Result<mode_t> mode_under(const Directory& directory, const wire::Request& request) {
+mode_t mode_within(std::optional<mode_t> allowed, const wire::Request& request) {
   const mode_t mode = request.attributes.mode & (ACCESSPERMS | S_ISVTX);
   const std::optional<uint32_t> unmasked = request.provenance.unmasked_permissions;
-  if (!unmasked) return mode;
-  const std::optional<mode_t> allowed = TRY(allowed_by_default_acl(directory));
-  return allowed ? (mode & S_ISVTX) | (*unmasked & *allowed) : mode;
+  return unmasked && allowed ? (mode & S_ISVTX) | (*unmasked & *allowed) : mode;
+}
+
+/// The same under the default ACL of `directory`.
+Result<mode_t> mode_under(const Directory& directory, const wire::Request& request) {
+  if (!request.provenance.unmasked_permissions) return mode_within(std::nullopt, request);
+  return mode_within(TRY(allowed_by_default_acl(directory)), request);
 }
 
 int change_ids(int fd, uint32_t uid, uint32_t gid) { return ::fchownat(fd, "", uid, gid, AT_EMPTY_PATH); }
@@ -156,10 +160,13 @@ bool belongs_to_another(const ExportAccess& access, const struct stat& status) {
 
 }  // namespace
 
-Result<> set_up_file(const ExportAccess& access, const wire::Request& request, const Directory& parent,
-                     int fd) {
-  TRY(follow_group(access, request, fd));
-  TRY(set_mode(fd, TRY(mode_under(parent, request))));
+Result<> NewFileAttributes::set(const wire::Request& request, const Directory& parent, int fd) {
+  TRY(follow_group(access_, request, fd));
+  if (request.provenance.unmasked_permissions && parent.id() != last_parent_) {
+    allowed_there_ = TRY(allowed_by_default_acl(parent));
+    last_parent_ = parent.id();
+  }
+  TRY(set_mode(fd, mode_within(allowed_there_, request)));
   return set_times(fd, request.attributes);
 }
 

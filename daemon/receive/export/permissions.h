@@ -4,16 +4,28 @@
 
 #include <sys/stat.h>
 
+#include <optional>
+
 #include "base/result.h"
 #include "receive/export/directory.h"
 #include "receive/export/export_access.h"
+#include "receive/export/lenders.h"
 #include "wire/messages.h"
 
 namespace penstock::receive {
 
-/// Gives a file that is about to get its name in `parent` the attributes of the request.
-Result<> set_up_file(const ExportAccess& access, const wire::Request& request, const Directory& parent,
-                     int fd);
+/// Gives files that are about to get their names the attributes of their requests. Files that follow each
+/// other in a directory share one look at its default ACL, so keep it for one batch at most.
+class NewFileAttributes {
+ public:
+  explicit NewFileAttributes(const ExportAccess& access) : access_(access) {}
+  Result<> set(const wire::Request& request, const Directory& parent, int fd);
+
+ private:
+  const ExportAccess& access_;
+  std::optional<FileId> last_parent_;
+  std::optional<mode_t> allowed_there_;
+};
 
 /// Brings those of a delivered file up to date.
 Result<> update_file(const ExportAccess& access, const wire::Request& request, int fd);

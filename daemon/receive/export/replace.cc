@@ -215,9 +215,13 @@ Result<bool> remove_directory(const ExportAccess& access, const Entry& entry) {
   return true;
 }
 
+bool replaces_unread(const ExportBinding& binding, const wire::Request& request) {
+  return binding.may_overwrite_for(request) && !spares_foreign(request);
+}
+
 Result<> move_into_place(const ExportAccess& access, const wire::Request& request, const Entry& from,
                          const Entry& to) {
-  if (access.binding().may_overwrite_for(request) && !spares_foreign(request)) {
+  if (replaces_unread(access.binding(), request)) {
     return rename_over(access, request, from, to);
   }
   for (int round = 0; round < kMaxJudgements; ++round) {

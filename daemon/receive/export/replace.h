@@ -7,6 +7,7 @@
 #include "base/result.h"
 #include "receive/export/directory.h"
 #include "receive/export/export_access.h"
+#include "receive/export/export_binding.h"
 #include "wire/messages.h"
 
 namespace penstock::receive {
@@ -16,6 +17,9 @@ Result<> remove_name(const ExportAccess& access, const wire::Request& request, c
 
 /// Removes a directory, with any leftover temporaries. Returns false if other things in it keep it alive.
 Result<bool> remove_directory(const ExportAccess& access, const Entry& entry);
+
+/// Whether the request takes the place of any file, without a look at its content.
+bool replaces_unread(const ExportBinding& binding, const wire::Request& request);
 
 /// Renames `from` to `to` in one step. What is there already gives way only if the export and the
 /// request's precondition allow it.

@@ -26,6 +26,11 @@
 namespace penstock::receive {
 namespace {
 
+std::optional<uint32_t> preserved_user(const ExportAccess& access) {
+  if (access.binding().options.owners != Owners::preserve) return std::nullopt;
+  return current_user().uid;
+}
+
 Result<Fd> create_private(const Entry& entry) {
   const auto create = [&] {
     return Fd(
@@ -66,6 +71,7 @@ Result<Temporary> Temporary::create(const ExportAccess& access, std::shared_ptr<
   }
   if (!fd) file.registration_.withdraw();
   file.fd_ = TRY(std::move(fd));
+  file.user_ = preserved_user(access);
   file.id_ = id_of(TRY(examine(file.fd())));
   crash_point("receive.created");
   return file;
@@ -80,15 +86,16 @@ std::optional<Temporary> Temporary::reopen(const ExportAccess& access,
   TemporarySweeper::Registration registration = access.binding().sweeper.register_in(directory->path());
   Temporary file(std::move(directory), std::move(name), std::move(registration));
   file.fd_ = std::move(found->fd);
+  file.user_ = preserved_user(access);
   file.id_ = id_of(found->status);
   return file;
 }
 
 Result<> Temporary::continue_in(const ExportAccess& access, std::shared_ptr<const Directory> directory) {
   directory_ = std::move(directory);
-  if (access.binding().options.owners != Owners::preserve || user_ == current_user().uid) return {};
+  if (user_ == preserved_user(access)) return {};
   TRY(take_over(fd()));
-  user_ = current_user().uid;
+  user_ = preserved_user(access);
   return {};
 }
 

@@ -10,7 +10,6 @@
 #include "base/result.h"
 #include "receive/export/directory.h"
 #include "receive/export/export_access.h"
-#include "receive/export/identity.h"
 #include "receive/export/lenders.h"
 #include "receive/export/temporary_sweeper.h"
 #include "wire/messages.h"
@@ -56,7 +55,7 @@ class Temporary {
   TemporarySweeper::Registration registration_;
   Fd fd_;
   FileId id_;
-  uint32_t user_ = current_user().uid;  ///< For whom it was opened.
+  std::optional<uint32_t> user_;  ///< For whom it was opened, if the export preserves owners.
 };
 
 /// Removes a temporary of the sender's, for whichever of its users that was made. Blocks.
