@@ -1,5 +1,6 @@
 penstock_test(transfer
   SOURCES
+    ancestors_test.cc
     barrier_test.cc
     commit_test.cc
     delivery_test.cc

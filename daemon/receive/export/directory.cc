@@ -2,7 +2,9 @@
 
 #include <fcntl.h>
 #include <fmt/core.h>
+#include <linux/openat2.h>
 #include <sys/stat.h>
+#include <sys/syscall.h>
 #include <unistd.h>
 
 #include <cerrno>
@@ -11,6 +13,7 @@
 #include <memory>
 #include <optional>
 #include <string>
+#include <string_view>
 #include <utility>
 
 #include "base/fd.h"
@@ -123,6 +126,20 @@ Result<Directory> Directory::open_child(const std::string& name) const {
   }
   return fail(ENOTDIR, "{} is not a directory there. Move it out of the way, or use another name.",
               printable(path));
+}
+
+Result<Directory> Directory::open_below(std::string_view path, std::shared_ptr<const Lenders> lenders) const {
+  if (!path.empty()) {
+    open_how how{.flags = O_PATH | O_DIRECTORY | O_CLOEXEC, .resolve = RESOLVE_BENEATH | RESOLVE_NO_SYMLINKS};
+    Fd below(static_cast<int>(::syscall(SYS_openat2, fd(), std::string(path).c_str(), &how, sizeof how)));
+    if (below) return adopt(std::move(below), join_path(path_, path), std::move(lenders));
+  }
+  // One name at a time finds what is in the way, asks the lenders, and works where openat2() is missing.
+  Fd copy(::fcntl(fd(), F_DUPFD_CLOEXEC, 0));
+  if (!copy) return fail_errno("cannot open the export");
+  Directory reached = TRY(adopt(std::move(copy), path_, std::move(lenders)));
+  while (!path.empty()) reached = TRY(reached.open_child(std::string(pop_component(path))));
+  return reached;
 }
 
 Result<Fd> Directory::pin(const std::string& name) const {

@@ -1,6 +1,6 @@
 #pragma once
 
-// Calls on single names in a directory of an export. None follows a symbolic link. They block, and are
+// Calls on names in a directory of an export. None follows a symbolic link. They block, and are
 // thread-safe.
 
 #include <sys/stat.h>
@@ -10,6 +10,7 @@
 #include <memory>
 #include <optional>
 #include <string>
+#include <string_view>
 
 #include "base/fd.h"
 #include "base/result.h"
@@ -64,6 +65,10 @@ class Directory {
 
   /// A symbolic link is the error ELOOP, any other non-directory ENOTDIR.
   Result<Directory> open_child(const std::string& name) const;
+
+  /// The same for a path of any depth, which may be empty. The result has `lenders`, and is reached with
+  /// their help.
+  Result<Directory> open_below(std::string_view path, std::shared_ptr<const Lenders> lenders = {}) const;
 
   /// An O_PATH descriptor of whatever has the name.
   Result<Fd> pin(const std::string& name) const;

@@ -5,7 +5,8 @@
 #include <memory>
 #include <optional>
 #include <string>
-#include <unordered_set>
+#include <string_view>
+#include <utility>
 
 #include "base/mutex.h"
 #include "base/result.h"
@@ -25,11 +26,30 @@ class DirectorySyncs {
   /// `epoch` is what epoch() was before `child` was opened.
   Result<> sync_entry(const Directory& parent, const Directory& child, uint64_t epoch);
 
+  struct Prefix {
+    std::string_view path;
+    FileId id;  ///< Of the directory that it led to.
+  };
+  /// As much of `path` below `root` as sync_entry() need not be called for, at one system call for each name.
+  /// It only looks: a race may lead it anywhere, so open the prefix safely and compare the id.
+  Prefix synced_prefix(const Directory& root, std::string_view path);
+
   uint64_t epoch();
-  /// Call after moving or removing a directory: what sync_entry() has proved may no longer hold.
-  void forget();
+  /// Call after moving or removing a directory, for each name that it had or has: `mv a b; mv b a` leaves the
+  /// same entry, but no longer a durable one.
+  void forget(const Entry& entry);
 
  private:
+  /// A directory for good, since an inode number alone may be reused.
+  struct Incarnation {
+    FileId id;
+    int64_t born_ns = 0;
+    bool operator==(const Incarnation&) const = default;
+  };
+  /// Nothing if `path` is no directory, or its file system gives no time of birth.
+  static std::optional<Incarnation> incarnation_at(int directory, const char* path);
+  bool is_synced(FileId parent, std::string_view name, const Incarnation& child);
+
   struct Round {
     std::optional<Result<>> result;
   };
@@ -43,7 +63,7 @@ class DirectorySyncs {
   Mutex mutex_;
   std::map<FileId, Queue> queues_ GUARDED_BY(mutex_);
   uint64_t epoch_ GUARDED_BY(mutex_) = 0;
-  std::unordered_set<std::string> synced_entries_ GUARDED_BY(mutex_);
+  std::map<std::pair<FileId, std::string>, Incarnation> synced_entries_ GUARDED_BY(mutex_);
 };
 
 }  // namespace penstock::receive

@@ -14,10 +14,10 @@
 
 #include "base/attributes.h"
 #include "base/crash_point.h"
-#include "base/fd.h"
 #include "base/path.h"
 #include "base/result.h"
 #include "receive/export/directory.h"
+#include "receive/export/directory_syncs.h"
 #include "receive/export/export_binding.h"
 #include "receive/export/export_options.h"
 #include "receive/export/identity.h"
@@ -26,6 +26,13 @@
 #include "wire/messages.h"
 
 namespace penstock::receive {
+namespace {
+
+Failure moved_meanwhile() {
+  return fail(ESTALE, "its directory was moved or replaced meanwhile. It will be tried again.");
+}
+
+}  // namespace
 
 Result<ExportAccess> ExportAccess::begin(const ExportBinding& binding, User user) {
   Directory root = TRY(binding.mount_record->open_root());
@@ -44,25 +51,19 @@ std::shared_ptr<const Lenders> ExportAccess::lenders_for(const wire::Request& re
   return std::make_shared<const Lenders>(std::move(lenders));
 }
 
-Result<Directory> ExportAccess::copy_root(std::shared_ptr<const Lenders> lenders) const {
-  Fd fd(::fcntl(root_.fd(), F_DUPFD_CLOEXEC, 0));
-  if (!fd) return fail_errno("cannot open the export");
-  return Directory::adopt(std::move(fd), "", std::move(lenders));
-}
-
 Result<std::optional<Directory>> ExportAccess::find(std::string_view path,
                                                     const wire::Request& request) const {
-  Directory directory = TRY(copy_root(lenders_for(request)));
-  while (!path.empty()) {
-    Result<Directory> child = directory.open_child(std::string(pop_component(path)));
-    if (!child && (child.error().code == ENOENT || child.error().code == ENOTDIR)) return std::nullopt;
-    directory = TRY(std::move(child));
-  }
-  return directory;
+  Result<Directory> directory = root_.open_below(path, lenders_for(request));
+  if (!directory && (directory.error().code == ENOENT || directory.error().code == ENOTDIR))
+    return std::nullopt;
+  return TRY(std::move(directory));
 }
 
 Result<Directory> ExportAccess::make(std::string_view path, const wire::Request& request) const {
-  Directory directory = TRY(copy_root(lenders_for(request)));
+  const std::shared_ptr<const Lenders> lenders = lenders_for(request);
+  Result<Directory> found = root_.open_below(path, lenders);
+  if (found || found.error().code != ENOENT) return found;
+  Directory directory = TRY(root_.open_below("", lenders));
   while (!path.empty()) {
     const std::string name(pop_component(path));
     Result<Directory> child = directory.open_child(name);
@@ -78,15 +79,17 @@ Result<Directory> ExportAccess::make(std::string_view path, const wire::Request&
 
 Result<> ExportAccess::sync_ancestors(const Directory& directory) const {
   const uint64_t epoch = binding_.syncs.epoch();
-  Directory reached = TRY(copy_root(directory.lenders()));
-  for (std::string_view path = directory.path(); !path.empty();) {
-    Directory child = TRY(reached.open_child(std::string(pop_component(path))));
+  const DirectorySyncs::Prefix synced = binding_.syncs.synced_prefix(root_, directory.path());
+  Directory reached = TRY(root_.open_below(synced.path, directory.lenders()));
+  if (reached.id() != synced.id) return moved_meanwhile();
+  std::string_view rest = std::string_view(directory.path()).substr(synced.path.size());
+  if (rest.starts_with('/')) rest.remove_prefix(1);
+  while (!rest.empty()) {
+    Directory child = TRY(reached.open_child(std::string(pop_component(rest))));
     TRY(binding_.syncs.sync_entry(reached, child, epoch));
     reached = std::move(child);
   }
-  if (reached.id() != directory.id()) {
-    return fail(ESTALE, "its directory was moved or replaced meanwhile. It will be tried again.");
-  }
+  if (reached.id() != directory.id()) return moved_meanwhile();
   return {};
 }
 

@@ -18,7 +18,7 @@
 namespace penstock::receive {
 
 /// One stretch of blocking work in an export, on one thread and for one user. It is the only way from a path
-/// to a directory, one component at a time, so that no name, symbolic link or race leads outside.
+/// to a directory, so that no name, symbolic link or race leads outside.
 /// Paths are relative to the export and have passed wire::check_path().
 class ExportAccess {
  public:
@@ -52,7 +52,6 @@ class ExportAccess {
   ExportAccess(const ExportBinding& binding, Directory root, Identity identity)
       : binding_(binding), root_(std::move(root)), identity_(std::move(identity)) {}
   std::shared_ptr<const Lenders> lenders_for(const wire::Request& request) const;
-  Result<Directory> copy_root(std::shared_ptr<const Lenders> lenders) const;
 
   const ExportBinding& binding_;
   Directory root_;

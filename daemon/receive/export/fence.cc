@@ -24,8 +24,7 @@ namespace {
 
 /// Returns false if the calling thread may not look there.
 Result<bool> remove_fenced_temporary(const Directory& root, std::string_view path, const std::string& name) {
-  Result<Directory> directory = root.open_child(".");
-  while (directory && !path.empty()) directory = directory->open_child(std::string(pop_component(path)));
+  const Result<Directory> directory = root.open_below(path);
   const Result<std::optional<struct stat>> status =
       directory ? directory->look_up(name) : fail(directory.error());
   if (!status) {

@@ -208,12 +208,16 @@ Result<> rename(const ExportAccess& access, const Request& request) {
     TRY(access.binding().syncs.join(*target.parent));
     TRY(source.entry().unlink());  // Here rename(2) would do nothing.
   } else {
-    TRY(move_into_place(access, request, source.entry(), target.entry()));
+    const Result<> moved = move_into_place(access, request, source.entry(), target.entry());
+    if (is_directory) {  // Even after an error: a file server may do a rename and then lose its reply.
+      access.binding().syncs.forget(source.entry());
+      access.binding().syncs.forget(target.entry());
+    }
+    TRY(moved);
   }
   if (is_directory) {
-    access.binding().syncs.forget();
-    registrations =
-        access.binding().sweeper.follow(request.source, request.path);  // For temporaries made meanwhile.
+    // For temporaries made meanwhile.
+    registrations = access.binding().sweeper.follow(request.source, request.path);
   }
   access.note_effect();
   crash_point("receive.moved");

@@ -210,7 +210,7 @@ Result<bool> remove_directory(const ExportAccess& access, const Entry& entry) {
     removed = entry.unlink(AT_REMOVEDIR);
   }
   if (occupied(removed)) return false;
-  access.binding().syncs.forget();
+  access.binding().syncs.forget(entry);
   TRY(std::move(removed));
   return true;
 }

@@ -41,8 +41,7 @@ constexpr size_t kMaxRecordBytes = 256 * kMiB;
 /// Returns whether any temporary is left.
 Result<bool> sweep_directory(const Directory& root, std::string_view path, Duration lifetime,
                              const std::atomic<bool>& cancelled) {
-  Result<Directory> directory = root.open_child(".");
-  while (directory && !path.empty()) directory = directory->open_child(std::string(pop_component(path)));
+  const Result<Directory> directory = root.open_below(path);
   if (!directory) {
     const int code = directory.error().code;
     return code != ENOENT && code != ENOTDIR && code != ELOOP;
