@@ -1,0 +1,330 @@
+// What programs and people do to the mount. Each does it to the model first, whose directory decides if it
+// can be done.
+
+#include <sys/stat.h>
+#include <unistd.h>
+
+#include <array>
+#include <chrono>
+#include <cstdint>
+#include <cstdio>
+#include <functional>
+#include <optional>
+#include <span>
+#include <string>
+#include <vector>
+
+#include "base/path.h"
+#include "base/result.h"
+#include "base/units.h"
+#include "simulation.h"
+#include "support/expect.h"
+#include "support/files.h"
+
+namespace penstock::simulation {
+namespace {
+
+using namespace std::chrono_literals;
+using testing::must;
+
+constexpr size_t kMostWriters = 3;
+constexpr size_t kMostWaits = 3;
+constexpr size_t kMostPuts = 6;
+
+/// A name, free or not, in a directory that exists. There are few, so that steps often meet.
+std::string any_path(Simulation& sim) {
+  constexpr std::array kNames = {"a", "b", "c", "e~", "f"};
+  std::string path = sim.chance.among(kNames);
+  while (S_ISDIR(sim.model.status(path).st_mode) && path.size() < 6 && !sim.chance.one_in(3)) {
+    path = join_path(path, sim.chance.among(kNames));
+  }
+  return path;
+}
+
+bool is_being_put(const Simulation& sim, const std::string& path) {
+  const Object* const object = sim.model.find(path);
+  return object != nullptr && object->is_being_put;
+}
+
+/// A path of something that is there and is not being put.
+std::optional<std::string> existing_path(Simulation& sim,
+                                         const std::function<bool(const Object&)>& suits = {}) {
+  std::vector<std::string> paths;
+  for (const auto& [path, entry] : sim.model.entries()) {
+    if (!entry.object->is_being_put && (!suits || suits(*entry.object))) paths.push_back(path);
+  }
+  if (paths.empty()) return std::nullopt;
+  return sim.chance.among(paths);
+}
+
+bool is_regular(const Object& object) { return object.type == S_IFREG; }
+bool is_held(const Object& object) { return object.is_in_doubt && !object.is_open; }
+
+bool is_writable(const Simulation& sim, const std::string& path) {
+  const Object* const file = sim.model.find(path);
+  if (file == nullptr) return true;
+  return is_regular(*file) && !file->is_open && !file->is_being_put && sim.model.status(path).st_nlink == 1;
+}
+
+/// Mostly what fits into a request, sometimes a stream, and now and then one that can be resumed.
+std::string any_content(Simulation& sim) {
+  uint64_t most_bytes = 6000;
+  if (sim.chance.one_in(12)) most_bytes = sim.chance.one_in(4) ? 3 * kMiB : 400 * kKiB;
+  const uint64_t size_bytes = 1 + sim.chance.below(most_bytes);
+  return testing::noise(size_bytes, sim.chance.any());
+}
+
+Edit any_edit(Simulation& sim, uint64_t size_bytes, bool appends) {
+  if (appends || sim.chance.one_in(3)) return {size_bytes, any_content(sim)};
+  if (sim.chance.one_in(4)) return {sim.chance.one_in(4) ? 0 : sim.chance.below(size_bytes + 5000)};
+  // Beyond the end it leaves a hole.
+  const uint64_t gap_bytes = sim.chance.one_in(10) ? 100 * kKiB : 10;
+  return {sim.chance.below(size_bytes + gap_bytes), any_content(sim)};
+}
+
+Writer* open_any(Simulation& sim, int flags) {
+  const std::string path = any_path(sim);
+  if (!is_writable(sim, path)) return nullptr;
+  if ((flags & O_TRUNC) != 0) return &sim.writers.open(path, flags, {0, any_content(sim)});
+  return &sim.writers.open(path, flags,
+                           any_edit(sim, sim.model.status(path).st_size, (flags & O_APPEND) != 0));
+}
+
+Writer* open_anyhow(Simulation& sim) {
+  constexpr std::array kFlags = {O_WRONLY | O_TRUNC, O_WRONLY | O_APPEND, O_WRONLY, O_RDWR};
+  return open_any(sim, sim.chance.among(kFlags));
+}
+
+Writer* any_writer(Simulation& sim) {
+  if (sim.writers.all().empty()) return nullptr;
+  return &sim.chance.among(sim.writers.all());
+}
+
+bool close_writer(Simulation& sim, Writer* writer) {
+  if (writer == nullptr) return false;
+  sim.writers.close(*writer);
+  return true;
+}
+
+bool overwrite(Simulation& sim) { return close_writer(sim, open_any(sim, O_WRONLY | O_TRUNC)); }
+bool append(Simulation& sim) { return close_writer(sim, open_any(sim, O_WRONLY | O_APPEND)); }
+bool patch(Simulation& sim) {
+  return close_writer(sim, open_any(sim, sim.chance.one_in(2) ? O_WRONLY : O_RDWR));
+}
+bool close_open_file(Simulation& sim) { return close_writer(sim, any_writer(sim)); }
+bool leave_open(Simulation& sim) {
+  return sim.writers.all().size() < kMostWriters && open_anyhow(sim) != nullptr;
+}
+
+/// With no time between them, so that they travel and are committed together.
+bool overwrite_several(Simulation& sim) {
+  bool has_written = false;
+  for (int attempt = 0; attempt < 8; ++attempt) has_written |= overwrite(sim);
+  return has_written;
+}
+
+bool write_on(Simulation& sim) {
+  Writer* const writer = any_writer(sim);
+  if (writer == nullptr) return false;
+  sim.writers.edit(*writer, any_edit(sim, writer->size_bytes(), writer->appends));
+  return true;
+}
+
+/// Large enough for its blocks to go ahead, and left open. It is rare because it costs as much as a whole
+/// run.
+bool write_huge_file(Simulation& sim) {
+  const std::string path = any_path(sim);
+  if (!sim.chance.one_in(12) || !is_writable(sim, path)) return false;
+  sim.writers.open(path, O_WRONLY | O_TRUNC, {0, testing::noise(9 * kMiB + 1, sim.chance.any())});
+  return true;
+}
+
+bool kill_writer(Simulation& sim) {
+  Writer* writer = any_writer(sim);
+  if (writer == nullptr) writer = open_anyhow(sim);
+  if (writer == nullptr) return false;
+  sim.writers.kill(*writer);
+  return true;
+}
+
+bool sync_file(Simulation& sim) {
+  const bool stays_open = !sim.writers.all().empty();
+  Writer* const writer = stays_open ? any_writer(sim) : open_anyhow(sim);
+  if (writer == nullptr) return false;
+  sim.story.note("{} syncs", writer->name);
+  must(sim.mount.sync(*writer->handle));
+  if (!stays_open) sim.writers.close(*writer);
+  return true;
+}
+
+bool truncate_by_path(Simulation& sim) {
+  const auto path =
+      existing_path(sim, [](const Object& file) { return is_regular(file) && file.is_whole(); });
+  if (!path || !is_writable(sim, *path)) return false;
+  const uint64_t size_bytes = sim.chance.below(sim.model.status(*path).st_size + 100);
+  CHECK(::truncate(sim.model.at(*path).c_str(), static_cast<off_t>(size_bytes)) == 0);
+  Object& file = *sim.model.find(*path);
+  sim.model.add_version(file);
+  sim.model.update();
+  sim.story.note("truncate {} to {}: {:.8}", *path, size_bytes, file.versions.back().digest.hex());
+  sim.insist(
+      [&]() -> Result<> { return sim.mount.truncate(TRY(sim.mount.stat(*path)).node, nullptr, size_bytes); });
+  return true;
+}
+
+bool read_back(Simulation& sim) {
+  const auto path = existing_path(sim, is_regular);
+  if (!path) return false;
+  sim.story.note("read {}", *path);
+  sim.insist([&]() -> Result<> {
+    if (TRY(sim.mount.read(*path)) != testing::read_file(sim.model.at(*path)))
+      violation("the mount gives wrong bytes for {}", *path);
+    return {};
+  });
+  return true;
+}
+
+/// Repeats through the mount what has succeeded in the model's directory.
+bool follow(Simulation& sim, int plain_result, const std::string& what,
+            const std::function<Result<>()>& call) {
+  if (plain_result != 0) return false;
+  sim.story.note("{}", what);
+  sim.model.update();
+  must(call());
+  return true;
+}
+
+bool make_directory(Simulation& sim) {
+  const std::string path = any_path(sim);
+  if (path == kObstaclePath) return false;
+  return follow(sim, ::mkdir(sim.model.at(path).c_str(), 0755), "mkdir " + path,
+                [&] { return sim.mount.make(path, S_IFDIR | 0755); });
+}
+
+bool make_symlink(Simulation& sim) {
+  const std::string path = any_path(sim);
+  const std::string target = fmt::format("target-{}", sim.model.revision());
+  return follow(sim, ::symlink(target.c_str(), sim.model.at(path).c_str()),
+                fmt::format("ln -s {} {}", target, path),
+                [&] { return sim.mount.make(path, S_IFLNK | 0777, target); });
+}
+
+bool make_link(Simulation& sim) {
+  const auto from = existing_path(sim, &Object::is_whole);
+  const std::string to = any_path(sim);
+  if (!from) return false;
+  return follow(sim, ::link(sim.model.at(*from).c_str(), sim.model.at(to).c_str()),
+                fmt::format("ln {} {}", *from, to), [&] { return sim.mount.link(*from, to); });
+}
+
+bool rename_path(Simulation& sim) {
+  const auto from = existing_path(sim);
+  const std::string to = any_path(sim);
+  if (!from || is_being_put(sim, to)) return false;
+  Object& moved = *sim.model.find(*from);
+  if (&moved == sim.model.find(to) || (moved.type == S_IFDIR && to == kObstaclePath)) return false;
+  if (::rename(sim.model.at(*from).c_str(), sim.model.at(to).c_str()) != 0) return false;
+  sim.story.note("mv {} {}", *from, to);
+  moved.good_content.reset();
+  sim.model.note_rename(*from, to);
+  sim.model.update();
+  must(sim.mount.rename(*from, to));
+  return true;
+}
+
+bool remove_path(Simulation& sim) {
+  const auto path = existing_path(sim);
+  if (!path) return false;
+  return follow(sim, std::remove(sim.model.at(*path).c_str()), "rm " + *path,
+                [&] { return sim.mount.remove(*path); });
+}
+
+bool change_mode(Simulation& sim) {
+  const auto path = existing_path(sim, [](const Object& object) { return object.type != S_IFLNK; });
+  const auto mode = static_cast<mode_t>(0700 + sim.chance.below(0100));
+  if (!path) return false;
+  return follow(sim, ::chmod(sim.model.at(*path).c_str(), mode), fmt::format("chmod {:o} {}", mode, *path),
+                [&] { return sim.mount.chmod(*path, mode); });
+}
+
+bool publish_held(Simulation& sim) {
+  const auto path = existing_path(sim, is_held);
+  if (!path) return false;
+  sim.publish(*path);
+  return true;
+}
+
+bool discard_held(Simulation& sim) {
+  const auto path = existing_path(sim, [](const Object& file) { return is_held(file) && file.good_content; });
+  if (!path) return false;
+  sim.story.note("discard {}", *path);
+  Object& file = *sim.model.find(*path);
+  testing::write_file(sim.model.at(*path), *file.good_content);
+  file.is_in_doubt = false;
+  sim.model.update();
+  must(sim.mount.admin().discard(Mount::caller(), *path));
+  return true;
+}
+
+bool put_files(Simulation& sim) {
+  const size_t before = sim.puts.unfinished();
+  for (uint64_t count = 1 + sim.chance.below(3); count > 0 && sim.puts.unfinished() < kMostPuts; --count) {
+    const std::string path = any_path(sim);
+    const Object* const old = sim.model.find(path);
+    if (!is_writable(sim, path) || (old != nullptr && !old->is_whole())) continue;
+    sim.puts.add(path, any_content(sim), sim.cluster.sender().process()->wall_ns());
+  }
+  sim.puts.start();
+  return sim.puts.unfinished() > before;
+}
+
+bool wait_for_path(Simulation& sim) {
+  if (sim.waits.running() >= kMostWaits) return false;
+  std::string scope;
+  if (!sim.chance.one_in(3)) scope = existing_path(sim).value_or("");
+  sim.waits.begin(scope);
+  // The less changes meanwhile, the more its success proves.
+  if (sim.chance.one_in(2)) sim.cluster.run_until([&] { return sim.waits.running() == 0; }, 2s);
+  return true;
+}
+
+bool pause_sending(Simulation& sim) {
+  if (sim.has_fault("paused")) return false;
+  must(sim.mount.admin().set_paused(Mount::caller(), true));
+  sim.keep_fault("paused", sim.chance.between(1ms, 4s),
+                 [&sim] { must(sim.mount.admin().set_paused(Mount::caller(), false)); });
+  return true;
+}
+
+}  // namespace
+
+std::span<const Action> operations() {
+  static constexpr auto kTable = std::to_array<Action>({
+      {"overwrite", 12, overwrite},
+      {"overwrite several", 2, overwrite_several},
+      {"append", 5, append},
+      {"patch", 4, patch},
+      {"truncate", 2, truncate_by_path},
+      {"leave a file open", 4, leave_open},
+      {"write to an open file", 4, write_on},
+      {"close an open file", 6, close_open_file},
+      {"write a huge file", 1, write_huge_file},
+      {"kill a writer", 2, kill_writer},
+      {"fsync", 2, sync_file},
+      {"read back", 4, read_back},
+      {"mkdir", 8, make_directory},
+      {"symlink", 2, make_symlink},
+      {"link", 4, make_link},
+      {"rename", 14, rename_path},
+      {"remove", 9, remove_path},
+      {"chmod", 4, change_mode},
+      {"publish", 4, publish_held},
+      {"discard", 4, discard_held},
+      {"put", 4, put_files},
+      {"wait", 8, wait_for_path},
+      {"pause and resume", 1, pause_sending},
+  });
+  return kTable;
+}
+
+}  // namespace penstock::simulation

@@ -1,0 +1,222 @@
+#include "simulation.h"
+
+#include <linux/magic.h>
+
+#include <chrono>
+#include <set>
+#include <utility>
+
+#include "base/path.h"
+#include "support/expect.h"
+
+namespace penstock::simulation {
+namespace {
+
+using namespace std::chrono_literals;
+
+/// A refusal that was on its way when its cause ended may fail one more try, and a retry another.
+constexpr int kMostTries = 4;
+/// For what must end once nothing is wrong.
+constexpr Duration kPatience = 5min;
+
+}  // namespace
+
+Simulation::Simulation(uint64_t seed, Story& its_story)
+    : story(its_story),
+      chance(seed),
+      model(scratch / "plain"),
+      cluster(story, scratch, chance.any()),
+      mount(cluster),
+      destination(story, cluster, model),
+      waits(story, mount, model, destination),
+      puts(story, scratch, mount, model, destination),
+      writers(story, mount, model, [this](const auto& call) { insist(call); }),
+      tap_(
+          {.on_sync = [this](const std::string& path) { return on_sync(path); },
+           .after_rename = [this] { after_rename(); },
+           // The receiver syncs a group of files with one barrier on the first, and one by one on the second.
+           .file_system_type = seed % 2 == 0 ? EXT4_SUPER_MAGIC : TMPFS_MAGIC}) {
+  cluster.observers = {.after_task = [this](bool is_left_behind) { after_task(is_left_behind); },
+                       .after_turn = [this] { after_turn(); }};
+}
+
+int Simulation::on_sync(const std::string& path) {
+  if (!one_failed_sync_in || !is_within(path, cluster.export_root())) return 0;
+  return chance.one_in(*one_failed_sync_in) ? EIO : 0;
+}
+
+/// A reader at the destination also sees what a task has done only in part.
+void Simulation::after_rename() noexcept {
+  try {
+    if (!broken_in_task_) destination.look();
+  } catch (...) {
+    broken_in_task_ = std::current_exception();
+  }
+}
+
+void Simulation::after_task(bool is_left_behind) {
+  if (is_left_behind) {
+    story.meet("a receiver that was left behind goes on");
+    destination.look_after_late_task();
+  } else {
+    destination.look();
+  }
+}
+
+void Simulation::after_turn() {
+  if (broken_in_task_) std::rethrow_exception(broken_in_task_);
+  heal_faults(story.now());
+  const uint64_t progress = cluster.sender().progress();
+  if (progress == polled_progress_ && story.now() < next_poll_) return;
+  polled_progress_ = progress;
+  next_poll_ = story.now() + 250ms;
+  waits.poll();
+  puts.poll();
+}
+
+void Simulation::keep_fault(const std::string& name, Duration duration, std::function<void()> heal) {
+  story.note("FAULT for {}: {}", format_duration(duration), name);
+  CHECK(faults_.emplace(name, Fault{story.now() + duration, std::move(heal)}).second);
+}
+
+void Simulation::heal_faults(Instant due_by) {
+  std::erase_if(faults_, [&](const auto& entry) {
+    if (entry.second.until > due_by) return false;
+    story.note("HEALED: {}", entry.first);
+    entry.second.heal();
+    return true;
+  });
+}
+
+void Simulation::insist(const std::function<Result<>()>& call) {
+  Result<> result = call();
+  for (int tries = 1; !result && tries < kMostTries; ++tries) {
+    story.note("that fails: {}", errno_text(result.error().code));
+    heal_faults(Instant::max());
+    cluster.run_for(1s);
+    result = call();
+  }
+  if (!result) violation("a call on the mount fails though nothing is wrong: {}", result.error().message);
+}
+
+void Simulation::drop_clients() {
+  waits.drop();
+  puts.drop();
+  writers.abandon_all();
+}
+
+void Simulation::publish(const std::string& path) {
+  Object& file = *model.find(path);
+  file.is_in_doubt = false;
+  model.add_version(file);
+  model.update();
+  story.note("publish {}: {:.8}", path, file.versions.back().digest.hex());
+  testing::must(mount.admin().publish(Mount::caller(), path));
+}
+
+/// Each action as often as its weight. A seed leaves some faults out, so that the others meet more often.
+std::vector<const Action*> Simulation::pick_actions() {
+  std::vector<const Action*> actions;
+  for (const Action& operation : operations()) {
+    actions.insert(actions.end(), operation.weight * (1 + chance.below(3)), &operation);
+  }
+  for (const Action& fault : faults()) actions.insert(actions.end(), fault.weight * chance.below(3), &fault);
+  return actions;
+}
+
+void Simulation::run(int steps) {
+  const std::vector<const Action*> actions = pick_actions();
+  for (int step = 0; step < steps;) {
+    const Action& action = *chance.among(actions);
+    if (!action.run(*this)) continue;
+    story.meet(std::string(action.name));
+    ++step;
+    cluster.run_for(chance.one_in(8) ? chance.between(10ms, 3s) : chance.between(1us, 10ms));
+    puts.start();
+  }
+  drain();
+  check_trees();
+  check_nothing_is_left();
+  story.note("the end, after {} messages", cluster.network().messages());
+}
+
+void Simulation::drain() {
+  story.note("all is healed and closed");
+  heal_faults(Instant::max());
+  while (!writers.all().empty()) writers.close(writers.all().front());
+  for (const auto& [path, entry] : std::map(model.entries())) {
+    if (entry.object->is_in_doubt) publish(path);
+  }
+  for (int tries = 0; puts.unfinished() > 0; ++tries) {
+    if (tries == 30) violation("a put does not get through though nothing is wrong: {}", puts.last_failure());
+    puts.start();
+    cluster.run_until([this] { return puts.unfinished() == 0; }, 3s);
+  }
+  const auto await_waits = [this] {
+    if (!cluster.run_until([this] { return waits.running() == 0; }, kPatience))
+      violation("a wait does not end");
+  };
+  await_waits();
+  for (int tries = 0; tries < kMostTries; ++tries) {
+    waits.begin("");
+    await_waits();
+    if (waits.last_failure().empty()) return;
+    cluster.run_for(1s);
+  }
+  violation("a wait fails though nothing is wrong: {}", waits.last_failure());
+}
+
+/// The last wait has compared names, modes and contents. This adds what a later change could hide from it.
+void Simulation::check_trees() {
+  cluster.run_for(30s);  // For fetched copies to expire, and for any late effect.
+  destination.look_closely();
+  for (const auto& [path, shown] : destination.shown())
+    destination.expect_as_in_model(path, "all has drained");
+  for (const auto& [path, entry] : model.entries()) {
+    destination.expect_as_in_model(path, "all has drained");
+    const struct stat plain = model.status(path);
+    const struct stat& there = destination.shown().at(path).status;
+    const spool::NodeStat mounted = testing::must(mount.stat(path));
+    if (mounted.attributes.mode != plain.st_mode) violation("the mount shows {} with another mode", path);
+    if (S_ISDIR(plain.st_mode)) continue;
+    if (std::cmp_not_equal(mounted.size_bytes, plain.st_size))
+      violation("the mount shows {} with another size", path);
+    if (there.st_nlink != plain.st_nlink)
+      violation("{} has {} links at the destination", path, there.st_nlink);
+    if (S_ISREG(plain.st_mode) && to_ns(there.st_mtim) != mounted.attributes.mtime_ns) {
+      violation("{} has another time at the destination than in the mount", path);
+    }
+  }
+}
+
+void Simulation::check_nothing_is_left() {
+  for (const auto& [path, status] : list_tree(cluster.export_root())) {
+    if (is_penstocks(path)) violation("{} is left in the export", path);
+  }
+  const spool::Summary summary = testing::must(mount.admin().summary(Mount::caller()));
+  if (summary.operations > 0 || summary.spool_bytes > 0) {
+    violation("the spool still has {} operations and {} bytes", summary.operations, summary.spool_bytes);
+  }
+  std::set<const Object*> files;
+  for (const auto& [path, entry] : model.entries()) {
+    if (entry.object->type != S_IFDIR) files.insert(entry.object);
+  }
+  for (size_t state = 0; state < summary.by_state.size(); ++state) {
+    const size_t wanted = state == static_cast<size_t>(spool::FileState::delivered) ? files.size() : 0;
+    const uint64_t counted = summary.by_state.at(state).files;
+    if (counted != wanted) violation("the spool counts {} files in state {}, not {}", counted, state, wanted);
+  }
+  for (const auto& [path, status] :
+       list_tree(join_path(cluster.sender().spool_options().directory, "data"))) {
+    if (S_ISREG(status.st_mode) && status.st_size > 0) violation("data/{} is left in the spool", path);
+  }
+  const send::SenderStatus sender = cluster.sender().sender().status();
+  if (sender.free_buffers != sender.buffers) violation("the sender has not got all its buffers back");
+  for (const ReceivingNode& node : cluster.receivers()) {
+    const auto status = node.receiver().status();
+    if (status.free_buffers != status.buffers || status.held_buffers > 0)
+      violation("{} has not got all its buffers back", node.name());
+  }
+}
+
+}  // namespace penstock::simulation
