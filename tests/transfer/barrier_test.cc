@@ -43,10 +43,14 @@ class Group : public ScriptedPeer {
 
   /// One message with the files PREFIX0 and so on, which all hold "new".
   void send_files(const std::string& prefix, size_t count = kFiles) {
-    std::vector<wire::Command> commands;
+    say(requests_for(prefix, count), "new");
+  }
+
+  std::vector<wire::Command> requests_for(const std::string& prefix, size_t count) {
+    std::vector<wire::Command> commands(count);
     for (size_t index = 0; index < count; ++index)
-      commands.emplace_back(request_for(prefix + std::to_string(index)));
-    say(commands, "new");
+      commands[index] = request_for(prefix + std::to_string(index));
+    return commands;
   }
 
   wire::Request request_for(const std::string& path) {
@@ -217,9 +221,7 @@ TEST_F(Group, FilesGetThroughThoughEveryBarrierFails) {
 TEST_F(Group, AFileThatFailsByItselfHoldsUpNoOther) {
   ASSERT_EQ(::mkdir(there("f1").c_str(), 0755), 0);
   begin_with({});
-  std::vector<wire::Command> commands;
-  for (size_t index = 0; index < kFiles; ++index)
-    commands.emplace_back(request_for(fmt::format("f{}", index)));
+  std::vector<wire::Command> commands = requests_for("f", kFiles);
   std::get<wire::Request>(commands.front()).digest = digest_of("bad");
   say(commands, "new");
   EXPECT_EQ(done_among(kFiles), kFiles - 2);

@@ -182,21 +182,27 @@ TEST_P(Commit, APutWhoseSourceChangesIsNotPublished) {
   run_until([&] { return listing() == Paths{"after"}; });
 }
 
-/// Holds up the syncs of temporaries until it is opened or destroyed.
+/// Holds up the syncs of temporaries, alone or in a group, until it is opened or destroyed.
 class Gate {
  public:
-  Gate()
-      : tap_({.on_sync = [opened = open_.get_future().share(), waiting = waiting_](const std::string& path) {
-          if (is_temporary(path)) {
-            ++*waiting;
-            opened.wait();
-          }
-          return 0;
-        }}) {}
+  Gate() : tap_(holding_syncs()) {}
   int waiting() const { return *waiting_; }
   void open() { open_.set_value(); }
 
  private:
+  Tap::Options holding_syncs() {
+    const auto hold = [opened = open_.get_future().share(), waiting = waiting_] {
+      ++*waiting;
+      opened.wait();
+      return 0;
+    };
+    const auto hold_temporary = [hold](const std::string& path) {
+      if (is_temporary(path)) hold();
+      return 0;
+    };
+    return {.on_sync = hold_temporary, .on_syncfs = hold};
+  }
+
   std::promise<void> open_;
   std::shared_ptr<std::atomic<int>> waiting_ = std::make_shared<std::atomic<int>>();
   Tap tap_;
