@@ -86,13 +86,19 @@ void Writers::end(Writer& writer, const spool::Closer& closer) {
 }
 
 void Writers::abandon_all() {
-  for (const Writer& writer : std::exchange(writers_, {})) {
-    if (writer.handle == nullptr) continue;
+  for (const Writer& writer : writers_) {
     writer.file->is_open = false;
     writer.file->is_in_doubt = true;
-    mount_.abandon(writer.handle);
   }
   model_.update();
+  abandon_handles();
+}
+
+void Writers::abandon_handles() {
+  for (const Writer& writer : writers_) {
+    if (writer.handle != nullptr) mount_.abandon(writer.handle);
+  }
+  writers_.clear();
 }
 
 }  // namespace penstock::simulation

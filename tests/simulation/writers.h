@@ -41,7 +41,7 @@ class Writers {
 
   Writers(Story& story, Mount& mount, Model& model, Insist insist)
       : story_(story), mount_(mount), model_(model), insist_(std::move(insist)) {}
-  ~Writers() { abandon_all(); }
+  ~Writers() { abandon_handles(); }
 
   /// Opens or creates `path` and makes the first change, after which the content is in the spool.
   Writer& open(const std::string& path, int flags, const Edit& first);
@@ -58,6 +58,7 @@ class Writers {
  private:
   void edit_model(Writer& writer, const Edit& change);
   Result<> edit_mount(Writer& writer, const Edit& change);
+  void abandon_handles();
   void end(Writer& writer, const spool::Closer& closer);
 
   Story& story_;
