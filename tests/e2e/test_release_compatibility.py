@@ -383,3 +383,36 @@ def test_release_refuses_an_upgraded_spool_and_leaves_it_unharmed(site, ending):
     sender.start().cli("resume")
     sender.wait()
     assert {name: digest_of(receiver.export / name) for name in names_in(receiver.export)} == digests
+
+
+UNQUEUED = """
+    echo new >new; echo anew >rewritten; chmod 600 chmodded; ln linked twin; echo part >withheld.part
+    mkdir -m 750 directory; echo inner >directory/inner; chmod 700 directory
+"""
+
+
+def test_upgrade_keeps_what_each_settling_name_still_owes(site):
+    receiver = site.receiver()
+    sender = site.sender(receiver, programs=PROGRAMS["old"], mount={"settle": "10min", "hold": ["*.part"]})
+    plain = site.directory("plain")
+    for root in (plain, sender.mount):
+        shell("for name in untouched rewritten chmodded linked; do echo $name >$name; done", root)
+    sender.wait()
+    inodes = {name: (receiver.export / name).stat().st_ino for name in ("untouched", "chmodded", "linked")}
+    for root in (plain, sender.mount):
+        shell(UNQUEUED, root)
+    sender.await_state("directory/inner", "queued")
+    before = {name: entry["state"] for name, entry in sender.ls().items()}
+    counts = sender.mount_status()["files"]
+    sender.kill()
+
+    sender.programs = BIN
+    sender.start()
+    assert {name: entry["state"] for name, entry in sender.ls().items()} == before
+    assert sender.mount_status()["files"] == counts
+    assert "withheld.part" in sender.wait(expect=1).output
+    for root in (plain, sender.mount):
+        shell("mv withheld.part whole", root)
+    sender.wait()
+    assert_same_tree(receiver.export, plain)
+    assert {name: (receiver.export / name).stat().st_ino for name in inodes} == inodes

@@ -70,6 +70,7 @@ Database::Database(const std::string& path, Access access) {
 
 Database::~Database() {
   for (const auto& [sql, statement] : prepared_) sqlite3_finalize(statement);
+  sqlite3_finalize(rollback_);
   sqlite3_close(handle_);
 }
 
@@ -98,7 +99,10 @@ Statement Database::prepare_variant(const char* family, uint64_t variant, std::s
 }
 
 void Database::begin() {
-  if (sqlite3_get_autocommit(handle_) != 0) run("BEGIN");
+  if (sqlite3_get_autocommit(handle_) == 0) return;
+  // Now, since roll_back() must not throw.
+  if (rollback_ == nullptr) rollback_ = compile("ROLLBACK");
+  run("BEGIN");
 }
 
 void Database::commit() {
@@ -106,7 +110,9 @@ void Database::commit() {
 }
 
 void Database::roll_back() {
-  if (sqlite3_get_autocommit(handle_) == 0) sqlite3_exec(handle_, "ROLLBACK", nullptr, nullptr, nullptr);
+  if (sqlite3_get_autocommit(handle_) != 0) return;
+  sqlite3_step(rollback_);
+  sqlite3_reset(rollback_);
 }
 
 std::pair<int, int> Database::checkpoint() {

@@ -169,6 +169,7 @@ class Database {
   sqlite3_stmt* compile(const std::string& sql);
 
   sqlite3* handle_ = nullptr;
+  sqlite3_stmt* rollback_ = nullptr;
   std::unordered_map<Key, sqlite3_stmt*, KeyHash> prepared_;
 };
 
