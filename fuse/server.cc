@@ -7,13 +7,31 @@
 #include <array>
 #include <cstdlib>
 
+#include "base/clock.h"
 #include "base/thread_pool.h"
+#include "base/units.h"
 
 namespace penstock::fuse {
 namespace {
 
 /// Each may hold a request of 1 MiB. When all are busy with the disk, further requests wait in the kernel.
 constexpr size_t kMostThreads = 128;
+
+/// `cp -r` waits for four answers for each small file, and asks again within microseconds of each. To sleep
+/// in between and be woken takes longer than most answers, so the reader stays awake while such a run lasts.
+class Pace {
+ public:
+  void note_request(size_t bytes) { is_brisk_ = bytes < kSmallBytes && steady_time() < next_expected_by_; }
+  void note_answer() { next_expected_by_ = steady_time() + kLongestGap; }
+  bool expects_request() const { return is_brisk_ && steady_time() < next_expected_by_; }
+
+ private:
+  static constexpr size_t kSmallBytes = 64 * kKiB;
+  static constexpr Duration kLongestGap = std::chrono::microseconds(100);
+
+  bool is_brisk_ = false;
+  Instant next_expected_by_;
+};
 
 }  // namespace
 
@@ -25,12 +43,12 @@ Server::Server(fuse_session* session, Fd wakeup, std::function<void()> on_unmoun
   // A blocking read could be ended only by a signal.
   const int device = fuse_session_fd(session_);
   ::fcntl(device, F_SETFL, ::fcntl(device, F_GETFL) | O_NONBLOCK);
-  const std::lock_guard lock(mutex_);
+  const Lock lock(mutex_);
   threads_.emplace_back([this] { work(); });
 }
 
 void Server::step_aside() {
-  const std::lock_guard lock(mutex_);
+  const Lock lock(mutex_);
   if (reader_ != std::this_thread::get_id()) return;
   reader_ = {};
   if (idle_ > 0) {
@@ -47,21 +65,23 @@ void Server::end_waits() {
 
 void Server::stop() {
   end_waits();
+  std::vector<std::thread> threads;
   {
-    const std::lock_guard lock(mutex_);
+    const Lock lock(mutex_);
     stopping_ = true;
+    threads.swap(threads_);
   }
   vacancy_.notify_all();
   ::eventfd_write(wakeup_.get(), 1);
-  for (std::thread& thread : std::exchange(threads_, {})) thread.join();
+  for (std::thread& thread : threads) thread.join();
   waiting_room_.dismiss_all();
 }
 
 bool Server::take_turn() {
   const std::thread::id self = std::this_thread::get_id();
-  std::unique_lock lock(mutex_);
+  const Lock lock(mutex_);
   ++idle_;
-  vacancy_.wait(lock, [&] { return stopping_ || reader_ == self || reader_ == std::thread::id(); });
+  while (!stopping_ && reader_ != self && reader_ != std::thread::id()) vacancy_.wait(mutex_);
   --idle_;
   if (stopping_) return false;
   reader_ = self;
@@ -69,7 +89,7 @@ bool Server::take_turn() {
 }
 
 bool Server::is_reader() {
-  const std::lock_guard lock(mutex_);
+  const Lock lock(mutex_);
   return reader_ == std::this_thread::get_id();
 }
 
@@ -85,6 +105,7 @@ void Server::await_work() {
 void Server::work() {
   name_this_thread("fuse");
   fuse_buf request{};
+  Pace pace;
   bool unmounted = false;
   while (!unmounted && take_turn()) {
     // One from the waiting room and one from the kernel, so that neither kind starves the other.
@@ -92,9 +113,13 @@ void Server::work() {
     if (repeated && !is_reader()) continue;
     const int received = fuse_session_receive_buf(session_, &request);
     if (received > 0) {
+      pace.note_request(received);
       fuse_session_process_buf(session_, &request);
+      pace.note_answer();
     } else if (received != -EAGAIN && received != -EINTR) {
       unmounted = true;
+    } else if (pace.expects_request()) {
+      std::this_thread::yield();
     } else if (!repeated) {
       await_work();
     }

@@ -1,13 +1,12 @@
 #pragma once
 
 #include <atomic>
-#include <condition_variable>
 #include <functional>
-#include <mutex>
 #include <thread>
 #include <vector>
 
 #include "base/fd.h"
+#include "base/mutex.h"
 #include "fuse/waiting_room.h"
 
 struct fuse_session;
@@ -49,11 +48,11 @@ class Server {
   WaitingRoom waiting_room_;
   std::atomic<bool> waits_ended_ = false;
   std::atomic<bool> stopping_ = false;
-  std::mutex mutex_;
-  std::condition_variable vacancy_;
-  std::thread::id reader_;
-  size_t idle_ = 0;
-  std::vector<std::thread> threads_;
+  Mutex mutex_;
+  Condition vacancy_;
+  std::thread::id reader_ GUARDED_BY(mutex_);
+  size_t idle_ GUARDED_BY(mutex_) = 0;
+  std::vector<std::thread> threads_ GUARDED_BY(mutex_);
 };
 
 }  // namespace penstock::fuse

@@ -65,7 +65,7 @@ TEST(Fences, AWelcomeFromAStalledReceiverDoesNotEndItsAttempts) {
   rig.outbox().set_peer_state(spool::PeerState::connected, "");
   ASSERT_TRUE(comes_true([&] { return rig.report("f").state == FileState::queued; }));
   std::this_thread::sleep_for(
-      std::chrono::milliseconds(100));  // For a round of the pump, which shows nowhere.
+      std::chrono::milliseconds(100));  // For a round of the dispatcher, which shows nowhere.
   rig.destination.set({.receiver_id = "second"});
   rig.stop();
   rig.start();

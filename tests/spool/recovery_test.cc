@@ -133,7 +133,7 @@ TEST(Recovery, ACleanStopSyncsTheRemovalOfBlobs) {
 TEST(Recovery, AVerdictThatCannotBeSyncedFails) {
   Rig rig;
   rig.store_killed("f", "so far");
-  must(rig.fs().sync(rig.call));  // So that the verdict is the only commit left to sync.
+  must(rig.fs().sync(rig.call));  // So that the command is the only commit left to sync.
   const Tap tap({.on_sync = [](const std::string& path) { return path.ends_with("-wal") ? EIO : 0; }});
   EXPECT_EQ(code_of(rig.admin().discard(rig.caller, "f")), EIO);
 }

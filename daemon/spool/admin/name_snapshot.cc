@@ -36,12 +36,10 @@ NameSnapshot::NameSnapshot(Transaction& tx, const Rights& rights, const std::vec
     : rights_(rights) {
   // A tree inside another is read once, and then for the wider circle of owners.
   for (const Scope& scope : scopes) {
-    const std::optional<Node> node = tx.nodes.find(scope.node());
-    if (!node) continue;
-    if (node->is_directory()) {
-      add_directory(scope.name(), *node, scope.has_every_owner());
-    } else {
+    if (!scope.is_directory()) {
       single_names_.push_back(scope.name());
+    } else if (const std::optional<Node> node = tx.nodes.find(scope.node())) {
+      add_directory(scope.name(), *node, scope.has_every_owner());
     }
   }
 }

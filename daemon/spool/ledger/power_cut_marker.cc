@@ -14,6 +14,7 @@ PowerCutMarker::PowerCutMarker(const Options& options, const Meta& meta) {
   Hash place;
   place.update(bytes_of(options.directory));
   const std::string stem = join_path(options.runtime_directory, "spool-" + to_hex(meta.spool_id));
+  // The suffix is as released: an upgrade must find the marker of a daemon that was killed.
   const std::string path = fmt::format("{}-{}.witness", stem, place.digest().hex().substr(0, 8));
   // Release 1 stored no home, and named the marker by the id alone.
   if (meta.home.empty()) std::ignore = ::rename((stem + ".witness").c_str(), path.c_str());

@@ -59,7 +59,7 @@ std::optional<Precondition> precondition_of(Transaction& tx, const Options& opti
 
   Precondition precondition{.own = own_contents_at(tx, step)};
   if (spares_unseen && !removes) precondition.foreign_up_to_bytes = step.reach_bytes;
-  // Without any, the name comes from a ledger that kept no such record, and only its claim is known.
+  // Without any, the name comes from a ledger that kept no such record, and only its ownership is known.
   if (spares_unseen && removes && !precondition.own.empty()) precondition.foreign_up_to_bytes.reset();
   if (may_be_outdated) precondition.newer_from_ns = step.decided_ns + peer_clock_ahead_ns - kClockTickNs;
   return precondition;
