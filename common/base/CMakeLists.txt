@@ -5,7 +5,7 @@ pkg_check_modules(XXHASH REQUIRED IMPORTED_TARGET libxxhash)
 
 penstock_layer(base
   SOURCES buffer_pool.cc capabilities.cc clock.cc crash_point.cc detached.cc digest.cc event_loop.cc fd.cc
-          file_hasher.cc log.cc path.cc quantities.cc result.cc runtime.cc sparse.cc suggestion.cc text.cc
+          file_hasher.cc log.cc memory_file.cc path.cc quantities.cc result.cc runtime.cc sparse.cc suggestion.cc text.cc
           thread_pool.cc units.cc
   USES fmt::fmt tl::expected Threads::Threads
   PRIVATE spdlog::spdlog PkgConfig::XXHASH)

@@ -55,16 +55,13 @@ class AttachedSpool final : public Spool {
 
   Result<> start() {
     const Recovery::Recovered recovered = TRY(recovery_.recover());
-    mailbox_.emplace(recovered.meta, runtime_, alarm_, sender_, previews_, blobs_);
+    mailbox_.emplace(recovered.meta, runtime_, alarm_, sender_, previews_, blobs_, packs_);
     dispatcher_.emplace(Dispatcher::Parts{options_, alarm_, *ledger_file_, ledger_, tree_, planner_, account_,
                                           retention_, rounds_, sender_, in_flight_, calls_, previews_,
                                           outcomes_, *mailbox_});
-    alarm_.on_ring([this] {
-      dispatcher_->run_round();
-      if (stock_.trim()) alarm_.ring_within(std::chrono::seconds(1));
-    });
+    alarm_.on_ring([this] { dispatcher_->run_round(); });
     alarm_.ring_now();
-    if (recovered.orphans_are_garbage) sweeper_.emplace(options_, ledger_, blobs_);
+    if (recovered.orphans_are_garbage) sweeper_.emplace(options_, ledger_, blobs_, packs_);
     return {};
   }
 
@@ -95,7 +92,8 @@ class AttachedSpool final : public Spool {
   KernelView kernel_{mutex_};
 
   Blobs blobs_;
-  SpaceAccount account_{options_, blobs_, mutex_};
+  Packs packs_{blobs_, ledger_.ids(), runtime_};
+  SpaceAccount account_{options_, blobs_, packs_, mutex_, alarm_};
   Retention retention_{account_};
 
   Planner planner_{options_, tree_};
@@ -112,15 +110,17 @@ class AttachedSpool final : public Spool {
   RenamePlanner renames_{options_, tree_, planner_, withdrawal_,
                          [this](Id step) REQUIRES(spool_lock) { in_flight_.cancel(step); }};
 
-  BlobStock stock_{ledger_.ids(), blobs_, runtime_};
   OpenFiles open_files_;
   CallWaiter waiter_{options_, ledger_, in_flight_};
   Space space_{{options_, ledger_, account_, retention_, rounds_, sender_, open_files_, waiter_}};
-  Loader loader_{
-      tree_, disposal_, {ledger_, blobs_, retention_, planner_, sender_, hold_ups_, calls_, waiter_, space_}};
+  Loader loader_{tree_,
+                 packs_,
+                 disposal_,
+                 {ledger_, blobs_, retention_, planner_, sender_, hold_ups_, calls_, waiter_, space_}};
   Handles handles_{open_files_,
                    waiter_,
-                   {ledger_, tree_, blobs_, retention_, planner_, previews_, open_files_, space_, loader_}};
+                   {ledger_, tree_, blobs_, packs_, account_, retention_, planner_, previews_, open_files_,
+                    space_, loader_}};
 
   Reporter reporter_{tree_, open_files_, sender_, in_flight_};
   DiscardLog discards_;
@@ -140,13 +140,12 @@ class AttachedSpool final : public Spool {
                        waits_,
                        {ledger_, tree_, planner_, sender_, hold_ups_, calls_, open_files_, reporter_}}};
 
-  FileCalls file_calls_{
-      {options_, ledger_, tree_, blobs_, stock_, planner_, open_files_, waiter_, handles_, waits_}};
+  FileCalls file_calls_{{options_, ledger_, tree_, blobs_, planner_, open_files_, waiter_, handles_, waits_}};
   NameCalls name_calls_{
       {options_, ledger_, tree_, kernel_, account_, planner_, renames_, open_files_, handles_, file_calls_}};
 
   Recovery recovery_{
-      {options_, *ledger_file_, ledger_, tree_, blobs_, account_, planner_, disposal_, calls_}};
+      {options_, *ledger_file_, ledger_, tree_, blobs_, packs_, account_, planner_, disposal_, calls_}};
   // These begin once it is recovered.
   std::optional<SenderMailbox> mailbox_;
   std::optional<Dispatcher> dispatcher_;

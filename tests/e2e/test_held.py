@@ -131,9 +131,10 @@ def test_byte_changed_in_the_spool_gives_lost_and_never_a_delivery(site, size):
     (sender.mount / "file").write_bytes(content)
     sender.wait(timeout=0.2, expect=3)
     sender.stop()
-    [copy] = [file for file in (sender.spool / "data").rglob("*") if file.is_file() and file.read_bytes() == content]
+    [copy] = [file for file in (sender.spool / "data").iterdir() if content in file.read_bytes()]
+    start = copy.read_bytes().index(content)
     with open(copy, "r+b") as file:
-        file.seek(size // 2)
+        file.seek(start + size // 2)
         file.write(bytes([content[size // 2] ^ 1]))
 
     receiver.start()

@@ -1,7 +1,6 @@
 """Faults of the sending node show in its status with their true cause, and hold up only what they must."""
 
 import errno
-import os
 import resource
 
 import pytest
@@ -9,6 +8,8 @@ import pytest
 from harness import MIB, eventually, names_in, raises_errno, require_root, require_tools, run
 
 pytestmark = pytest.mark.corrected
+
+TOO_LARGE_TO_PACK = b"x" * (129 * 1024)
 
 
 def test_ledger_that_cannot_be_written_is_a_problem_until_it_can(site, receiver):
@@ -33,8 +34,9 @@ def test_spool_out_of_inodes_is_a_problem(site, receiver):
     sender.cli("pause")
     with raises_errno(errno.ENOSPC):
         for number in range(20):
-            (sender.mount / str(number)).write_text("content")
+            (sender.mount / str(number)).write_bytes(TOO_LARGE_TO_PACK)
     assert any("inodes" in problem for problem in sender.status()["problems"])
+    (sender.mount / str(number)).unlink()
     sender.cli("resume")
     sender.wait()
     assert not sender.status()["problems"]
@@ -44,8 +46,7 @@ def test_sender_out_of_descriptors_says_so_and_goes_on(site, receiver):
     sender = site.sender(receiver)
     sender.cli("pause")
     for number in range(400):
-        (sender.mount / str(number)).write_text("content")
-    eventually(lambda: len(os.listdir(sender.spool / "data")) == 400, "the spare files to go")
+        (sender.mount / str(number)).write_bytes(TOO_LARGE_TO_PACK)
     limits = resource.prlimit(sender.process.pid, resource.RLIMIT_NOFILE)
     resource.prlimit(sender.process.pid, resource.RLIMIT_NOFILE, (sender.descriptor_count() + 8, limits[1]))
     waiting = site.spawn(*sender.command("wait", "--timeout", 150))

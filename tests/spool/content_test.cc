@@ -104,7 +104,7 @@ TEST(Held, AKilledChildThatOnlyInheritedTheFileDoesNotCount) {
 TEST(Lost, AChangedByteIsNeverDeliveredAndRewritingCuresIt) {
   Rig rig;
   must(rig.store("f", "good"));
-  write_file(rig.blobs().at(0), "evil");
+  rig.damage("good", "evil");
   EXPECT_TRUE(mentions(rig.delivers().message(), "damaged"));
   EXPECT_EQ(rig.report("f").state, FileState::lost);
   EXPECT_EQ(rig.arrived("f"), "(absent)");
@@ -116,7 +116,7 @@ TEST(Lost, AChangedByteIsNeverDeliveredAndRewritingCuresIt) {
 TEST(Lost, AnAppendDoesNotBlessDamage) {
   Rig rig;
   must(rig.store("f", "good"));
-  write_file(rig.blobs().at(0), "evil");
+  rig.damage("good", "evil");
   spool::Handle* const handle = must(rig.open("f", O_WRONLY));
   EXPECT_EQ(code_of(rig.write(handle, 4, "!")), EIO);
   EXPECT_EQ(code_of(rig.close(handle)), EIO);

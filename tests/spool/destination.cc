@@ -221,8 +221,9 @@ Outcome Destination::carry_out(const Operation& operation) {
 Outcome Destination::receive_file(const Operation& operation) {
   const Result<spool::Content> content = outbox_->open(operation);
   std::string bytes(operation.size_bytes, '\0');
-  Result<> read = content ? read_at(content->data->get(), std::as_writable_bytes(std::span(bytes)), 0)
-                          : fail(content.error());
+  Result<> read =
+      content ? read_at(content->data->get(), std::as_writable_bytes(std::span(bytes)), content->offset)
+              : fail(content.error());
   if (read && content->confirm_unchanged) read = content->confirm_unchanged();
   const Checksum checksum = checksum_of(bytes);
   if (read && operation.digest && checksum.digest() != operation.digest) read = fail(EBADMSG, "wrong digest");

@@ -2,6 +2,10 @@
 
 #include <sqlite3.h>
 
+#include <algorithm>
+#include <filesystem>
+
+#include "base/path.h"
 #include "rig.h"
 #include "support/system_calls.h"
 
@@ -34,7 +38,7 @@ TEST(Recovery, AfterAKillSealedFilesAreSentAndOpenOnesHeld) {
   EXPECT_EQ(rig.summary().spool_bytes, 0U);
 }
 
-TEST(Recovery, ALedgerBehindItsWitnessIsReportedUntilAcknowledged) {
+TEST(Recovery, ALedgerBehindItsMarkerIsReportedUntilAcknowledged) {
   Rig rig;
   rig.kill();
   write_file(rig.power_cut_marker(), "\x7f\x7f\x7f\x7f\x7f\x7f\x7f\x7f");
@@ -50,7 +54,7 @@ TEST(Recovery, ARecoveredFileNeverReadsAsZeros) {
   Rig rig;
   must(rig.store("f", "data"));
   rig.stop();
-  write_file(rig.blobs().at(0), std::string(4, '\0'));
+  rig.damage("data", std::string(4, '\0'));
   rig.start();
   EXPECT_EQ(code_of(rig.read("f")), EIO);
   EXPECT_EQ(rig.report("f").state, FileState::lost);
@@ -78,7 +82,7 @@ TEST(Recovery, ABlobThatTheLedgerDoesNotKnowIsSwept) {
   EXPECT_EQ(must(rig.read("f")), "data");
 }
 
-TEST(Recovery, ABlobThatTheLedgerDoesNotKnowIsKeptUnlessTheWitnessVouchesForTheLedger) {
+TEST(Recovery, ABlobThatTheLedgerDoesNotKnowIsKeptUnlessTheMarkerVouchesForTheLedger) {
   Rig rig;
   rig.stop();
   write_file(rig.options.directory + "/data/00000500000fffff", "orphan");
@@ -130,7 +134,7 @@ TEST(Recovery, ACleanStopSyncsTheRemovalOfBlobs) {
   EXPECT_EQ(std::ranges::count(tap.calls(), "sync " + rig.options.directory + "/data"), 1);
 }
 
-TEST(Recovery, AVerdictThatCannotBeSyncedFails) {
+TEST(Recovery, ACommandThatCannotBeSyncedFails) {
   Rig rig;
   rig.store_killed("f", "so far");
   must(rig.fs().sync(rig.call));  // So that the command is the only commit left to sync.

@@ -1,6 +1,7 @@
 // An export that forbids overwriting and allows deleting: no removal may take a file that somebody else put
 // there.
 
+#include <algorithm>
 #include <random>
 
 #include "base/path.h"

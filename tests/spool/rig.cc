@@ -158,6 +158,16 @@ std::string Rig::arrived(std::string_view path) const {
   return read_small_file(join_path(directory / "destination", path), SIZE_MAX).value_or("(absent)");
 }
 
+void Rig::damage(std::string_view content, std::string_view replacement) const {
+  for (const std::string& path : blobs()) {
+    const size_t offset = read_file(path).find(content);
+    if (offset == std::string::npos) continue;
+    must(write_at(must(open_path(path, O_WRONLY)).get(), bytes_of(replacement), offset));
+    return;
+  }
+  ADD_FAILURE() << "the spool does not have " << content;
+}
+
 Lines Rig::blobs() const {
   Lines paths;
   for (const auto& entry : std::filesystem::directory_iterator(options.directory + "/data"))

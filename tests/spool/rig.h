@@ -72,6 +72,8 @@ class Rig {
   std::string power_cut_marker() const;
   /// The paths of the data files in the spool.
   Lines blobs() const;
+  /// Overwrites the one place in them that has `content`.
+  void damage(std::string_view content, std::string_view replacement) const;
 
   TempDir directory;
   spool::Options options;

@@ -1,5 +1,6 @@
 // What a change may replace at the destination.
 
+#include "base/path.h"
 #include "rig.h"
 
 namespace penstock::testing {

@@ -43,10 +43,10 @@ class SmallFile final : public OperationTransfer {
           command_bytes, fd, whole,
           [this, source = std::move(*content)](MutableBytes memory) { return read_source(source, memory); },
           std::move(make));
-    } else if (has_holes(fd)) {
+    } else if (content->offset == 0 && has_holes(fd)) {
       return stream_instead({});
     } else {
-      packer.add(command_bytes, std::move(content->data), whole, std::move(make));
+      packer.add(command_bytes, std::move(content->data), {content->offset, whole.length}, std::move(make));
     }
     return Fill::finished;
   }

@@ -13,6 +13,7 @@
 #include "base/crash_point.h"
 #include "base/fd.h"
 #include "base/file_hasher.h"
+#include "base/memory_file.h"
 #include "base/result.h"
 #include "base/sparse.h"
 #include "base/units.h"
@@ -129,6 +130,15 @@ Transfer::Fill Upload::fill(MessagePacker& packer) {
 void Upload::open() {
   std::optional<spool::Content> content = open_content();
   if (!content) return;
+  if (content->offset != 0) {
+    // A small file comes this way only after a mismatch, or if messages are smaller still.
+    Result<Fd> copy = copy_to_memory(content->data->get(), {content->offset, operation_.size_bytes});
+    if (!copy) {
+      finish(kind_of_failure(copy.error()), unreadable(copy.error()));
+      return;
+    }
+    content->data = std::make_shared<const Fd>(std::move(*copy));
+  }
   content_ = std::move(*content);
   state_ = State::ready;
   if (content_.checksum) {

@@ -113,7 +113,7 @@ std::vector<std::string> Summarizer::problems(Transaction& tx) {
   }
   if (parts_.blobs.is_out_of_inodes()) {
     problems.push_back(
-        fmt::format("the disk of the spool {} is out of inodes, so no file can be created. Restore delivery, "
+        fmt::format("the disk of the spool {} is out of inodes, so writes fail. Restore delivery, "
                     "or remove files there.",
                     spool));
   }

@@ -65,6 +65,8 @@ struct Content {
   /// For a `put`: the file system of `data`. Any call on it may hang, and so may `confirm_unchanged`;
   /// dropping it does not.
   uint64_t device = 0;
+  /// Where the version begins in `data`. Not 0 only for a small file without holes.
+  uint64_t offset = 0;
 };
 
 struct Outcome {

@@ -55,8 +55,7 @@ uint64_t length_of(int fd) {
 
 Result<> DraftWriter::start_empty() {
   const Id blob = parts_.ledger.ids().next();
-  Fd data = TRY(parts_.blobs.create(blob));
-  Result<> recorded = parts_.ledger.change([&](Transaction& tx) {
+  TRY(parts_.ledger.change([&](Transaction& tx) {
     if (draft_) Versions::set_blob_bytes(tx, draft_->blob, draft_->blob_bytes);
     Node node = tx.nodes.get(file_.node);
     Planner::drafting(tx, node);
@@ -70,41 +69,48 @@ Result<> DraftWriter::start_empty() {
       file_.size_bytes.reset();
       file_.modified_ns.reset();
     });
-  });
-  if (!recorded) {
-    parts_.blobs.unlink(blob);
-    return recorded;
+  }));
+  if (draft_ && draft_->slot) {
+    // Its version gives the space back once, and its slot will again.
+    parts_.space.correct(0, draft_->blob_bytes);
+    free_slot(*draft_);
   }
-  content_.data = std::make_shared<const Fd>(std::move(data));
+  content_.data.reset();
+  content_.is_in_memory = false;
   content_.data_bytes = 0;
   draft_.emplace(Draft{.version = blob, .blob = blob, .must_be_durable = draft_ && draft_->must_be_durable});
   return {};
 }
 
 /// Continues a held draft, or starts one that shares the blob of the sealed version. Gives the checksum of
-/// what it goes on from, if that is known.
-Result<Draft> DraftWriter::record_draft(std::optional<Checksum>& checksum) {
+/// what it goes on from, if that is known. With `new_blob`, the draft gets that copy instead.
+Result<Draft> DraftWriter::record_draft(std::optional<Checksum>& checksum, Id new_blob) {
   const SpoolLock lock(parts_.ledger.mutex());
   Draft draft = TRY(parts_.ledger.change_locked([&](Transaction& tx) {
     Node node = tx.nodes.get(file_.node);
     const Version shown = tx.versions.get(node.shown());
     if (shown.digest) checksum = tx.versions.checksum_of(shown);
     const bool is_held = node.draft != 0;
+    const Id blob = new_blob != 0 ? new_blob : shown.blob;
     if (is_held) {
       Versions::reopen(tx, shown.id);
+      if (new_blob != 0) {
+        Versions::set_blob(tx, shown.id, new_blob);
+        parts_.retention.release(tx, {shown.blob, shown.blob_bytes, shown.slot});
+      }
     } else {
       Planner::drafting(tx, node);
       node.draft = tx.next_id();
       Versions::add(tx, {.id = node.draft,
                          .node = node.id,
-                         .blob = shown.blob,
+                         .blob = blob,
                          .blob_bytes = shown.blob_bytes,
                          .size_bytes = shown.size_bytes,
                          .reach = reach_of_continuation(shown)});
       Tree::save(tx, node);
     }
     return Draft{.version = node.draft,
-                 .blob = shown.blob,
+                 .blob = blob,
                  .blob_bytes = shown.blob_bytes,
                  .must_be_durable = is_held && shown.synced,
                  .doubt = shown.cause};
@@ -117,11 +123,47 @@ Result<Draft> DraftWriter::record_draft(std::optional<Checksum>& checksum) {
   return draft;
 }
 
+Result<Draft> DraftWriter::record_draft_in_new_blob(std::optional<Checksum>& checksum) {
+  const uint64_t bytes = round_up(content_.data_bytes, kPageBytes);
+  TRY(parts_.space.reserve(call_, bytes));
+  const Id blob = parts_.ledger.ids().next();
+  const auto record = [&]() -> Result<Draft> {
+    Fd file = TRY(parts_.blobs.create_copy(blob, content_.data->get(), {0, content_.data_bytes}));
+    // A held draft gives up its old blob, which may be on the disk by now.
+    if (TRY(is_held()) && bytes > 0) TRY(parts_.blobs.sync(file.get()));
+    Draft draft = TRY(record_draft(checksum, blob));
+    draft.blob_bytes = bytes;
+    content_.data = std::make_shared<const Fd>(std::move(file));
+    content_.is_in_memory = false;
+    return draft;
+  };
+  Result<Draft> draft = record();
+  if (draft) return draft;
+  parts_.blobs.unlink(blob);
+  parts_.space.correct(bytes, 0);
+  return draft;
+}
+
+Result<bool> DraftWriter::is_held() {
+  return parts_.ledger.transact([&](Transaction& tx) { return tx.nodes.get(file_.node).draft != 0; });
+}
+
+Result<> DraftWriter::load() {
+  if (draft_) return give_own_file();
+  return parts_.loader.load(call_, locked_);
+}
+
+/// Leaves the file with a draft that has a file of its own.
 Result<> DraftWriter::start_draft() {
-  if (draft_) return draft_->failure ? fail(*draft_->failure) : Result<>();
+  if (draft_ && draft_->failure) return fail(*draft_->failure);
   TRY(load());
+  if (draft_) return {};
   std::optional<Checksum> checksum;
-  draft_ = TRY(record_draft(checksum));
+  if (content_.is_in_memory) {
+    draft_ = TRY(record_draft_in_new_blob(checksum));
+  } else {
+    draft_ = TRY(record_draft(checksum, 0));
+  }
   if (!checksum) {
     call_.step_aside();
     Result<Checksum> found = checksum_file(content_.data->get(), content_.data_bytes);
@@ -194,9 +236,13 @@ Result<> DraftWriter::copy_to_new_blob() {
   return {};
 }
 
-Result<> DraftWriter::prepare_write(Extent range) {
+Result<> DraftWriter::prepare_write(uint64_t offset, Bytes data) {
+  const Extent range{offset, data.size()};
   if (range.end() > kMaxFileBytes)
     return fail(EFBIG, "a file may have at most {}", format_bytes(kMaxFileBytes));
+  if (can_pack(range)) has_written_ = TRY(write_to_pack(data));
+  if (has_written_) return {};
+  if (draft_) TRY(give_own_file(true));
   TRY(make_writable(range));
   // Pages below the end are there already, unless the file has holes.
   const uint64_t end_page = round_up(content_.data_bytes, kPageBytes);
@@ -210,18 +256,23 @@ Result<> DraftWriter::prepare_write(Extent range) {
 }
 
 Result<> DraftWriter::write(uint64_t offset, Bytes data) {
+  if (has_written_) return {};
   const uint64_t end_page = round_up(content_.data_bytes, kPageBytes);
   const bool among_holes = offset < end_page && draft_->blob_bytes < end_page;
   draft_->blob_bytes += std::exchange(reserved_bytes_, 0);
   if (const Result<> written = write_at(content_.data->get(), data, offset); !written)
     return spoil(written.error());
+  note_written(offset, data);
+  if (among_holes) account();
+  feed_preview({offset, data.size()});
+  return {};
+}
+
+void DraftWriter::note_written(uint64_t offset, Bytes data) {
   draft_->hasher.write(offset, data);
   if (call_.appends) draft_->overwriting.append();
   draft_->overwriting.write({offset, data.size()});
   content_.data_bytes = draft_->hasher.size_bytes();
-  if (among_holes) account();
-  feed_preview({offset, data.size()});
-  return {};
 }
 
 Result<> DraftWriter::truncate(uint64_t size_bytes) {
@@ -271,6 +322,7 @@ Result<size_t> DraftWriter::read(uint64_t offset, MutableBytes out) {
 Result<> DraftWriter::spoil(const Error& error) {
   draft_->failure = error;
   doubt("a write failed: " + error.message);
+  if (!content_.data) return fail(error);
   content_.data_bytes = length_of(content_.data->get());
   show_change(content_.data_bytes);
   account();

@@ -13,18 +13,25 @@
 #include "spool/names/tree.h"
 #include "spool/queue/planner.h"
 #include "spool/store/blobs.h"
+#include "spool/store/packs.h"
 #include "spool/store/retention.h"
+#include "spool/store/space_account.h"
 
 namespace penstock::spool {
 
 /// Changes the content of one open file on behalf of one request, and keeps it locked meanwhile. Every change
 /// goes to a draft; a sealed version never changes.
+///
+/// A draft that begins empty has no file. While it is small and only appended to, it goes into a pack;
+/// anything else gives it a file of its own.
 class DraftWriter {
  public:
   struct Parts {
     Ledger& ledger;
     Tree& tree;
     Blobs& blobs;
+    Packs& packs;
+    SpaceAccount& account;
     Retention& retention;
     Planner& planner;
     Previews& previews;
@@ -37,14 +44,14 @@ class DraftWriter {
       : parts_(parts), call_(call), locked_(call, std::move(file)) {}
 
   const std::optional<Draft>& draft() const { return draft_; }
-  Result<> load() { return parts_.loader.load(call_, locked_); }
+  Result<> load();
   Result<size_t> read(uint64_t offset, MutableBytes out);
 
   /// Replaces what the file shows by an empty draft, free of doubt.
   Result<> start_empty();
 
   /// Does all that can refuse a write, and gives the file its new size. write() must follow.
-  Result<> prepare_write(Extent range);
+  Result<> prepare_write(uint64_t offset, Bytes data);
   Result<> write(uint64_t offset, Bytes data);
 
   Result<> truncate(uint64_t size_bytes);
@@ -63,8 +70,15 @@ class DraftWriter {
   Result<> seal_held();
 
  private:
+  Result<bool> is_held();
   Result<> start_draft();
-  Result<Draft> record_draft(std::optional<Checksum>& checksum);
+  Result<Draft> record_draft(std::optional<Checksum>& checksum, Id new_blob);
+  Result<Draft> record_draft_in_new_blob(std::optional<Checksum>& checksum);
+  bool can_pack(Extent range) const;
+  Result<bool> write_to_pack(Bytes data);
+  Result<> give_own_file(bool may_wait = false);
+  void free_slot(const Draft& draft);
+  void note_written(uint64_t offset, Bytes data);
   Result<> make_writable(Extent range);
   Result<> unshare();
   Result<> copy_to_new_blob();
@@ -82,6 +96,7 @@ class DraftWriter {
   FileContent& content_ = *locked_;
   std::optional<Draft>& draft_ = content_.draft;
   uint64_t reserved_bytes_ = 0;
+  bool has_written_ = false;  ///< prepare_write() has left write() nothing to do.
 };
 
 }  // namespace penstock::spool

@@ -22,6 +22,7 @@ Result<> DraftWriter::sync_draft() {
   draft_->must_be_durable = true;
   if (!draft_->has_unsynced) return {};
   call_.step_aside();
+  if (const Result<> moved = give_own_file(); !moved) return spoil(moved.error());
   if (const Result<> synced = parts_.blobs.sync(content_.data->get()); !synced) return spoil(synced.error());
   draft_->has_unsynced = false;
   return {};
@@ -33,7 +34,10 @@ Result<> DraftWriter::sync() {
   if (shown.status == VersionStatus::lost) return fail(EIO, "{}", shown.cause);
   if (draft_) {
     TRY(sync_draft());
-  } else if (shown.blob != 0) {
+  } else if (shown.slot) {
+    call_.step_aside();
+    TRY(parts_.packs.sync(shown.slot.pack));
+  } else if (shown.blob != 0 && shown.size_bytes > 0) {
     call_.step_aside();
     TRY(parts_.blobs.sync(TRY(parts_.blobs.open(shown.blob, O_RDONLY)).get()));
   }
@@ -46,7 +50,7 @@ Result<> DraftWriter::close_draft(Id change_id) {
   std::optional<Checksum> checksum;
   if (!draft_->failure) {
     if (!draft_->in_order) call_.step_aside();
-    Result<Checksum> finished = draft_->hasher.finish(content_.data->get());
+    Result<Checksum> finished = draft_->hasher.finish(content_.data ? content_.data->get() : -1);
     if (finished) checksum = std::move(*finished);
     // An error here holds the draft, which is all that a close can do about it.
     if (!finished) std::ignore = spoil(finished.error());
@@ -66,8 +70,7 @@ Result<> DraftWriter::close_draft(Id change_id) {
 }
 
 Result<> DraftWriter::seal_held() {
-  if (!TRY(parts_.ledger.transact([&](Transaction& tx) { return tx.nodes.get(file_.node).draft != 0; })))
-    return {};
+  if (!TRY(is_held())) return {};
   TRY(start_draft());
   draft_->doubt.clear();
   // A person has just decided on these bytes, and may not have others.
@@ -78,6 +81,7 @@ Result<> DraftWriter::seal_held() {
 Result<> DraftWriter::record_close(std::optional<Checksum> checksum, Id change_id) {
   Versions::Closing closing{.size_bytes = content_.data_bytes,
                             .blob_bytes = draft_->blob_bytes,
+                            .slot = draft_->slot,
                             .checksum = std::move(checksum),
                             .synced = draft_->must_be_durable,
                             .doubt = draft_->doubt};

@@ -4,6 +4,7 @@
 
 #include "base/file_hasher.h"
 #include "base/log.h"
+#include "base/memory_file.h"
 #include "base/text.h"
 
 namespace penstock::spool {
@@ -30,14 +31,22 @@ Result<> Loader::load(Call& call, const LockedContent& locked) {
     return fail(data.error());
   }
   content.data = std::move(*data);
+  content.is_in_memory = version.blob != 0 && (version.slot || version.size_bytes == 0);
   content.data_bytes = version.size_bytes;
   return {};
 }
 
+Result<Fd> Loader::open_blob(const Version& version) {
+  if (version.size_bytes == 0) return copy_to_memory(-1, {});
+  if (!version.slot) return blobs_.open(version.blob, O_RDWR);
+  return copy_to_memory(TRY(packs_.open(version.slot.pack))->get(),
+                        {version.slot.offset, version.size_bytes});
+}
+
 Result<Loader::Data> Loader::open_local(Call& call, const Version& version) {
-  Result<Fd> data = blobs_.open(version.blob, O_RDWR);
+  Result<Fd> data = open_blob(version);
   Result<> intact = data ? Result<>() : fail(data.error());
-  if (!data && data.error().code != ENOENT) return fail(data.error());
+  if (!data && data.error().code != ENOENT && data.error().code != ENODATA) return fail(data.error());
   if (data && version.digest && ledger_.ids().is_from_earlier_run(version.id)) {
     call.step_aside();
     const Result<Checksum> found = checksum_file(data->get(), version.size_bytes);

@@ -7,6 +7,7 @@
 #include "spool/content/open_files.h"
 #include "spool/names/tree.h"
 #include "spool/queue/disposal.h"
+#include "spool/store/packs.h"
 
 namespace penstock::spool {
 
@@ -17,9 +18,10 @@ namespace penstock::spool {
 /// sealed is checked too, since a power cut may have left zeros in it.
 class Loader {
  public:
-  Loader(Tree& tree, Disposal& disposal, const Fetch::Parts& fetch_parts)
+  Loader(Tree& tree, Packs& packs, Disposal& disposal, const Fetch::Parts& fetch_parts)
       : ledger_(fetch_parts.ledger),
         blobs_(fetch_parts.blobs),
+        packs_(packs),
         tree_(tree),
         disposal_(disposal),
         fetch_parts_(fetch_parts) {}
@@ -29,11 +31,13 @@ class Loader {
  private:
   using Data = std::shared_ptr<const Fd>;
 
+  Result<Fd> open_blob(const Version& version);
   Result<Data> open_local(Call& call, const Version& version);
   Result<Data> fetch_back(Call& call, FileContent& content, const Version& version);
 
   Ledger& ledger_;
   Blobs& blobs_;
+  Packs& packs_;
   Tree& tree_;
   Disposal& disposal_;
   const Fetch::Parts fetch_parts_;

@@ -20,6 +20,8 @@ namespace penstock::spool {
 struct Draft {
   Id version = 0;
   Id blob = 0;
+  /// Where its bytes are while it has no file of its own.
+  PackSlot slot;
   bool is_first = false;      ///< Its file was created with it.
   uint64_t blob_bytes = 0;    ///< Space taken. The ledger learns it when the draft ends.
   uint64_t shared_bytes = 0;  ///< This much of the blob also belongs to sealed versions, and must not change.
@@ -35,7 +37,9 @@ struct Draft {
 };
 
 struct FileContent {
-  std::shared_ptr<const Fd> data;  ///< Of the version that the mount shows; null until it is needed.
+  /// Of the version that the mount shows. Null until it is needed, and while a draft has no file of its own.
+  std::shared_ptr<const Fd> data;
+  bool is_in_memory = false;  ///< It is only a copy, for reading, of a blob that has no such file.
   uint64_t data_bytes = 0;
   std::optional<Draft> draft;
   std::weak_ptr<Fetch> fetch;  ///< Lasts while a call waits for it.

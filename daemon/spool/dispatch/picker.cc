@@ -33,7 +33,8 @@ std::vector<Step> Picker::next_steps(Transaction& tx, Lane lane, size_t room) {
   const std::set<Id>& postponed = in_flight_.postponed();
   if (room == 0 || postponed.empty() || rounds_.begun() % 2 == 0) return tx.steps.ready(lane, room);
   std::vector<Step> steps = tx.steps.ready(lane, room + postponed.size());
-  std::ranges::sort(steps, {}, [&](const Step& step) { return std::pair(postponed.contains(step.id), step.id); });
+  std::ranges::sort(steps, {},
+                    [&](const Step& step) { return std::pair(postponed.contains(step.id), step.id); });
   steps.resize(std::min(steps.size(), room));
   return steps;
 }
@@ -100,6 +101,7 @@ Handoff Picker::handoff_for(Transaction& tx, const Step& step) {
   handoff.operation.progress = std::make_shared<Progress>();
   if (step.kind == OperationKind::file) {
     handoff.blob = version->blob;
+    handoff.slot = version->slot;
     handoff.content.checksum = tx.versions.checksum_of(*version);
   }
   return handoff;

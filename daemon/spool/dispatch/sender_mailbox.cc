@@ -1,15 +1,18 @@
 #include "spool/dispatch/sender_mailbox.h"
 
+#include "base/memory_file.h"
+
 namespace penstock::spool {
 
 SenderMailbox::SenderMailbox(const Meta& meta, Runtime& runtime, Alarm& dispatcher_alarm, SenderState& sender,
-                             Previews& previews, const Blobs& blobs)
+                             Previews& previews, const Blobs& blobs, Packs& packs)
     : spool_id_(meta.spool_id),
       runtime_(runtime),
       alarm_(dispatcher_alarm),
       sender_(sender),
       previews_(previews),
       blobs_(blobs),
+      packs_(packs),
       mail_{.report = {.peer = {.id = meta.receiver_id, .address = meta.receiver_address}},
             .writer_id = meta.writer_id},
       next_writer_id_(runtime.random_bytes(meta.writer_id.size())) {}
@@ -89,12 +92,20 @@ Result<Content> SenderMailbox::open(const Operation& operation) {
   const Handoff& handoff = handoffs_.at(operation.id);
   Content content = handoff.content;
   const Id blob = handoff.blob;
+  const PackSlot slot = handoff.slot;
   lock.unlock();
   if (content.data) return content;
   if (!content.checksum || content.checksum->digest() != operation.digest) {
     return fail(EBADMSG, "its block digests in the ledger are damaged");
   }
-  content.data = std::make_shared<const Fd>(TRY(blobs_.open(blob, O_RDONLY)));
+  if (slot) {
+    content.data = TRY(packs_.open(slot.pack));
+    content.offset = slot.offset;
+  } else if (operation.size_bytes == 0) {
+    content.data = std::make_shared<const Fd>(TRY(copy_to_memory(-1, {})));
+  } else {
+    content.data = std::make_shared<const Fd>(TRY(blobs_.open(blob, O_RDONLY)));
+  }
   return content;
 }
 

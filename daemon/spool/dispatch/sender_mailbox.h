@@ -14,6 +14,7 @@
 #include "spool/ledger/alarm.h"
 #include "spool/ledger/records.h"
 #include "spool/store/blobs.h"
+#include "spool/store/packs.h"
 
 namespace penstock::spool {
 
@@ -21,6 +22,7 @@ namespace penstock::spool {
 struct Handoff {
   Operation operation;
   Id blob = 0;
+  PackSlot slot;
   Content content;
 };
 
@@ -31,7 +33,7 @@ using Answer = std::pair<Id, Outcome>;
 class SenderMailbox final : public Outbox {
  public:
   SenderMailbox(const Meta& meta, Runtime& runtime, Alarm& dispatcher_alarm, SenderState& sender,
-                Previews& previews, const Blobs& blobs);
+                Previews& previews, const Blobs& blobs, Packs& packs);
 
   struct Mail {
     std::vector<Answer> answers;
@@ -71,6 +73,7 @@ class SenderMailbox final : public Outbox {
   SenderState& sender_;
   Previews& previews_;
   const Blobs& blobs_;
+  Packs& packs_;
   std::atomic<bool> wants_link_ = false;
   Mutex mutex_;
   Mail mail_ GUARDED_BY(mutex_);

@@ -90,7 +90,18 @@ struct Reach {
   bool consulted = false;
 };
 
-/// One content of a regular file. Versions that grew by appending share a blob, the file that has the data.
+/// Where a blob lies in a pack, if it does.
+struct PackSlot {
+  Id pack = 0;
+  uint32_t index = 0;
+  uint32_t offset = 0;
+
+  explicit operator bool() const { return pack != 0; }
+  bool operator==(const PackSlot&) const = default;
+};
+
+/// One content of a regular file. Its bytes are a blob, which lies in a pack or in a file of its own; an
+/// empty one may be nowhere. Versions that grew by appending share a blob of the second kind.
 struct Version {
   using WrittenBy = Versions;
 
@@ -99,6 +110,7 @@ struct Version {
   VersionStatus status = VersionStatus::draft;
   Id blob = 0;              ///< 0 once only the destination has the data.
   uint64_t blob_bytes = 0;  ///< The space that the blob takes, or took.
+  PackSlot slot;
   uint64_t size_bytes = 0;
   std::optional<Digest> digest;  ///< A draft has one only if it was closed with all its bytes hashed.
   int64_t mtime_ns = 0;

@@ -115,6 +115,9 @@ CREATE INDEX names_owing ON names(node, content, owes_attributes, turn)
   WHERE is_hard_link AND (content <> 1 OR owes_attributes OR turn > 0);
 
 DROP INDEX versions_by_node;
+ALTER TABLE versions ADD pack DEFAULT 0;
+ALTER TABLE versions ADD pack_index DEFAULT 0;
+ALTER TABLE versions ADD pack_offset DEFAULT 0;
 
 DROP INDEX steps_gated;
 DROP INDEX steps_blocked;

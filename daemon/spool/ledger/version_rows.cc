@@ -17,6 +17,11 @@ uint64_t VersionRows::total_blob_bytes() {
       "SELECT sum(bytes) FROM (SELECT max(blob_bytes) AS bytes FROM versions WHERE blob > 0 GROUP BY blob)");
 }
 
+std::vector<Version> VersionRows::packed(Id after_blob, size_t most) {
+  return select("INDEXED BY versions_local WHERE blob > ? AND blob > 0 AND pack > 0 ORDER BY blob LIMIT ?",
+                after_blob, most);
+}
+
 std::vector<Version> VersionRows::local_drafts_and_copies() {
   return select("INDEXED BY versions_local WHERE blob > 0 AND (status = 0 OR delivered_ns > 0)");
 }

@@ -13,6 +13,8 @@ class VersionRows : public RowTable<Version> {
   std::vector<Version> with_blob(Id blob);
   bool has_blob(Id blob);
   uint64_t total_blob_bytes();
+  /// By blob, those in packs.
+  std::vector<Version> packed(Id after_blob, size_t most);
   /// Those with a blob that are drafts, or delivered.
   std::vector<Version> local_drafts_and_copies();
   /// Those with a blob that are longer than `least_bytes`, or drafts, whose size is not stored.

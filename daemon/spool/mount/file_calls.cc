@@ -87,33 +87,28 @@ Result<> FileCalls::prepare(Call& call, Handle& handle, int flags) {
 
 Result<std::pair<Handle*, NodeStat>> FileCalls::create(Call& call, Id parent, std::string_view text,
                                                        uint32_t permissions, int flags) {
-  BlobStock::Blob blob = TRY(parts_.stock.take());
-  crash_point("spool.after_blob");
+  const Id blob = parts_.ledger.ids().next();
   std::unique_ptr<Handle> writer;
   std::unique_ptr<Handle> reader;
   const auto open_handles = [&](Id node) REQUIRES(spool_lock) {
-    writer = parts_.handles.add(node, true,
-                                {.data = std::make_shared<const Fd>(std::move(blob.data)),
-                                 .draft = Draft{.version = blob.id, .blob = blob.id, .is_first = true}});
+    writer =
+        parts_.handles.add(node, true, {.draft = Draft{.version = blob, .blob = blob, .is_first = true}});
     writer->set_changed(true);
     if ((flags & O_ACCMODE) == O_RDONLY) reader = parts_.handles.add(node, false);
   };
   const Result<NodeStat> created = parts_.ledger.change([&](Transaction& tx) -> Result<NodeStat> {
     TRY(parts_.tree.check_free(tx, parent, text));
     Node node = new_node(tx, call, S_IFREG | (permissions & ALLPERMS));
-    node.draft = blob.id;
+    node.draft = blob;
     Name name = Tree::add(tx, parent, text, node);
-    Versions::add(tx, {.id = blob.id, .node = node.id, .blob = blob.id, .reach = reach_of_creation(flags)});
+    Versions::add(tx, {.id = blob, .node = node.id, .blob = blob, .reach = reach_of_creation(flags)});
     if ((flags & (O_ACCMODE | O_EXCL)) == (O_RDWR | O_EXCL) && (permissions & 077) == 0)
       name.state.made_like_temporary();
     parts_.planner.added(tx, std::move(name), node);
     tx.after_commit([&open_handles, id = node.id]() REQUIRES(spool_lock) { open_handles(id); });
     return NodeStat{node.id, node.attributes, node.ctime_ns, node.links};
   });
-  if (!created) {
-    parts_.blobs.unlink(blob.id);
-    return fail(created.error());
-  }
+  if (!created) return fail(created.error());
   crash_point("spool.after_create");
   if (!reader) return std::pair(writer.release(), *created);
   // No writer will ever close it.
@@ -129,7 +124,7 @@ Result<> FileCalls::write(Call& call, Handle& handle, uint64_t offset, Bytes dat
                           const std::function<void()>& accepted) {
   DraftWriter writer = parts_.handles.writer(call, handle);
   Result<> prepared = check_healthy(handle);
-  if (prepared) prepared = writer.prepare_write({offset, data.size()});
+  if (prepared) prepared = writer.prepare_write(offset, data);
   TRY(note_result(writer, handle, std::move(prepared)));
   handle.wrote = true;
   accepted();

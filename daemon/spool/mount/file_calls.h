@@ -8,7 +8,6 @@
 #include "spool/admin/delivery_wait.h"
 #include "spool/api/file_system.h"
 #include "spool/api/options.h"
-#include "spool/content/blob_stock.h"
 #include "spool/content/call_waiter.h"
 #include "spool/content/handles.h"
 #include "spool/ledger/ledger.h"
@@ -23,7 +22,6 @@ class FileCalls final : public Files {
     Ledger& ledger;
     Tree& tree;
     Blobs& blobs;
-    BlobStock& stock;
     Planner& planner;
     const OpenFiles& open_files;
     CallWaiter& waiter;

@@ -29,7 +29,7 @@ std::optional<FileState> state_of(Transaction& tx, const Node& node, const Debts
 }
 
 void derive_node(Transaction& tx, Retention& retention, Id id, const TouchedNode& touched,
-                 std::map<Id, uint64_t>& loose_blobs) REQUIRES(spool_lock) {
+                 std::map<Id, Garbage>& loose_blobs) REQUIRES(spool_lock) {
   std::optional<Node> node = tx.nodes.find(id);
   std::vector<Id> versions = touched.versions;
   if (node) versions.push_back(node->sealed);
@@ -42,7 +42,7 @@ void derive_node(Transaction& tx, Retention& retention, Id id, const TouchedNode
   const Debts debts = node ? tx.names.debts_of(*node, touched.name) : Debts();
   for (const Id version : versions) {
     if (const auto blob = retention.trim(tx, version, {id, node, first, debts.content}))
-      loose_blobs[blob->blob] = blob->bytes;
+      loose_blobs[blob->blob] = *blob;
   }
   if (!node) return;
   node->state = state_of(tx, *node, debts, first);
@@ -53,9 +53,9 @@ void derive_node(Transaction& tx, Retention& retention, Id id, const TouchedNode
 }  // namespace
 
 void derive_nodes(Transaction& tx, Retention& retention, const std::map<Id, TouchedNode>& touched) {
-  std::map<Id, uint64_t> loose_blobs;
+  std::map<Id, Garbage> loose_blobs;
   for (const auto& [id, node] : touched) derive_node(tx, retention, id, node, loose_blobs);
-  for (const auto& [blob, bytes] : loose_blobs) retention.release(tx, {blob, bytes});
+  for (const auto& [id, blob] : loose_blobs) retention.release(tx, blob);
 }
 
 }  // namespace penstock::spool

@@ -14,6 +14,7 @@
 #include "spool/dispatch/outcomes.h"
 #include "spool/queue/queue.h"
 #include "spool/recovery/orphans.h"
+#include "spool/recovery/pack_recovery.h"
 #include "spool/store/versions.h"
 
 namespace penstock::spool {
@@ -117,7 +118,10 @@ Result<Recovery::Recovered> Recovery::recover() {
   const Meta before = TRY(read_meta());
   PowerCutMarker marker(options, before);
   const Gap gap = examine_gap(options, before, marker.recall(), parts_.ledger_file.log_was_missing());
-  const Orphans orphans = gap.is_closed ? Orphans() : rescue_orphans(options, ledger, parts_.blobs);
+  TRY(find_packed_drafts(ledger, parts_.blobs, parts_.packs));
+  if (gap.has_loss) TRY(repair_pack_indexes(ledger, parts_.packs));
+  const Orphans orphans =
+      gap.is_closed ? Orphans() : rescue_orphans(options, ledger, parts_.blobs, parts_.packs);
   const Meta next = next_meta(options, ledger.runtime().wall_ns(), before, gap, orphans);
   ledger.ids().start_epoch(next.epoch);
 
@@ -154,29 +158,33 @@ void Recovery::recover_rows(Transaction& tx, bool power_cut) {
 
 /// A draft that was open when the daemon died is held, with what its blob turns out to have.
 void Recovery::recover_draft(Transaction& tx, const Version& version, bool power_cut) {
-  const Result<Fd> data = parts_.blobs.open(version.blob, O_RDONLY);
-  struct stat status{};
-  const bool found = data && ::fstat(data->get(), &status) == 0;
-  Versions::set_size(tx, version.id, status.st_size);
   if (version.cause.empty()) {
     Versions::hold(tx, version.id,
                    power_cut ? "it was still open, or not synced, when the power was cut"
                              : "it was still open when penstockd died");
   }
-  Versions::set_blob_bytes(tx, version.blob, found ? Blobs::measure(data->get()) : 0);
-
   Node node = tx.nodes.get(version.node);
+  node.size_bytes = version.size_bytes;
+  if (version.slot) return Tree::save(tx, node);
+
+  const Result<Fd> data = parts_.blobs.open(version.blob, O_RDONLY);
+  struct stat status{};
+  const bool found = data && ::fstat(data->get(), &status) == 0;
+  Versions::set_size(tx, version.id, status.st_size);
+  Versions::set_blob_bytes(tx, version.blob, found ? Blobs::measure(data->get()) : 0);
   node.size_bytes = status.st_size;
   if (const int64_t written_ns = to_ns(status.st_mtim); written_ns > node.ctime_ns) {
     node.attributes.mtime_ns = written_ns;
     node.ctime_ns = written_ns;
   }
   Tree::save(tx, node);
-  if (!found || (power_cut && !version.synced && status.st_size == 0)) {
-    const bool is_unreadable = !data && data.error().code != ENOENT;
+
+  const bool is_unreadable = !data && data.error().code != ENOENT;
+  // One that has never been written to has no file.
+  const bool is_missing = !found && (is_unreadable || version.size_bytes > 0 || version.synced);
+  if (is_missing || (power_cut && !version.synced && status.st_size == 0))
     parts_.disposal.declare_lost(tx, version.id,
                                  is_unreadable ? data.error().message : "its data never reached the disk");
-  }
 }
 
 /// The monotonic clock may have started over, and the `hold` patterns may be others now.

@@ -11,6 +11,7 @@
 #include "spool/queue/disposal.h"
 #include "spool/queue/planner.h"
 #include "spool/store/blobs.h"
+#include "spool/store/packs.h"
 #include "spool/store/space_account.h"
 
 namespace penstock::spool {
@@ -27,6 +28,7 @@ class Recovery {
     Ledger& ledger;
     Tree& tree;
     const Blobs& blobs;
+    Packs& packs;
     SpaceAccount& account;
     Planner& planner;
     Disposal& disposal;

@@ -6,6 +6,7 @@
 
 #include <algorithm>
 #include <charconv>
+#include <vector>
 
 #include "base/log.h"
 #include "base/text.h"
@@ -24,6 +25,16 @@ Result<Fd> Blobs::create(Id blob) const {
   return open_at(directory_.get(), name_of(blob), O_RDWR | O_CREAT | O_EXCL | O_NOATIME, 0600);
 }
 
+Result<Fd> Blobs::create_copy(Id blob, int fd, Extent range) const {
+  std::vector<std::byte> data(range.length);
+  TRY(read_at(fd, data, range.offset));
+  Fd file = TRY(create(blob));
+  const Result<> written = write_at(file.get(), data, 0);
+  if (written) return file;
+  unlink(blob);
+  return fail(written.error());
+}
+
 Result<Fd> Blobs::open(Id blob, int flags) const { return open_at(directory_.get(), name_of(blob), flags); }
 
 Result<> Blobs::sync(int fd) const {
@@ -31,12 +42,14 @@ Result<> Blobs::sync(int fd) const {
   return sync_fd(directory_.get());
 }
 
-void Blobs::unlink(Id blob) const {
-  const std::string name = name_of(blob);
+std::string Blobs::path_of(const std::string& name) const {
+  return fmt::format("{}/data/{}", printable(options_.directory), name);
+}
+
+void Blobs::unlink_file(const std::string& name) const {
   if (::unlinkat(directory_.get(), name.c_str(), 0) == 0 || errno == ENOENT) return;
   const std::string cause = errno_text(errno);
-  log::warning("cannot delete {}/data/{}: {}. It takes space until the next start.",
-               printable(options_.directory), name, cause);
+  log::warning("cannot delete {}: {}. It takes space until the next start.", path_of(name), cause);
 }
 
 void Blobs::reap(Id blob, uint64_t bytes) {

@@ -13,7 +13,8 @@
 
 namespace penstock::spool {
 
-/// The files in the spool's `data` directory. Thread-safe, and needs no lock.
+/// The spool's `data` directory, and the blobs in it that have files of their own. Thread-safe, and needs no
+/// lock.
 class Blobs {
  public:
   /// The directory in the spool for those that a damaged ledger no longer knows.
@@ -28,13 +29,19 @@ class Blobs {
   int directory() const { return directory_.get(); }
 
   Result<Fd> create(Id blob) const;
+  /// With a short range of `fd` as its content. After an error there is no such file.
+  Result<Fd> create_copy(Id blob, int fd, Extent range) const;
   Result<Fd> open(Id blob, int flags) const;
   /// Makes the content and the name of a blob durable.
   Result<> sync(int fd) const;
-  void unlink(Id blob) const;
+  void unlink(Id blob) const { unlink_file(name_of(blob)); }
   /// The same, but the pages of a large one are freed on another thread.
   void reap(Id blob, uint64_t bytes);
   bool is_reaping() const { return reaping_ > 0; }
+
+  /// These two take any name in the directory. The path is printable.
+  void unlink_file(const std::string& name) const;
+  std::string path_of(const std::string& name) const;
 
   /// Calls `visit` for each blob on disk until it returns false.
   Result<> each_on_disk(const std::function<bool(Id)>& visit) const;

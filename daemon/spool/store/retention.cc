@@ -62,11 +62,11 @@ std::optional<Garbage> Retention::trim(Transaction& tx, Id version_id, const Use
     Versions::erase(tx, version_id);
   }
   if (version->blob == 0) return std::nullopt;
-  return Garbage{version->blob, version->blob_bytes};
+  return Garbage{version->blob, version->blob_bytes, version->slot};
 }
 
 void Retention::release(Transaction& tx, Garbage blob) {
-  if (tx.versions.has_blob(blob.blob)) return;
+  if (!blob.slot && tx.versions.has_blob(blob.blob)) return;
   tx.after_commit([this, blob]() REQUIRES(spool_lock) { account_.add_garbage(blob); });
 }
 

@@ -1,6 +1,7 @@
 #include "spool/store/space_account.h"
 
 #include <algorithm>
+#include <map>
 
 #include "spool/ledger/ledger_file.h"
 
@@ -11,6 +12,7 @@ namespace {
 constexpr uint64_t kDiskMarginBytes = LedgerFile::kReserveBytes;
 /// The disk is asked for its free space again after this much, as others may be filling it too.
 constexpr uint64_t kDiskAllowanceBytes = 16 * kMiB;
+constexpr Duration kGatherGarbage = std::chrono::milliseconds(50);
 
 uint64_t usable_disk_bytes(int fd) {
   return std::max(free_disk_bytes(fd), kDiskMarginBytes) - kDiskMarginBytes;
@@ -44,6 +46,7 @@ uint64_t SpaceAccount::free_bytes() const {
 }
 
 void SpaceAccount::add_garbage(Garbage garbage) {
+  if (garbage_.empty()) alarm_.ring_within(kGatherGarbage);
   garbage_.push_back(garbage);
   garbage_bytes_ += garbage.bytes;
 }
@@ -51,10 +54,16 @@ void SpaceAccount::add_garbage(Garbage garbage) {
 void SpaceAccount::delete_garbage(const std::vector<Garbage>& garbage) {
   if (garbage.empty()) return;
   uint64_t bytes = 0;
+  std::map<Id, std::vector<Packs::Record>> by_pack;
   for (const Garbage& item : garbage) {
-    blobs_.reap(item.blob, item.bytes);
     bytes += item.bytes;
+    if (item.slot) {
+      by_pack[item.slot.pack].push_back({item.blob, item.slot, item.bytes});
+    } else {
+      blobs_.reap(item.blob, item.bytes);
+    }
   }
+  for (auto& [pack, records] : by_pack) packs_.release(pack, std::move(records));
   const SpoolLock lock(mutex_);
   garbage_bytes_ -= bytes;
   used_bytes_ -= bytes;

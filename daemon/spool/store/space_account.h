@@ -4,8 +4,10 @@
 #include <vector>
 
 #include "spool/api/options.h"
+#include "spool/ledger/alarm.h"
 #include "spool/ledger/spool_lock.h"
 #include "spool/store/blobs.h"
+#include "spool/store/packs.h"
 
 namespace penstock::spool {
 
@@ -13,14 +15,15 @@ namespace penstock::spool {
 struct Garbage {
   Id blob = 0;
   uint64_t bytes = 0;
+  PackSlot slot;
 };
 
 /// The space that blobs take. Every byte is reserved before it is written, which is what makes the limit
 /// hard.
 class SpaceAccount {
  public:
-  SpaceAccount(const Options& options, Blobs& blobs, SpoolMutex& mutex)
-      : options_(options), blobs_(blobs), mutex_(mutex) {}
+  SpaceAccount(const Options& options, Blobs& blobs, Packs& packs, SpoolMutex& mutex, Alarm& dispatcher_alarm)
+      : options_(options), blobs_(blobs), packs_(packs), mutex_(mutex), alarm_(dispatcher_alarm) {}
 
   bool try_reserve(uint64_t bytes) REQUIRES(spool_lock);
   /// Corrects a reservation by what was really taken.
@@ -40,7 +43,9 @@ class SpaceAccount {
  private:
   const Options& options_;
   Blobs& blobs_;
+  Packs& packs_;
   SpoolMutex& mutex_;
+  Alarm& alarm_;
   uint64_t used_bytes_ GUARDED_BY(spool_lock) = 0;
   uint64_t disk_allowance_bytes_ GUARDED_BY(spool_lock) = 0;
   uint64_t garbage_bytes_ GUARDED_BY(spool_lock) = 0;

@@ -23,11 +23,20 @@ void Versions::set_size(Transaction& tx, Id id, uint64_t size_bytes) {
   amend(tx, id, [&](Version& version) { version.size_bytes = size_bytes; });
 }
 
+void Versions::find_in_pack(Transaction& tx, Id id, const PackSlot& slot, uint64_t size_bytes) {
+  amend(tx, id, [&](Version& version) {
+    version.slot = slot;
+    version.size_bytes = size_bytes;
+    version.blob_bytes = round_up(size_bytes, kPageBytes);
+  });
+}
+
 void Versions::close(Transaction& tx, Id id, const Closing& closing) {
   amend(tx, id, [&](Version& version) {
     version.status = closing.doubt.empty() ? VersionStatus::sealed : VersionStatus::draft;
     version.size_bytes = closing.size_bytes;
     version.blob_bytes = closing.blob_bytes;
+    version.slot = closing.slot;
     version.digest = closing.checksum ? std::optional(closing.checksum->digest()) : std::nullopt;
     version.mtime_ns = closing.mtime_ns;
     version.synced = closing.synced;
@@ -79,6 +88,7 @@ void Versions::declare_lost(Transaction& tx, Id id, const std::string& cause) {
 void Versions::set_blob(Transaction& tx, Id id, Id blob, std::optional<uint64_t> blob_bytes) {
   amend(tx, id, [&](Version& version) {
     version.blob = blob;
+    version.slot = {};
     version.blob_bytes = blob_bytes.value_or(version.blob_bytes);
   });
 }

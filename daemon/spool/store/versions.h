@@ -16,6 +16,7 @@ class Versions {
   struct Closing {
     uint64_t size_bytes = 0;
     uint64_t blob_bytes = 0;
+    PackSlot slot;
     std::optional<Checksum> checksum;
     int64_t mtime_ns = 0;
     bool synced = false;
@@ -30,6 +31,7 @@ class Versions {
   static void reopen(Transaction& tx, Id id);
   /// What a draft turned out to have when the daemon had died.
   static void set_size(Transaction& tx, Id id, uint64_t size_bytes);
+  static void find_in_pack(Transaction& tx, Id id, const PackSlot& slot, uint64_t size_bytes);
   static void close(Transaction& tx, Id id, const Closing& closing);
 
   static void mark_synced(Transaction& tx, Id id);
@@ -40,7 +42,7 @@ class Versions {
   static void complete_put(Transaction& tx, Id id, const Checksum& checksum);
   static void declare_lost(Transaction& tx, Id id, const std::string& cause);
 
-  /// Another blob, or with 0 none. `blob_bytes` stays unless it is given.
+  /// Another blob, in a file of its own, or with 0 none. `blob_bytes` stays unless it is given.
   static void set_blob(Transaction& tx, Id id, Id blob, std::optional<uint64_t> blob_bytes = {});
   /// For all versions that share the blob.
   static void set_blob_bytes(Transaction& tx, Id blob, uint64_t bytes);
