@@ -31,7 +31,10 @@ void set_attributes(Request& request, fuse_ino_t node, struct stat attr, int to_
   if ((to_set & FUSE_SET_ATTR_SIZE) != 0) {
     const Result<> truncated =
         request.files().truncate(request, node, info ? request.handle(&*info) : nullptr, attr.st_size);
-    if (!truncated) return request.reply_errno(truncated);
+    if (!truncated) {
+      request.reply_errno(truncated);
+      return;
+    }
     // The truncation has set the time, and may be sealed with it already.
     if ((to_set & FUSE_SET_ATTR_MTIME_NOW) != 0) to_set &= ~FUSE_SET_ATTR_MTIME;
   }
@@ -40,9 +43,15 @@ void set_attributes(Request& request, fuse_ino_t node, struct stat attr, int to_
 
 void make_node(fuse_req_t req, fuse_ino_t parent, const char* name, mode_t mode, dev_t /*device*/) {
   Request request(req);
-  if (!S_ISREG(mode)) return request.reply_entry(fail(EPERM, "no devices, FIFOs or sockets"));
+  if (!S_ISREG(mode)) {
+    request.reply_entry(fail(EPERM, "no devices, FIFOs or sockets"));
+    return;
+  }
   const auto created = request.files().create(request, parent, name, mode, O_WRONLY | O_EXCL);
-  if (!created) return request.reply_errno(created);
+  if (!created) {
+    request.reply_errno(created);
+    return;
+  }
   request.files().release(request, created->first);
   request.reply_entry(created->second);
 }
@@ -57,14 +66,20 @@ void remove_name(Request& request, fuse_ino_t parent, std::string_view name) {
 
 void rename_name(Request& request, fuse_ino_t parent, std::string_view name, fuse_ino_t new_parent,
                  std::string_view new_name, unsigned flags) {
-  if ((flags & ~RENAME_NOREPLACE) != 0) return request.reply_entry(fail(EINVAL, "no exchange or whiteout"));
+  if ((flags & ~RENAME_NOREPLACE) != 0) {
+    request.reply_entry(fail(EINVAL, "no exchange or whiteout"));
+    return;
+  }
   request.reply_errno(request.file_system().rename(request, parent, name, new_parent, new_name, flags == 0));
 }
 
 void read_link(fuse_req_t req, fuse_ino_t node) {
   Request request(req);
   const Result<std::string> target = request.file_system().read_link(node);
-  if (!target) return request.reply_errno(target);
+  if (!target) {
+    request.reply_errno(target);
+    return;
+  }
   fuse_reply_readlink(req, target->c_str());
 }
 
@@ -72,7 +87,10 @@ void read_directory(fuse_req_t req, fuse_ino_t node, size_t size, off_t position
   constexpr size_t kLeastEntryBytes = 32;
   Request request(req);
   const auto entries = request.file_system().list(node, position, size / kLeastEntryBytes);
-  if (!entries) return request.reply_errno(entries);
+  if (!entries) {
+    request.reply_errno(entries);
+    return;
+  }
   std::vector<char> buffer(size);
   size_t used = 0;
   for (const spool::DirectoryEntry& entry : *entries) {

@@ -166,7 +166,8 @@ class Put {
   }
 
   Result<> put_symlink(const Entry& entry, const struct stat& status, const std::string& target) {
-    std::array<char, PATH_MAX + 1> text{};
+    // Not on the stack, where each level of a deep tree would have a copy.
+    std::vector<char> text(PATH_MAX + 1);
     if (::readlinkat(entry.directory, entry.name.c_str(), text.data(), PATH_MAX) < 0) {
       return fail_errno("cannot read {}", printable(entry.path));
     }

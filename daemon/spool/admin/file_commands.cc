@@ -97,8 +97,10 @@ Result<bool> FileCommands::try_discard(Transaction& tx, const Rights& rights, Id
 void FileCommands::disown(Transaction& tx, Name name) {
   const Node node = tx.nodes.get(name.node);
   const std::optional<Version> sealed = tx.versions.find(node.sealed);
-  if (node.is_regular() && node.draft == 0 && (!sealed || sealed->blob == 0))
-    return parts_.disposal.unlist(tx, name);
+  if (node.is_regular() && node.draft == 0 && (!sealed || sealed->blob == 0)) {
+    parts_.disposal.unlist(tx, name);
+    return;
+  }
   forget_former_owners(tx, node.id);
   name.state.start_over();
   parts_.planner.schedule(tx, name, node);

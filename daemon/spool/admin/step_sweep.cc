@@ -24,11 +24,17 @@ void StepSweep::begin_range() {
 
 void StepSweep::next_range() {
   end_ = end_ == StepEnd::path ? StepEnd::source : StepEnd::path;
-  if (end_ == StepEnd::source) return begin_range();
+  if (end_ == StepEnd::source) {
+    begin_range();
+    return;
+  }
   std::string& path = paths_.back();
   if (!is_below_) path.resize(parent_of(path).size());
   is_below_ = false;
-  if (!path.empty()) return begin_range();
+  if (!path.empty()) {
+    begin_range();
+    return;
+  }
   paths_.pop_back();
   if (!paths_.empty()) begin_path();
 }

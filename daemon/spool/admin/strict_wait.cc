@@ -148,7 +148,10 @@ class StrictWait final : public Wait {
         const uint64_t ticket = next_ticket_++;
         const Result<> started = jobs_.check(tx, ticket, name->id);
         tx.after_commit([this, &check, ticket, started] {
-          if (!started) return add_failure(check.file, started.error());
+          if (!started) {
+            add_failure(check.file, started.error());
+            return;
+          }
           checks_.emplace(ticket, check);
         });
       }

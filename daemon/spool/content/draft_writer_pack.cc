@@ -57,7 +57,10 @@ Result<> DraftWriter::give_own_file(bool may_wait) {
 }
 
 void DraftWriter::free_slot(const Draft& draft) {
-  if (parts_.packs.retract(draft.slot)) return parts_.space.correct(draft.blob_bytes, 0);
+  if (parts_.packs.retract(draft.slot)) {
+    parts_.space.correct(draft.blob_bytes, 0);
+    return;
+  }
   const SpoolLock lock(parts_.ledger.mutex());
   parts_.account.add_garbage({draft.blob, draft.blob_bytes, draft.slot});
 }

@@ -52,7 +52,8 @@ void Planner::sealed(Transaction& tx, const Node& node, Id change_id) {
     if (std::optional<Name> name = tx.names.find(last->name); name && !name->state.owes_content()) {
       name->state.attributes_passed();
       schedule(tx, *name, node);
-      return Queue::renew_upload(tx, *last, node);
+      Queue::renew_upload(tx, *last, node);
+      return;
     }
   }
   for (Name& name : tx.names.of(node.id)) {
@@ -119,7 +120,10 @@ void Planner::take_turn(Transaction& tx, Id name_id) {
   Name name = tx.names.get(name_id);
   const std::optional<Version> draft = tx.versions.find(tx.nodes.get(name.node).draft);
   const bool rewriting = draft && draft->cause.empty() && waited(tx, name) < options_.settle_temporary;
-  if (!rewriting || !name.state.is_settling()) return enqueue(tx, name_id);
+  if (!rewriting || !name.state.is_settling()) {
+    enqueue(tx, name_id);
+    return;
+  }
   name.state.settle_until(tx.due_in(std::max<Duration>(options_.settle, std::chrono::milliseconds(100))));
   Tree::save_state(tx, name);
 }
@@ -128,7 +132,10 @@ void Planner::enqueue(Transaction& tx, Id name_id) {
   Name name = tx.names.get(name_id);
   if (name.state.is_idle()) return;
   const Node node = tx.nodes.get(name.node);
-  if (!can_publish(tx, node) || tree_.is_withheld(tx, name)) return schedule(tx, name, node);
+  if (!can_publish(tx, node) || tree_.is_withheld(tx, name)) {
+    schedule(tx, name, node);
+    return;
+  }
 
   enqueue_directory(tx, name.parent);
   if (name.state.owes_content()) enqueue_content(tx, name, node);

@@ -51,7 +51,10 @@ void RenamePlanner::remove(Transaction& tx, const Name& name, User user) {
 
 void RenamePlanner::displace(Transaction& tx, const Name& victim, Id successor, User user) {
   const std::optional<Version> shown = tx.versions.find(tx.nodes.get(successor).shown());
-  if (!shown || shown->status == VersionStatus::sealed) return remove(tx, victim, user);
+  if (!shown || shown->status == VersionStatus::sealed) {
+    remove(tx, victim, user);
+    return;
+  }
   // A doubtful file displaces no good one: after `mv held f`, the old f is still delivered.
   planner_.enqueue(tx, victim.id);
   finish_removal(tx, victim.id, user);
@@ -153,7 +156,8 @@ void RenamePlanner::enqueue_rename(Transaction& tx, const Name& name, const Orig
   const std::optional<Step> in_the_way = open ? latest_near(tx, step.path) : std::nullopt;
   if (!open || open->path != from.path || (in_the_way && in_the_way->id > open->id)) {
     add_directory_owners(tx, tree_, from.directory, StepEnd::source, step);
-    return Queue::append(tx, step);
+    Queue::append(tx, step);
+    return;
   }
   if (open->source == step.path) {
     Queue::erase(tx, open->id);

@@ -26,7 +26,10 @@ bool brings_content(const Step& step) {
 }  // namespace
 
 void note_departure(Transaction& tx, const Node& node, const std::string& path, Id as_of) {
-  if (S_ISLNK(node.attributes.mode)) return tx.residue.add(path, SentContent::of_link(node.target), as_of);
+  if (S_ISLNK(node.attributes.mode)) {
+    tx.residue.add(path, SentContent::of_link(node.target), as_of);
+    return;
+  }
   std::set<Id> versions = {node.receipt};
   for (const Step& upload : tx.steps.uploads_of(node.id)) {
     // `echo 2 >> f; mv f g; rm g`: the upload of f may still run, and the receipt goes with the node.
@@ -50,7 +53,10 @@ void note_retiming(Transaction& tx, Tree& tree, const Version& version) {
 
 void note_unconfirmed(Transaction& tx, const Step& step) {
   if (!brings_content(step)) return;
-  if (!S_ISLNK(step.attributes.mode)) return add_version(tx, step.path, step.version, step.id);
+  if (!S_ISLNK(step.attributes.mode)) {
+    add_version(tx, step.path, step.version, step.id);
+    return;
+  }
   const std::optional<Node> node = tx.nodes.find(step.node);
   tx.residue.add(step.path, SentContent::of_link(node ? node->target : step.target), step.id);
 }

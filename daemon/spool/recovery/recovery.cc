@@ -165,7 +165,10 @@ void Recovery::recover_draft(Transaction& tx, const Version& version, bool power
   }
   Node node = tx.nodes.get(version.node);
   node.size_bytes = version.size_bytes;
-  if (version.slot) return Tree::save(tx, node);
+  if (version.slot) {
+    Tree::save(tx, node);
+    return;
+  }
 
   const Result<Fd> data = parts_.blobs.open(version.blob, O_RDONLY);
   struct stat status{};
@@ -211,7 +214,7 @@ Result<> Recovery::restart_clocks() {
 
 Result<Meta> Recovery::finish() {
   Ledger& ledger = parts_.ledger;
-  const Meta meta = TRY(ledger.transact([&](Transaction& tx) REQUIRES(spool_lock) {
+  Meta meta = TRY(ledger.transact([&](Transaction& tx) REQUIRES(spool_lock) {
     const uint64_t kept_bytes = tx.versions.total_blob_bytes();
     parts_.account.open_with(kept_bytes);
     // Nodes made from one image have the same spool, and nothing need tell them apart. So a writer id is kept
