@@ -63,6 +63,48 @@ TEST(Wait, FollowsAFileThatMovesToWhereItHasLookedAlready) {
   EXPECT_EQ(report.failure_count, 0U);
 }
 
+TEST(Wait, FollowsWhatLeavesItsDirectoryUndelivered) {
+  const std::map<std::string, std::function<void(Rig&)>> ways = {
+      {"out/f", [](Rig& rig) { must(rig.rename("d/sub/f", "out/f")); }},
+      {"out/sub/f", [](Rig& rig) { must(rig.rename("d/sub", "out/sub")); }},
+      {"out/link",
+       [](Rig& rig) {
+         must(rig.link("d/sub/f", "out/link"));
+         must(rig.remove("d/sub/f"));
+       }},
+      {"out/last", [](Rig& rig) {
+         must(rig.rename("d", "e"));
+         must(rig.rename("e/sub", "out/sub"));
+         must(rig.rename("out/sub/f", "out/last"));
+       }}};
+  for (const auto& [path, leave] : ways) {
+    Rig rig;
+    for (const char* const directory : {"d", "d/sub", "out"}) must(rig.mkdir(directory));
+    ASSERT_TRUE(rig.delivers());
+    rig.destination.set({.connected = false});
+    must(rig.admin().set_paused(rig.caller, true));
+    must(rig.store("d/sub/f", "content"));
+    const auto waiting = must(rig.admin().wait(rig.caller, {"d"}));
+    leave(rig);
+    rig.destination.set({});
+    must(rig.admin().set_paused(rig.caller, false));
+    const spool::WaitReport report = must(waiting->poll(std::chrono::seconds(60)));
+    EXPECT_TRUE(report.finished && report.failures.empty()) << path;
+    EXPECT_EQ(rig.arrived(path), "content") << path;
+  }
+}
+
+TEST(Wait, FailsForAHeldFileThatLeavesItsDirectory) {
+  Rig rig;
+  must(rig.mkdir("d"));
+  rig.store_killed("d/f", "part");
+  const auto waiting = must(rig.admin().wait(rig.caller, {"d"}));
+  must(rig.rename("d/f", "g"));
+  const spool::WaitReport report = must(waiting->poll(std::chrono::seconds(60)));
+  ASSERT_EQ(report.failures.size(), 1U);
+  EXPECT_EQ(report.failures[0].path, "g");
+}
+
 TEST(Wait, CountsDownWhatWasClosedBeforeIt) {
   ByHand rig;
   must(rig.mkdir("d"));

@@ -18,7 +18,7 @@ Result<std::unique_ptr<DeliveryWait>> DeliveryWait::of_paths(const Parts& parts,
   std::unique_ptr<DeliveryWait> wait(new DeliveryWait(parts, caller));
   const Rights& rights = wait->rights_;
   TRY(wait->begin([&](Transaction& tx) REQUIRES(spool_lock) -> Result<> {
-    std::vector<Scope> scopes;
+    Scopes scopes;
     for (const std::string& path : paths.empty() ? std::vector<std::string>{""} : paths) {
       scopes.emplace_back(tx, parts.survey.tree, parts.survey.open_files, rights,
                           TRY(rights.resolve(tx, path, true)), true);
@@ -33,7 +33,7 @@ Result<std::unique_ptr<DeliveryWait>> DeliveryWait::of_paths(const Parts& parts,
 Result<std::unique_ptr<DeliveryWait>> DeliveryWait::of_node(const Parts& parts, Id node) {
   std::unique_ptr<DeliveryWait> wait(new DeliveryWait(parts, Caller()));
   TRY(wait->begin([&](Transaction& tx) REQUIRES(spool_lock) -> Result<> {
-    std::vector<Scope> scopes;
+    Scopes scopes;
     for (const Name& name : tx.names.of(node))
       scopes.emplace_back(tx, parts.survey.tree, parts.survey.open_files, wait->rights_, name, false);
     wait->survey_.emplace(tx, parts.survey, wait->rights_, std::move(scopes), nullptr);
@@ -161,7 +161,7 @@ void DeliveryWait::list_open_files(Transaction& tx, size_t most, WaitReport& rep
       if (!open) continue;
       const bool is_foreign = !rights_.owns(open->attributes);
       if (is_foreign)
-        open = {.path = scope->path(), .cause = "a file of another user is still open for writing"};
+        open = {.path = scope->shown_path(), .cause = "a file of another user is still open for writing"};
       if (survey_->unclosed() == Unclosed::await && late != latecomers.end() && late->second.ticket == 0)
         report.awaited_path = open->path;
       open->state = FileState::writing;

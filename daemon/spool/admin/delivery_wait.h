@@ -44,7 +44,7 @@ class DeliveryWait final : public Wait, private Ledger::Observer {
 
   /// Makes it cover all that has been done until now.
   Result<> renew(Unclosed unclosed) EXCLUDES(spool_lock);
-  const std::vector<Scope>& scopes() const { return survey_->scopes(); }
+  const Scopes& scopes() const { return survey_->scopes(); }
 
  private:
   DeliveryWait(const Parts& parts, const Caller& caller) : parts_(parts), rights_(caller) {}

@@ -4,7 +4,7 @@
 
 namespace penstock::spool {
 
-void Latecomers::add_open_files(Transaction& tx, const std::vector<Scope>& scopes) {
+void Latecomers::add_open_files(Transaction& tx, const Scopes& scopes) {
   for (const auto& [id, file] : open_files_.all()) {
     if (file->writers == 0) continue;
     for (const Name& name : tx.names.of(id)) {

@@ -30,7 +30,7 @@ class Latecomers {
   Latecomers(const OpenFiles& open_files, const HoldUps& hold_ups)
       : open_files_(open_files), hold_ups_(hold_ups) {}
 
-  void add_open_files(Transaction& tx, const std::vector<Scope>& scopes) REQUIRES(spool_lock);
+  void add_open_files(Transaction& tx, const Scopes& scopes) REQUIRES(spool_lock);
   /// By node.
   const std::map<Id, Latecomer>& all() const { return latecomers_; }
 

@@ -32,8 +32,7 @@ std::optional<Id> NameSnapshot::IdList::take() {
   }
 }
 
-NameSnapshot::NameSnapshot(Transaction& tx, const Rights& rights, const std::vector<Scope>& scopes)
-    : rights_(rights) {
+NameSnapshot::NameSnapshot(Transaction& tx, const Rights& rights, const Scopes& scopes) : rights_(rights) {
   // A tree inside another is read once, and then for the wider circle of owners.
   for (const Scope& scope : scopes) {
     if (!scope.is_directory()) {

@@ -15,7 +15,7 @@ namespace penstock::spool {
 /// file that is moved from ahead of it to behind it. A name takes one or two bytes.
 class NameSnapshot {
  public:
-  NameSnapshot(Transaction& tx, const Rights& rights, const std::vector<Scope>& scopes);
+  NameSnapshot(Transaction& tx, const Rights& rights, const Scopes& scopes);
 
   /// Reads on, briefly. Returns true once it has all that the trees hold now.
   bool fill(Transaction& tx);

@@ -7,7 +7,7 @@
 
 namespace penstock::spool {
 
-RemainingUploads::RemainingUploads(const std::vector<Scope>& scopes, Id ticket) : ticket_(ticket) {
+RemainingUploads::RemainingUploads(const Scopes& scopes, Id ticket) : ticket_(ticket) {
   std::vector<PathRange> all;
   for (const Scope& scope : scopes) {
     for (const std::string& path : scope.paths())

@@ -12,7 +12,7 @@ namespace penstock::spool {
 /// then kept up to date. No wait ends on its word.
 class RemainingUploads {
  public:
-  RemainingUploads(const std::vector<Scope>& scopes, Id ticket);
+  RemainingUploads(const Scopes& scopes, Id ticket);
 
   /// Returns whether there is more to count.
   bool count_on(Transaction& tx);

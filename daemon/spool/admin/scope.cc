@@ -24,6 +24,35 @@ Scope::Scope(Transaction& tx, Tree& tree, const OpenFiles& open_files, const Rig
   has_every_owner_ = rights.owns(node.attributes) || (name.id != 0 && is_directory_);
 }
 
+Scope::Scope(const Scope& origin, const Relocation& relocation)
+    : tree_(origin.tree_),
+      open_files_(origin.open_files_),
+      rights_(origin.rights_),
+      origin_(&origin),
+      name_(relocation.name),
+      node_(relocation.node),
+      path_(relocation.to),
+      first_path_(relocation.from),
+      ticket_(origin.ticket_),
+      is_directory_(relocation.is_directory),
+      has_every_owner_(origin.has_every_owner_) {}
+
+std::optional<Scope> Scope::note(const Relocation& relocation) {
+  if (relocation.is_directory && !is_removed_ && is_within(path_, relocation.from)) {
+    path_ = relocation.to + path_.substr(relocation.from.size());
+    has_moved_ = true;
+    return std::nullopt;
+  }
+  // A file is followed by its name, unless that has gone and left its change to another link.
+  const bool was_inside = is_directory_
+                              ? is_within(relocation.from, path_) && !is_within(relocation.to, path_)
+                              : relocation.node == node_ && relocation.name != name_;
+  const bool is_owed =
+      relocation.is_directory || (relocation.oldest_change != 0 && relocation.oldest_change <= ticket_);
+  if (!was_inside || !is_owed) return std::nullopt;
+  return Scope(*this, relocation);
+}
+
 std::vector<std::string> Scope::paths() const {
   if (path_ == first_path_) return {path_};
   return {path_, first_path_};
@@ -41,7 +70,7 @@ bool Scope::follow(Transaction& tx) {
   if (name && name->id != name_) {
     name_ = name->id;
     node_ = name->node;
-    awaits_close_ = true;
+    awaits_close_ = was_named();
     renew(tx);
   }
   if (name) path_ = tree_.path_of(tx, *name);
@@ -49,7 +78,9 @@ bool Scope::follow(Transaction& tx) {
     awaits_close_ = false;
     renew(tx);
   }
-  return before != std::tie(path_, ticket_, is_removed_);
+  const bool has_changed = has_moved_ || before != std::tie(path_, ticket_, is_removed_);
+  has_moved_ = false;
+  return has_changed;
 }
 
 Id Scope::awaited_file(Transaction& tx) const {
@@ -89,7 +120,7 @@ bool Scope::awaits(const Step& step) const {
   return false;
 }
 
-const Scope* scope_containing(Transaction& tx, const std::vector<Scope>& scopes, const Name& name) {
+const Scope* scope_containing(Transaction& tx, const Scopes& scopes, const Name& name) {
   const auto found =
       std::ranges::find_if(scopes, [&](const Scope& scope) { return scope.contains(tx, name); });
   return found == scopes.end() ? nullptr : &*found;

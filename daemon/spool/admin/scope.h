@@ -1,5 +1,7 @@
 #pragma once
 
+#include <deque>
+#include <optional>
 #include <string>
 #include <vector>
 
@@ -25,6 +27,10 @@ class Scope {
   Id node() const { return node_; }
   Id ticket() const { return ticket_; }
   const std::string& path() const { return path_; }
+  /// What stands for its files where the caller may not learn their paths.
+  const std::string& shown_path() const { return origin_ != nullptr ? origin_->shown_path() : path_; }
+  /// Otherwise it has moved out of one that the wait was asked about.
+  bool was_named() const { return origin_ == nullptr; }
   /// The present one and, if it was renamed, the first: steps keep the path that they were queued with.
   std::vector<std::string> paths() const;
   bool is_directory() const { return is_directory_; }
@@ -34,6 +40,9 @@ class Scope {
 
   /// Catches up with renames, and with the close that it awaits. Returns whether it has changed.
   bool follow(Transaction& tx) REQUIRES(spool_lock);
+  /// `penstock wait d & mv d/f g`: if something that the wait owes has left this scope, gives a scope for
+  /// that. It refers to this one.
+  std::optional<Scope> note(const Relocation& relocation);
   /// Makes it cover all that has been done until now.
   void renew(Transaction& tx) { ticket_ = tx.next_id(); }
   /// A file that must be sealed before the wait can end, or 0.
@@ -45,9 +54,12 @@ class Scope {
   bool awaits(const Step& step) const;
 
  private:
+  Scope(const Scope& origin, const Relocation& relocation);
+
   Tree& tree_;
   const OpenFiles& open_files_;
   const Rights& rights_;
+  const Scope* origin_ = nullptr;
   Id name_;
   Id node_;
   std::string path_;
@@ -57,9 +69,13 @@ class Scope {
   bool has_every_owner_ = false;
   bool awaits_close_ = false;
   bool is_removed_ = false;
+  bool has_moved_ = false;  ///< Since the last follow().
 };
 
+/// Each keeps its address when more are added.
+using Scopes = std::deque<Scope>;
+
 /// The first that contains the name, or null.
-const Scope* scope_containing(Transaction& tx, const std::vector<Scope>& scopes, const Name& name);
+const Scope* scope_containing(Transaction& tx, const Scopes& scopes, const Name& name);
 
 }  // namespace penstock::spool

@@ -184,10 +184,10 @@ class StrictWait final : public Wait {
 
   /// What stands for `path` where the caller may not learn of that.
   std::string scope_of(std::string_view path) const {
-    const std::vector<Scope>& scopes = delivery_->scopes();
+    const Scopes& scopes = delivery_->scopes();
     const auto found =
         std::ranges::find_if(scopes, [&](const Scope& scope) { return is_within(path, scope.path()); });
-    return found == scopes.end() ? scopes.front().path() : found->path();
+    return found == scopes.end() ? scopes.front().path() : found->shown_path();
   }
 
   void add_failure(FileReport file, const Error& error) {

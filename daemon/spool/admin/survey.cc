@@ -15,7 +15,7 @@ constexpr size_t kRowsPerScope = 16;
 
 }  // namespace
 
-Survey::Survey(Transaction& tx, const Parts& parts, const Rights& rights, std::vector<Scope> scopes,
+Survey::Survey(Transaction& tx, const Parts& parts, const Rights& rights, Scopes scopes,
                const DiscardLog* discards)
     : parts_(parts),
       rights_(rights),
@@ -105,6 +105,15 @@ Survey::Turn Survey::stop_at(Obstacle obstacle) {
 }
 
 void Survey::note(const Changes& changes) {
+  for (const Relocation& relocation : changes.relocations) {
+    for (size_t index = 0, count = scopes_.size(); index < count; ++index) {
+      const std::optional<Scope> escaped = scopes_[index].note(relocation);
+      if (!escaped || std::ranges::count(scopes_, escaped->name(), &Scope::name) > 0) continue;
+      scopes_.push_back(*escaped);
+      ++revision_;
+      start_pass();
+    }
+  }
   for (const NameChange& change : changes.names) {
     if (change.state.will_bring(ticket_)) pass_->is_conclusive = false;
     obstacle_may_have_moved_ |= change.name == obstacle_.name;
@@ -264,9 +273,9 @@ void Survey::add_last_failures(Transaction& tx) {
   }
   for (const Scope& scope : scopes_) {
     if (scope.is_removed()) {
-      failures_->add_removed(scope);
-    } else if (!scope.is_directory()) {
-      failures_->add_if_held_or_lost(tx, scope, tx.names.get(scope.name()));
+      if (scope.was_named()) failures_->add_removed(scope);
+    } else if (const std::optional<Name> name = tx.names.find(scope.name()); name && !scope.is_directory()) {
+      if (scope.contains(tx, *name)) failures_->add_if_held_or_lost(tx, scope, *name);
     }
     if (discards_ != nullptr) failures_->add_discards(scope, *discards_, created_);
   }

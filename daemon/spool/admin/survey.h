@@ -33,7 +33,7 @@ class Survey {
   enum class Turn { more, waiting, over };
 
   /// With `discards`, what is discarded meanwhile counts as a failure.
-  Survey(Transaction& tx, const Parts& parts, const Rights& rights, std::vector<Scope> scopes,
+  Survey(Transaction& tx, const Parts& parts, const Rights& rights, Scopes scopes,
          const DiscardLog* discards);
   Survey(const Survey&) = delete;
   Survey& operator=(const Survey&) = delete;
@@ -52,7 +52,7 @@ class Survey {
 
   /// After `over`.
   const WaitFailures& failures() const { return *failures_; }
-  const std::vector<Scope>& scopes() const { return scopes_; }
+  const Scopes& scopes() const { return scopes_; }
   const Latecomers& latecomers() const { return latecomers_; }
   Unclosed unclosed() const { return unclosed_; }
   /// The latest of the scopes', and a count of the changes to those.
@@ -97,7 +97,7 @@ class Survey {
 
   const Parts parts_;
   const Rights& rights_;
-  std::vector<Scope> scopes_;
+  Scopes scopes_;
   const DiscardLog* const discards_;
   const Id created_;
   Latecomers latecomers_;

@@ -16,7 +16,7 @@ void WaitFailures::add(const Scope& scope, Failure failure) {
     first_by_path_.erase(known);
   }
   if (!rights_.owns(failure.file.attributes)) {
-    failure.file = {.path = scope.path(),
+    failure.file = {.path = scope.shown_path(),
                     .state = failure.file.state,
                     .cause = "a file of another user is not delivered. Ask its owner or an administrator."};
   }
@@ -59,7 +59,7 @@ void WaitFailures::add_discards(const Scope& scope, const DiscardLog& log, Id be
   if (!log.has_any_after(began)) return;
   if (!log.is_complete_after(began)) {
     add_lost(
-        scope, began, scope.path(), rights_.user().uid,
+        scope, began, scope.shown_path(), rights_.user().uid,
         {EIO, "so many files were discarded during the wait that some may have been here. Run it again."});
   }
   if (scope.is_removed()) return;

@@ -2,6 +2,7 @@
 
 #include <map>
 #include <optional>
+#include <string>
 #include <utility>
 #include <vector>
 
@@ -25,6 +26,16 @@ struct NameChange {
   NameState state;  ///< Idle if the name has gone.
 };
 
+/// Changes that were owed under one path are now owed under another: by a rename, or by `ln f g; rm f`.
+struct Relocation {
+  std::string from;
+  std::string to;
+  Id name = 0;  ///< The one at `to`.
+  Id node = 0;
+  bool is_directory = false;
+  Id oldest_change = 0;  ///< For a file. 0 if it owes nothing.
+};
+
 /// What follows from the writes of one transaction. Each note() takes a row before and after; null is no row.
 struct Changes {
   struct FileDelta {
@@ -44,9 +55,10 @@ struct Changes {
   /// Somebody is waiting for the dispatcher to act on them.
   bool are_urgent = false;
 
-  bool are_observed = false;  ///< Only then are these two kept.
+  bool are_observed = false;  ///< Only then are these kept.
   std::vector<StepChange> steps;
   std::vector<NameChange> names;
+  std::vector<Relocation> relocations;
 };
 
 }  // namespace penstock::spool

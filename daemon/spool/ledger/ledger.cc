@@ -63,7 +63,7 @@ void Ledger::take_effect(Transaction& tx, bool wrote) {
   }
   for (const auto& task : tx.after_commit_) task();
   if (!wrote) return;
-  if (!tx.changes_.steps.empty() || !tx.changes_.names.empty()) {
+  if (!tx.changes_.steps.empty() || !tx.changes_.names.empty() || !tx.changes_.relocations.empty()) {
     for (Observer* const observer : observers_) observer->on_commit(tx.changes_);
   }
   alarm_.ring_within(tx.changes_.are_urgent ? Duration() : kGatherChanges);

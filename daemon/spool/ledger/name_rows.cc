@@ -57,6 +57,14 @@ std::vector<Name> NameRows::links_owing_content(Id node) {
                 node);
 }
 
+std::optional<Name> NameRows::other_link_owing_content(const Name& name) {
+  const char* const clause = R"sql(
+      INDEXED BY names_owing WHERE is_hard_link AND (content <> 1 OR owes_attributes OR turn > 0)
+      AND node = ? AND content IN (0, 2) AND owes_attributes IN (0, 1) AND turn BETWEEN 1 AND ? AND id <> ? LIMIT 1)sql";
+  std::optional<Name> other = select_one(clause, name.node, NameState::Turn::settling, name.id);
+  return other ? other : select_one(clause, name.node, NameState::Turn::withheld, name.id);
+}
+
 std::optional<Name> NameRows::twin_of(Id node, Id name) {
   return select_one("WHERE node = ? AND id <> ? AND content = 1 ORDER BY id LIMIT 1", node, name);
 }

@@ -23,13 +23,15 @@ class NameRows : public RowTable<Name> {
   std::vector<Name> children_by_age(Id parent, Id after, size_t most);
   std::vector<Name> children_by_text(Id parent, std::string_view after, size_t most);
 
-  /// The oldest first. A file may have thousands, which the four queries after this one do not read.
+  /// The oldest first. A file may have thousands, which the queries after this one do not read.
   std::vector<Name> of(Id node);
   std::optional<Name> oldest_of(Id node);
   /// `hint` may be the node's only name.
   Debts debts_of(const Node& node, Id hint = 0);
   /// For a node with several names: the oldest first.
   std::vector<Name> links_owing_content(Id node);
+  /// One of those that is not idle, and if possible not withheld.
+  std::optional<Name> other_link_owing_content(const Name& name);
   /// Another name under which the destination has the node's present content, or will have.
   std::optional<Name> twin_of(Id node, Id name);
 

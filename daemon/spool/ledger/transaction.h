@@ -42,6 +42,11 @@ class Transaction {
   /// Has a node derived anew whose rows did not change, because it is no longer open, say.
   void touch(Id node) { changes_.touched_nodes.try_emplace(node); }
 
+  /// For the observers, who could not tell it from the rows.
+  void note(Relocation relocation) {
+    if (changes_.are_observed) changes_.relocations.push_back(std::move(relocation));
+  }
+
   /// A transaction may be rolled back, and even run again, so all changes to memory go here. They run in
   /// order, still under the lock.
   void after_commit(std::function<void()> task) { after_commit_.push_back(std::move(task)); }

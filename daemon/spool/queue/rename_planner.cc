@@ -60,11 +60,21 @@ void RenamePlanner::displace(Transaction& tx, const Name& victim, Id successor, 
   finish_removal(tx, victim.id, user);
 }
 
+/// `penstock wait & ln f g; rm f`: whoever waits for the content of f now waits for g.
+void RenamePlanner::pass_on_change(Transaction& tx, const Name& leaving, const std::string& path) {
+  std::optional<Name> heir = tx.names.other_link_owing_content(leaving);
+  if (!heir) return;
+  heir->state.note_change(leaving.state.change_id(), leaving.state.changed_ns());
+  Tree::save_state(tx, *heir);
+  tx.note({path, tree_.path_of(tx, *heir), heir->id, heir->node, false, leaving.state.change_id()});
+}
+
 void RenamePlanner::finish_removal(Transaction& tx, Id name_id, User user) {
   const Name name = tx.names.get(name_id);
   const Node node = tx.nodes.get(name.node);
   const std::string path = tree_.path_of(tx, name);
   RemoteOwnership ownership = ownership_of(name);
+  if (node.links > 1 && !name.state.is_idle()) pass_on_change(tx, name, path);
   if (name.state.is_promised()) {
     // `ln f g; rm f`: g is made from f while the destination still has that.
     for (const Name& other : node.links > 1 ? tx.names.links_owing_content(node.id) : std::vector<Name>()) {
@@ -132,6 +142,9 @@ Result<> RenamePlanner::rename(Transaction& tx, const Name& moving, Id parent, s
   name = tx.names.get(name.id);
   if (victims_change != 0 && name.state.change_id() != 0) name.state.note_change(victims_change, tx.now_ns());
   planner_.schedule(tx, name, node);
+  // A held draft has no change id. It is younger than its node.
+  const Id oldest_change = node.draft != 0 ? node.id : tx.names.get(name.id).state.change_id();
+  tx.note({from.path, to.path, name.id, node.id, is_directory, oldest_change});
   if (name.state.is_promised()) {
     enqueue_rename(tx, name, from, user);
   } else if (is_directory && user.uid != 0) {

@@ -39,6 +39,7 @@ class RenamePlanner {
   };
 
   void displace(Transaction& tx, const Name& victim, Id successor, User user);
+  void pass_on_change(Transaction& tx, const Name& leaving, const std::string& path);
   void finish_removal(Transaction& tx, Id name_id, User user);
   void enqueue_rename(Transaction& tx, const Name& name, const Origin& from, User user);
 
