@@ -31,7 +31,6 @@ void Model::update() {
   const std::map<std::string, Entry> before = std::exchange(entries_, {});
   for (const auto& [path, status] : list_tree(root_)) {
     Object& object = object_for(path, status);
-    if (object.type != S_IFDIR && status.st_nlink > 1) object.has_had_links = true;
     const Entry entry{&object, status.st_mode, object.versions.size(), object.is_whole()};
     entries_[path] = entry;
     const auto old = before.find(path);

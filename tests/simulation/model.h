@@ -31,7 +31,6 @@ struct Object {
   bool is_open = false;
   bool is_in_doubt = false;  ///< It is held, or will be once it is closed.
   bool is_being_put = false;
-  bool has_had_links = false;
   /// The bytes that `discard` brings back, if nothing has happened that makes it do more than that.
   std::optional<std::string> good_content;
 };

@@ -32,6 +32,12 @@ void ReceivingNode::kill(const std::string& root) {
   }
 }
 
+void ReceivingNode::restart_much_later() {
+  destroy();
+  options_.temporary_lifetime = {};
+  start();
+}
+
 void ReceivingNode::destroy() {
   if (process_) process_->die();
   receiver_.reset();

@@ -29,6 +29,8 @@ class ReceivingNode {
   void start();
   /// As by kill -9: its tasks never run, and it tidies nothing in the export, which now lies at `root`.
   void kill(const std::string& root);
+  /// Starts anew as if `temporary_lifetime` had passed. Files are stamped by the real clock.
+  void restart_much_later();
 
   const std::string& name() const { return name_; }
   uint16_t port() const { return options_.listen.port; }
@@ -43,7 +45,7 @@ class ReceivingNode {
   const Story& story_;
   Chance& chance_;
   testing::MemoryNetwork& network_;
-  const receive::Options options_;
+  receive::Options options_;
   std::unique_ptr<Process> process_;
   std::unique_ptr<link::Endpoint> endpoint_;
   std::unique_ptr<receive::Receiver> receiver_;

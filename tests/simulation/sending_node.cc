@@ -3,6 +3,7 @@
 #include <array>
 #include <filesystem>
 #include <map>
+#include <set>
 #include <string>
 #include <string_view>
 #include <utility>
@@ -37,7 +38,8 @@ std::string_view word_for(spool::Outcome::Kind kind) {
 
 class SendingNode::NarratedOutbox final : public spool::Outbox {
  public:
-  NarratedOutbox(Story& story, spool::Outbox& real) : story_(story), real_(real) {}
+  NarratedOutbox(Story& story, spool::Outbox& real, std::multiset<spool::Id>& unanswered)
+      : story_(story), real_(real), unanswered_(unanswered) {}
 
   size_t operations_out() const { return out_.size(); }
 
@@ -47,7 +49,8 @@ class SendingNode::NarratedOutbox final : public spool::Outbox {
       story_.note("    out {:x}: {} {}{}{} version {:x}, {} bytes", one.id, word_for(one.kind), one.source,
                   one.source.empty() ? "" : " -> ", one.path, one.version, one.size_bytes);
       if (one.attempted && one.size_bytes > spool::kLargeContentBytes) story_.meet("a stream resumes");
-      out_[one.id] = one.kind;
+      if (one.kind == spool::OperationKind::file) unanswered_.insert(one.version);
+      out_[one.id] = one;
     }
     return operations;
   }
@@ -56,7 +59,10 @@ class SendingNode::NarratedOutbox final : public spool::Outbox {
     // Only the code of an error: its message may name the scratch directory.
     const std::string code = outcome.error.message.empty() ? "" : ": " + errno_text(outcome.error.code);
     story_.note("    {} {:x}{}", word_for(outcome.kind), id, code);
-    story_.meet(fmt::format("{} {}", word_for(out_.at(id)), word_for(outcome.kind)));
+    const spool::Operation& operation = out_.at(id);
+    story_.meet(fmt::format("{} {}", word_for(operation.kind), word_for(outcome.kind)));
+    if (operation.kind == spool::OperationKind::file && outcome.kind != spool::Outcome::Kind::interrupted)
+      unanswered_.erase(unanswered_.find(operation.version));
     if (outcome.maybe_done) story_.meet("a refused change may stand");
     out_.erase(id);
     real_.finish(id, std::move(outcome));
@@ -73,6 +79,7 @@ class SendingNode::NarratedOutbox final : public spool::Outbox {
   std::vector<Block> preview_blocks(spool::Id version, uint64_t first_index, size_t most) override {
     std::vector<Block> blocks = real_.preview_blocks(version, first_index, most);
     if (!blocks.empty()) story_.meet("blocks go ahead");
+    unanswered_.insert(version);
     return blocks;
   }
 
@@ -89,8 +96,9 @@ class SendingNode::NarratedOutbox final : public spool::Outbox {
  private:
   Story& story_;
   spool::Outbox& real_;
+  std::multiset<spool::Id>& unanswered_;
   spool::PeerState state_ = spool::PeerState::absent;
-  std::map<spool::Id, spool::OperationKind> out_;
+  std::map<spool::Id, spool::Operation> out_;
 };
 
 SendingNode::SendingNode(Story& story, Chance& chance, testing::MemoryNetwork& network,
@@ -110,7 +118,7 @@ void SendingNode::start() {
   EventLoop& loop = process_->loop();
   spool_ = testing::must(spool::Spool::attach(loop, options_.spool));
   spool_->file_system().on_progress([this] { ++progress_; });
-  outbox_ = std::make_unique<NarratedOutbox>(story_, spool_->outbox());
+  outbox_ = std::make_unique<NarratedOutbox>(story_, spool_->outbox(), unanswered_);
   endpoint_ = testing::must(network_.create_endpoint(loop, options_.sender.link, link::Role::sending));
   sender_ = testing::must(send::Sender::attach(loop, *endpoint_, options_.sender, *outbox_));
 }

@@ -3,6 +3,7 @@
 #include <cstdint>
 #include <functional>
 #include <memory>
+#include <set>
 
 #include "chance.h"
 #include "files.h"
@@ -38,6 +39,8 @@ class SendingNode {
   spool::Spool& spool() { return *spool_; }
   const send::Sender& sender() const { return *sender_; }
   size_t operations_out() const;
+  /// Whether a version was sent ahead, or a transfer of it got no answer.
+  bool may_have_left_temporary(spool::Id version) const { return unanswered_.contains(version); }
   /// Grows whenever a call or a wait may be able to go on.
   uint64_t progress() const { return progress_; }
   const spool::Options& spool_options() const { return options_.spool; }
@@ -51,6 +54,7 @@ class SendingNode {
   const Scratch& scratch_;
   Options options_;
   uint64_t progress_ = 0;
+  std::multiset<spool::Id> unanswered_;  ///< A version for each preview and transfer of it.
   std::unique_ptr<Process> process_;
   std::unique_ptr<spool::Spool> spool_;
   std::unique_ptr<NarratedOutbox> outbox_;

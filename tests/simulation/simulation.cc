@@ -137,6 +137,7 @@ void Simulation::run(int steps) {
   drain();
   check_trees();
   check_nothing_is_left();
+  check_temporaries();
   story.note("the end, after {} messages", cluster.network().messages());
 }
 
@@ -189,10 +190,24 @@ void Simulation::check_trees() {
   }
 }
 
-void Simulation::check_nothing_is_left() {
+/// Only a file that was cut off or sent ahead may leave a temporary, and only until the sweep.
+void Simulation::check_temporaries() {
+  bool is_any_left = false;
   for (const auto& [path, status] : list_tree(cluster.export_root())) {
-    if (is_penstocks(path)) violation("{} is left in the export", path);
+    if (!is_penstocks(path)) continue;
+    const spool::Id version = std::stoll(path.substr(path.rfind('-') + 1));
+    if (!cluster.sender().may_have_left_temporary(version)) violation("{} is left in the export", path);
+    is_any_left = true;
   }
+  if (!is_any_left) return;
+  for (ReceivingNode& node : cluster.receivers()) node.restart_much_later();
+  cluster.run_for(5s);
+  for (const auto& [path, status] : list_tree(cluster.export_root())) {
+    if (is_penstocks(path)) violation("{} has outlasted the sweep", path);
+  }
+}
+
+void Simulation::check_nothing_is_left() {
   const spool::Summary summary = testing::must(mount.admin().summary(Mount::caller()));
   if (summary.operations > 0 || summary.spool_bytes > 0) {
     violation("the spool still has {} operations and {} bytes", summary.operations, summary.spool_bytes);

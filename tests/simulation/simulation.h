@@ -87,6 +87,7 @@ class Simulation {
   void drain();
   void check_trees();
   void check_nothing_is_left();
+  void check_temporaries();
 
   std::map<std::string, Fault> faults_;
   std::exception_ptr broken_in_task_;

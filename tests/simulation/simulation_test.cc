@@ -19,21 +19,13 @@ namespace {
 
 constexpr int kSteps = 100;
 
-/// These meet faults of the product that are still open, and that docs/testing.md lists. Only the default
-/// leaves them out.
-const std::set<uint64_t> kSeedsOfOpenFaults = {35, 96};
-
 std::vector<uint64_t> seed_range(uint64_t first, uint64_t count) {
   std::vector<uint64_t> seeds(count);
   std::iota(seeds.begin(), seeds.end(), first);
   return seeds;
 }
 
-std::vector<uint64_t> default_seeds() {
-  std::vector<uint64_t> seeds = seed_range(1, 100);
-  std::erase_if(seeds, [](uint64_t seed) { return kSeedsOfOpenFaults.contains(seed); });
-  return seeds;
-}
+std::vector<uint64_t> default_seeds() { return seed_range(1, 100); }
 
 std::vector<uint64_t> chosen_seeds() {
   const char* const range = ::secure_getenv("PENSTOCK_SEEDS");

@@ -68,7 +68,6 @@ void Waits::check_closed_files(const Running& running) const {
   };
   for (const auto& [file, version] : running.closed) {
     // `ln d/f g; rm d/f` during `wait d` removes the name that was awaited.
-    if (file->has_had_links && !running.scope.empty()) continue;
     const std::optional<std::string> path = model_.path_of(*file);
     if (!path || std::ranges::any_of(std::span(file->versions).subspan(version), is_enough)) continue;
     violation("wait {} has succeeded, but the file that is now {} was closed before it and has not arrived",
