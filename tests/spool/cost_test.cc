@@ -94,6 +94,25 @@ TEST(Cost, OfADeepTreeIsLinear) {
   });
 }
 
+TEST(Cost, OfRemovingADeepTreeIsLinear) {
+  const auto cost_at = [](size_t depth) {
+    const LedgerMeter meter;
+    Rig rig;
+    std::vector<spool::Id> nodes = {must(rig.stat("")).node};
+    while (nodes.size() <= depth)
+      nodes.push_back(must(rig.fs().make(rig.call, nodes.back(), "d", S_IFDIR | 0755, "")).node);
+    EXPECT_TRUE(rig.delivers());
+    rig.destination.set({.connected = false});
+    LedgerMeter::reset();
+    for (nodes.pop_back(); !nodes.empty(); nodes.pop_back())
+      must(rig.fs().remove(rig.call, nodes.back(), "d"));
+    rig.destination.set({});
+    EXPECT_TRUE(rig.delivers());
+    return static_cast<double>(LedgerMeter::total) / static_cast<double>(depth);
+  };
+  EXPECT_LT(cost_at(400), 1.5 * cost_at(100));
+}
+
 void store_files(Rig& rig, const std::string& directory, size_t count) {
   must(rig.mkdir(directory));
   for (size_t number = 0; number < count; ++number)

@@ -150,7 +150,9 @@ StepRows::Uploads StepRows::count_uploads(const StepKey& after, std::string_view
   return uploads;
 }
 
-bool StepRows::any_before(Id step) { return flushed().number("SELECT 1 FROM steps WHERE id < ?", step) != 0; }
+std::optional<Step> StepRows::previous(Id step) {
+  return select_one("WHERE id < ? ORDER BY id DESC LIMIT 1", step);
+}
 
 std::vector<Step> StepRows::ready(Lane lane, size_t most) {
   return select(

@@ -64,7 +64,7 @@ class StepRows : public RowTable<Step> {
   Uploads count_uploads(const StepKey& after, std::string_view high, Id ticket, size_t most);
 
   // By what holds them back.
-  bool any_before(Id step);
+  std::optional<Step> previous(Id step);
   std::vector<Step> ready(Lane lane, size_t most);
   std::vector<Step> waiting_for(Id step, Id after, size_t most);
   std::vector<Step> delayed_until(Due until, size_t most);

@@ -41,7 +41,7 @@ class Neighbours {
 
   /// This reads all that is queued below the path.
   Id latest_below() {
-    if (!may_have_below_ || !tx_.steps.any_before(before_)) return 0;
+    if (!may_have_below_) return 0;
     return tx_.steps.latest_in(end_, below_, before_);
   }
 
@@ -59,6 +59,12 @@ class Neighbours {
 }  // namespace
 
 Id find_conflict(Transaction& tx, const Step& step) {
+  // `rmdir d/d/d d/d d`: each waits for the one just before it, and a search would read them all each time.
+  if (step.kind != OperationKind::file) {
+    const std::optional<Step> previous = tx.steps.previous(step.id);
+    if (!previous) return 0;
+    if (is_within(previous->path, step.path)) return previous->id;
+  }
   Id conflict = step.node != 0 ? tx.steps.latest_of(step.node, step.id) : 0;
   for (const std::string* const path : {&step.path, &step.source}) {
     if (path->empty()) continue;
