@@ -70,7 +70,7 @@ void PutStream::add(Source source, Fd data, const std::string& target) {
 
 void PutStream::flush() {
   if (batch_data_.empty()) return;
-  while (!result_.timed_out && unanswered_.size() > protocol::kMaxPutsOut) await_reply();
+  while (!result_.timed_out && on_their_way() > protocol::kMaxPutsOnTheirWay) await_reply();
   if (!call_) call_.emplace(socket_);
   result_.timed_out = result_.timed_out || !call_->send(batch_, deadline_, batch_data_);
   batch_.clear_paths();
@@ -90,6 +90,11 @@ void PutStream::finish() {
   hard_links_.clear();
 }
 
+/// What has been answered has been taken, whether the daemon tells or not.
+uint64_t PutStream::on_their_way() const {
+  return std::min<uint64_t>(unanswered_.size(), less(next_ticket_, taken_));
+}
+
 void PutStream::await_reply() {
   result_.timed_out = protocol::has_passed(deadline_) || !take_reply(deadline_);
 }
@@ -97,6 +102,7 @@ void PutStream::await_reply() {
 bool PutStream::take_reply(Deadline deadline) {
   const std::optional<protocol::Reply> reply = call_->next(deadline);
   if (!reply) return false;
+  taken_ = std::max(taken_, reply->taken());
   for (const protocol::File& file : reply->files()) take_answer(file, true);
   for (const protocol::File& file : reply->failures()) take_answer(file, false);
   if (!reply->has_progress()) return true;

@@ -50,6 +50,7 @@ class PutStream {
  private:
   void flush();
   bool take_reply(Deadline deadline);
+  uint64_t on_their_way() const;
   void await_reply();
   void take_answer(const protocol::File& answer, bool delivered);
   Result<> compare_with_receipt(const Source& source);
@@ -65,6 +66,7 @@ class PutStream {
   std::vector<Fd> batch_data_;
   uint64_t batch_bytes_ = 0;
   uint64_t next_ticket_ = 0;
+  uint64_t taken_ = 0;
   std::map<uint64_t, Source> unanswered_;
 
   /// Removing one name of a file changes its ctime, which would fail the put of another. So these go last.

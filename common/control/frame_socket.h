@@ -23,8 +23,11 @@ constexpr size_t kMaxFrameBytes = 256 * kKiB;
 /// Long lists are cut into frames of about this size, which leaves room for the entry that crosses the line.
 constexpr size_t kFullFrameBytes = 64 * kKiB;
 constexpr size_t kMaxFrameDescriptors = 64;
-/// Puts that one connection may have unanswered: enough to keep the receiver's commits concurrent.
-constexpr size_t kMaxPutsOut = 512;
+/// Puts that the daemon has not yet taken from a connection. The kernel refuses a user more descriptors on
+/// their way than `ulimit -n`, which is often 1024.
+constexpr size_t kMaxPutsOnTheirWay = 512;
+/// The daemon takes no more while this many are unanswered: enough to keep each stage up to the commit busy.
+constexpr size_t kMaxPutsOut = 2048;
 
 constexpr const char* kDefaultSocket = "/run/penstock/control.sock";
 

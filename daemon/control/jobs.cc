@@ -2,6 +2,7 @@
 
 #include <sys/stat.h>
 #include <sys/sysmacros.h>
+#include <unistd.h>
 
 #include <algorithm>
 #include <map>
@@ -102,6 +103,14 @@ Result<uint64_t> examine(const Exchange& exchange, const Fd& source) {
   return status.stx_size;
 }
 
+/// Each unanswered put holds a descriptor, so a connection gets many only while most of those are unused. The
+/// kernel has given `latest` the lowest numbers that were free.
+size_t most_puts_out(const ReceivedRequest& latest) {
+  const bool is_ample =
+      latest.descriptors.empty() || latest.descriptors.back().get() < ::sysconf(_SC_OPEN_MAX) / 4;
+  return is_ample ? protocol::kMaxPutsOut : protocol::kMaxPutsOnTheirWay;
+}
+
 Result<> start_puts(Exchange& exchange, const ServedMount& mount, JobStream& stream, ReceivedRequest batch,
                     uint64_t& next_ticket) {
   if (batch.request.command() != protocol::Request::PUT ||
@@ -126,7 +135,8 @@ Result<> start_puts(Exchange& exchange, const ServedMount& mount, JobStream& str
   const std::vector<Result<>> started = stream.jobs().put(std::move(puts));
   for (size_t i = 0; i < files.size(); ++i)
     TRY(stream.track(files[i].first, std::move(files[i].second), started[i]));
-  return {};
+  exchange.reply().set_taken(next_ticket);
+  return exchange.flush();
 }
 
 Result<> start_verification(JobStream& stream, uint64_t ticket, const spool::FileReport& file) {
@@ -166,11 +176,12 @@ Result<> serve_put(Exchange& exchange, ReceivedRequest first) {
   TRY(mount.barrier());
   JobStream stream(exchange, mount);
   uint64_t next_ticket = 0;
+  size_t most_out = most_puts_out(first);
   TRY(start_puts(exchange, mount, stream, std::move(first), next_ticket));
 
   for (Duration pause = kShortestPause;;) {
     const bool more_waiting = exchange.has_request();
-    const bool has_room = stream.unfinished() < protocol::kMaxPutsOut && !exchange.host().draining();
+    const bool has_room = stream.unfinished() < most_out && !exchange.host().draining();
     const size_t ended = TRY(stream.send_results(more_waiting && has_room ? Duration() : pause));
     if (exchange.client_has_left()) return fail(protocol::kGone, "the put has ended");
     pause = ended > 0 ? kShortestPause : std::min(2 * pause, kLongestPause);
@@ -178,6 +189,7 @@ Result<> serve_put(Exchange& exchange, ReceivedRequest first) {
 
     ReceivedRequest batch = TRY(exchange.receive(kIdlePutTimeout));
     if (exchange.host().draining()) return Exchange::stopping();
+    most_out = most_puts_out(batch);
     TRY(start_puts(exchange, mount, stream, std::move(batch), next_ticket));
     pause = kShortestPause;
   }

@@ -78,7 +78,7 @@ def test_source_that_hangs_in_close_stalls_nothing(site, sender, receiver, sourc
 def test_more_hung_files_than_lanes_buffers_and_slots_leave_room_for_others(site, sender, receiver, source, serve):
     large = noise(2 * MIB, 2)
     remotes = {serve({f"large{index}": large for index in range(40)}, "large"): None,
-               serve({f"small{index}": noise(8 * KIB, index) for index in range(600)}, "small"): None}
+               serve({f"small{index}": noise(8 * KIB, index) for index in range(2100)}, "small"): None}
     for remote in remotes:
         remote.hang(sender, "read")
         remotes[remote] = start_put(site, sender, remote)

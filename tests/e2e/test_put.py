@@ -1,6 +1,7 @@
 """`penstock put`: files that go from where they lie, without FUSE or the spool."""
 
 import os
+import resource
 import subprocess
 
 import pytest
@@ -56,6 +57,31 @@ def test_more_files_than_descriptors_are_moved(sender, receiver, source):
                    check=True)
     assert snapshot(receiver.export) == expected
     assert all((source / name).is_dir() and not (source / name).is_symlink() for name in names_in(source))
+
+
+@pytest.mark.parametrize("limit", [1024, 16384])
+def test_put_in_an_outage_stays_within_the_daemons_descriptors(site, source, limit):
+    receiver = site.receiver(start=False)
+    sender = site.sender(receiver)
+    resource.prlimit(sender.process.pid, resource.RLIMIT_NOFILE, (limit, limit))
+    make_tree(source, 2500)
+    put = site.spawn("prlimit", "--nofile=1024:1024", *sender.command("put", "-r", source, sender.mount / "tree"))
+    eventually(lambda: sender.descriptor_count() > min(limit // 2, 2048), "the daemon to take its fill")
+    receiver.start()
+    assert put.wait() == 0
+    assert_same_tree(receiver.export / "tree", source)
+
+
+@pytest.mark.large
+def test_tree_that_is_1600_deep_is_put(sender, receiver, source):
+    deepest = os.path.join(*["d"] * 1600)
+    try:
+        subprocess.run(["mkdir", "-p", deepest], cwd=source, check=True)
+        (source / deepest / "file").write_bytes(b"data")
+        sender.cli("put", "-r", source / "d", sender.mount)
+        assert (receiver.export / deepest / "file").read_bytes() == b"data"
+    finally:
+        subprocess.run(["rm", "-rf", source / "d", receiver.export / "d"], check=True)  # Python would recurse.
 
 
 def test_file_larger_than_the_spool_goes_through(site, receiver, source):

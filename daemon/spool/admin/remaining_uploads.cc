@@ -49,7 +49,7 @@ void RemainingUploads::note(const StepChange& change) {
 
 FileCount RemainingUploads::count(Transaction& tx, const InFlight& in_flight) const {
   FileCount count = count_;
-  for (const Id id : in_flight.large()) {
+  for (const Id id : in_flight.in(Lane::large)) {
     if (is_counted(tx.steps.get(id))) count.bytes -= std::min(count.bytes, in_flight.done_bytes(id));
   }
   return count;

@@ -52,7 +52,7 @@ Summary Summarizer::take_figures(Transaction& tx) {
       count_of(summary, *node.state).bytes += *file->size_bytes - node.size_bytes;
   }
   for (const Node& node : tx.nodes.troubled(uid, kMostReported)) add_report(tx, node.id, summary.troubled);
-  for (const Id id : parts_.in_flight.large()) {
+  for (const Id id : parts_.in_flight.in(Lane::large)) {
     if (const Step step = tx.steps.get(id); step.kind == OperationKind::file)
       add_report(tx, step.node, summary.sending);
   }

@@ -169,7 +169,7 @@ class Outbox {
   virtual std::vector<Block> preview_blocks(Id version, uint64_t first_index, size_t most) = 0;
 };
 
-constexpr size_t kMaxOperationsOut = 512;
+constexpr size_t kMaxOperationsOut = 2048;
 constexpr size_t kMaxLargeOperationsOut = 4;
 constexpr uint64_t kLargeContentBytes = kMiB;
 constexpr size_t kMaxPreviews = 4;

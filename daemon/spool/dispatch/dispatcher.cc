@@ -47,15 +47,14 @@ void Dispatcher::run_round() {
 
 Result<> Dispatcher::advance() {
   TRY(apply_mail());
-  SpoolLock lock(parts_.ledger.mutex());
-  const bool wants_link = TRY(parts_.ledger.transact_locked([&](Transaction& tx) REQUIRES(spool_lock) {
+  bool wants_link = false;
+  TRY(parts_.ledger.in_turns([&](Transaction& tx) REQUIRES(spool_lock) {
     ripen(tx);
-    if (!is_stopping_) picker_.pick(tx, picked_);
-    return plan_next_round(tx);
+    if (!is_stopping_ && picker_.pick(tx, picked_)) return true;
+    wants_link = plan_next_round(tx);
+    return false;
   }));
-  const bool is_sending = !parts_.in_flight.empty();
-  lock.unlock();
-  return sync_and_act(wants_link || is_sending);
+  return sync_and_act(wants_link);
 }
 
 Result<> Dispatcher::apply_mail() {
@@ -153,6 +152,7 @@ Result<> Dispatcher::sync_and_act(bool wants_link) {
   SpoolLock lock(parts_.ledger.mutex());
   const std::vector<Garbage> garbage = parts_.account.take_garbage();
   RemoteCalls::Ended ended = parts_.calls.take_ended();
+  const bool is_sending = !parts_.in_flight.empty();
   lock.unlock();
 
   const Instant now = parts_.ledger.runtime().now();
@@ -164,7 +164,7 @@ Result<> Dispatcher::sync_and_act(bool wants_link) {
   }
 
   if (!picked_.handoffs.empty()) crash_point("spool.before_send");
-  parts_.mailbox.hand_over(std::exchange(picked_.handoffs, {}), writer_id_, wants_link);
+  parts_.mailbox.hand_over(std::exchange(picked_.handoffs, {}), writer_id_, wants_link || is_sending);
   if (!picked_.answers.empty()) parts_.alarm.ring_now();
   if (!garbage.empty()) crash_point("spool.before_free");
   parts_.account.delete_garbage(garbage);

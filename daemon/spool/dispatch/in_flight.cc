@@ -1,7 +1,5 @@
 #include "spool/dispatch/in_flight.h"
 
-#include <algorithm>
-
 namespace penstock::spool {
 namespace {
 
@@ -11,36 +9,32 @@ constexpr size_t kMostCauses = 16;
 }  // namespace
 
 void InFlight::add(Id step, Lane lane, std::shared_ptr<Progress> progress) {
-  steps_[step] = {lane, std::move(progress)};
-  if (lane == Lane::large) large_.insert(step);
+  steps_[step] = std::move(progress);
+  by_lane_.at(static_cast<size_t>(lane)).insert(step);
   postponed_.erase(step);
 }
 
 void InFlight::remove(Id step, bool has_left_queue) {
   steps_.erase(step);
-  large_.erase(step);
+  for (std::set<Id>& lane : by_lane_) lane.erase(step);
   if (has_left_queue) ++finished_;
-}
-
-size_t InFlight::count_in(Lane lane) const {
-  return std::ranges::count_if(steps_, [&](const auto& step) { return step.second.lane == lane; });
 }
 
 void InFlight::cancel(Id step) {
   const auto found = steps_.find(step);
   if (found == steps_.end()) return;
-  found->second.progress->cancelled = true;
+  found->second->cancelled = true;
   sender_.post_news();
 }
 
 uint64_t InFlight::done_bytes(Id step) const {
   const auto found = steps_.find(step);
-  return found == steps_.end() ? 0 : found->second.progress->done_bytes.load();
+  return found == steps_.end() ? 0 : found->second->done_bytes.load();
 }
 
 uint64_t InFlight::done_bytes() const {
   uint64_t bytes = 0;
-  for (const auto& [id, entry] : steps_) bytes += entry.progress->done_bytes;
+  for (const auto& [id, progress] : steps_) bytes += progress->done_bytes;
   return bytes;
 }
 

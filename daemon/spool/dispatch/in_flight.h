@@ -1,5 +1,6 @@
 #pragma once
 
+#include <array>
 #include <map>
 #include <memory>
 #include <set>
@@ -24,12 +25,13 @@ class InFlight {
   void remove(Id step, bool has_left_queue) REQUIRES(spool_lock);
   bool contains(Id step) const REQUIRES(spool_lock) { return steps_.contains(step); }
   bool empty() const REQUIRES(spool_lock) { return steps_.empty(); }
-  size_t count_in(Lane lane) const REQUIRES(spool_lock);
-  const std::set<Id>& large() const REQUIRES(spool_lock) { return large_; }
+  const std::set<Id>& in(Lane lane) const REQUIRES(spool_lock) {
+    return by_lane_.at(static_cast<size_t>(lane));
+  }
 
   /// Asks the sender to give up a step, if it has it.
   void cancel(Id step) REQUIRES(spool_lock);
-  bool is_cancelled(Id step) const REQUIRES(spool_lock) { return steps_.at(step).progress->cancelled; }
+  bool is_cancelled(Id step) const REQUIRES(spool_lock) { return steps_.at(step)->cancelled; }
 
   /// Of one step, and of all.
   uint64_t done_bytes(Id step) const REQUIRES(spool_lock);
@@ -45,15 +47,10 @@ class InFlight {
   std::vector<std::pair<uint32_t, std::string>> postponement_causes() const REQUIRES(spool_lock);
 
  private:
-  struct Entry {
-    Lane lane = Lane::small;
-    std::shared_ptr<Progress> progress;
-  };
-
   SenderState& sender_;
   const Runtime& runtime_;
-  std::map<Id, Entry> steps_ GUARDED_BY(spool_lock);
-  std::set<Id> large_ GUARDED_BY(spool_lock);
+  std::map<Id, std::shared_ptr<Progress>> steps_ GUARDED_BY(spool_lock);
+  std::array<std::set<Id>, 3> by_lane_ GUARDED_BY(spool_lock);
   uint64_t finished_ GUARDED_BY(spool_lock) = 0;
   std::set<Id> postponed_ GUARDED_BY(spool_lock);
   std::map<std::pair<uint32_t, std::string>, Instant> causes_last_seen_ GUARDED_BY(spool_lock);

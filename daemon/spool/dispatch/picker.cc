@@ -11,20 +11,23 @@ namespace penstock::spool {
 namespace {
 
 constexpr size_t kMaxFetchesOut = 16;
+constexpr size_t kStepsPerTurn = 256;
 
 }  // namespace
 
-void Picker::pick(Transaction& tx, Picked& picked) {
-  if (sender_.report().state != PeerState::connected) return;
+bool Picker::pick(Transaction& tx, Picked& picked) {
+  if (sender_.report().state != PeerState::connected) return false;
   Fences::Work work = fences_.take_work(tx);
   for (Operation& fence : work.fences) {
     tx.after_commit([&picked, fence = std::move(fence)] { picked.handoffs.push_back({fence}); });
   }
-  if (!work.are_all_tried) return;
+  if (!work.are_all_tried) return false;
   pick_lane(tx, Lane::fetch, kMaxFetchesOut, picked);
-  if (sender_.is_paused()) return;
+  if (sender_.is_paused()) return false;
   pick_lane(tx, Lane::large, kMaxLargeOperationsOut, picked);
-  pick_lane(tx, Lane::small, kMaxOperationsOut - kMaxLargeOperationsOut - kMaxFetchesOut, picked);
+  const size_t most_small = kMaxOperationsOut - kMaxLargeOperationsOut - kMaxFetchesOut;
+  const size_t count = pick_lane(tx, Lane::small, most_small, picked);
+  return count == kStepsPerTurn;
 }
 
 /// The oldest, except that in every other round those that were postponed come last. Hundreds of puts from a
@@ -39,8 +42,10 @@ std::vector<Step> Picker::next_steps(Transaction& tx, Lane lane, size_t room) {
   return steps;
 }
 
-void Picker::pick_lane(Transaction& tx, Lane lane, size_t most, Picked& picked) {
-  for (const Step& step : next_steps(tx, lane, most - in_flight_.count_in(lane))) {
+size_t Picker::pick_lane(Transaction& tx, Lane lane, size_t most, Picked& picked) {
+  const std::vector<Step> steps =
+      next_steps(tx, lane, std::min(kStepsPerTurn, most - in_flight_.in(lane).size()));
+  for (const Step& step : steps) {
     Queue::set_in_flight(tx, step, true);
     tx.after_commit([this, &picked, lane, handoff = handoff_for(tx, step),
                      outcome = outcome_without_sending(step)]() REQUIRES(spool_lock) mutable {
@@ -52,6 +57,7 @@ void Picker::pick_lane(Transaction& tx, Lane lane, size_t most, Picked& picked) 
       }
     });
   }
+  return steps.size();
 }
 
 std::optional<Outcome> Picker::outcome_without_sending(const Step& step) const {

@@ -32,11 +32,11 @@ class Picker {
         calls_(calls),
         fences_(fences) {}
 
-  /// Adds to `picked` after the commit.
-  void pick(Transaction& tx, Picked& picked) REQUIRES(spool_lock);
+  /// Adds to `picked` after the commit. Returns whether another turn may find more.
+  bool pick(Transaction& tx, Picked& picked) REQUIRES(spool_lock);
 
  private:
-  void pick_lane(Transaction& tx, Lane lane, size_t most, Picked& picked) REQUIRES(spool_lock);
+  size_t pick_lane(Transaction& tx, Lane lane, size_t most, Picked& picked) REQUIRES(spool_lock);
   std::vector<Step> next_steps(Transaction& tx, Lane lane, size_t room) REQUIRES(spool_lock);
   std::optional<Outcome> outcome_without_sending(const Step& step) const REQUIRES(spool_lock);
   Handoff handoff_for(Transaction& tx, const Step& step) REQUIRES(spool_lock);
