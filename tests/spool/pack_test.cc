@@ -105,6 +105,24 @@ TEST(Pack, ADraftThatIsEmptiedGivesItsPlaceBack) {
   EXPECT_EQ(rig.blobs(), Lines{});
 }
 
+TEST(Pack, AFileThatIsSyncedNeverTakesItsSpaceTwice) {
+  Rig rig;
+  rig.destination.set({.connected = false});
+  const std::string content = noise(64 * kKiB, 1);
+  spool::Handle* const handle = must(rig.open("synced", O_WRONLY | O_CREAT));
+  must(rig.write(handle, 0, content));
+  must(rig.store("behind", "it"));
+  must(rig.files().sync(rig.call, *handle));
+  EXPECT_LE(bytes_on_disk(rig), content.size() + 3 * spool::kPageBytes);
+  EXPECT_EQ(rig.summary().spool_bytes, content.size() + spool::kPageBytes);
+  must(rig.close(handle));
+  rig.destination.set({});
+  ASSERT_TRUE(rig.delivers());
+  EXPECT_TRUE(rig.arrived("synced") == content);
+  EXPECT_EQ(rig.arrived("behind"), "it");
+  EXPECT_EQ(rig.blobs(), Lines{});
+}
+
 TEST(Pack, AKillHoldsEachOpenFileWithWhatItHad) {
   Rig rig;
   spool::Handle* const empty = must(rig.open("empty", O_WRONLY | O_CREAT));

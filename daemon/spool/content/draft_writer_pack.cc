@@ -30,16 +30,13 @@ Result<bool> DraftWriter::write_to_pack(Bytes data) {
   return true;
 }
 
-/// Unless the draft is the last in its pack, its bytes take space twice until the next round. A write waits
-/// for that space. An fsync or a read must not fail for want of it, and takes it over the limit.
+/// Punching out a slot is slow, so a write leaves that to the next round, and waits for space to hold the
+/// bytes twice meanwhile. An fsync or a read must not fail for want of space, and frees the slot itself.
 Result<> DraftWriter::give_own_file(bool may_wait) {
   if (content_.data) return {};
   const PackSlot slot = draft_->slot;
-  if (may_wait && slot && !parts_.packs.is_last(slot)) {
-    TRY(parts_.space.reserve(call_, draft_->blob_bytes));
-  } else {
-    parts_.space.correct(0, draft_->blob_bytes);
-  }
+  const bool frees_later = may_wait && slot && !parts_.packs.is_last(slot);
+  if (frees_later) TRY(parts_.space.reserve(call_, draft_->blob_bytes));
   const auto copy = [&]() -> Result<Fd> {
     if (!slot) return parts_.blobs.create(draft_->blob);
     return parts_.blobs.create_copy(draft_->blob, TRY(parts_.packs.open(slot.pack))->get(),
@@ -47,11 +44,15 @@ Result<> DraftWriter::give_own_file(bool may_wait) {
   };
   Result<Fd> file = copy();
   if (!file) {
-    parts_.space.correct(draft_->blob_bytes, 0);
+    if (frees_later) parts_.space.correct(draft_->blob_bytes, 0);
     return fail(file.error());
   }
   content_.data = std::make_shared<const Fd>(std::move(*file));
-  if (slot) free_slot(*draft_);
+  if (frees_later) {
+    free_slot(*draft_);
+  } else if (slot && !parts_.packs.retract(slot)) {
+    parts_.packs.release(slot.pack, {{draft_->blob, slot, content_.data_bytes}});
+  }
   draft_->slot = {};
   return {};
 }
