@@ -164,7 +164,8 @@ void allocate_range(Request& request, int mode, Extent range, fuse_file_info inf
 
 void release_file(fuse_req_t req, fuse_ino_t /*node*/, fuse_file_info* info) {
   Request request(req);
-  // In this order a barrier finds the handle, and the kernel its file, until the spool knows of the close.
+  // In this order await_closes() finds the handle, and the kernel its file, until the spool knows of the
+  // close.
   request.files().release(request, request.handle(info));
   forget(request, info);
   fuse_reply_err(req, 0);

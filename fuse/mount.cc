@@ -31,7 +31,7 @@ constexpr auto kKernelPatience = std::chrono::seconds(60);
 void initialise(void* data, fuse_conn_info* connection) {
   connection->max_write = kMaxWriteBytes;
   // A release is a background request. With no other kind, and room for very many, each enters the kernel's
-  // queue at once, which is what makes a barrier in that queue mean something.
+  // queue at once, which is what lets await_closes() queue up behind them all.
   connection->want &=
       ~(FUSE_CAP_ASYNC_READ | FUSE_CAP_ASYNC_DIO | FUSE_CAP_HANDLE_KILLPRIV | FUSE_CAP_AUTO_INVAL_DATA);
   // A default ACL at the destination takes the place of the umask, so the spool must know the mode without
@@ -45,12 +45,12 @@ void initialise(void* data, fuse_conn_info* connection) {
   state.signalled.notify_all();
 }
 
-void pass_barrier(fuse_req_t req, void* /*cookie*/, fuse_ino_t /*node*/, off_t /*offset*/,
-                  fuse_bufvec* /*data*/) {
+void note_echo(fuse_req_t req, void* /*cookie*/, fuse_ino_t /*node*/, off_t /*offset*/,
+               fuse_bufvec* /*data*/) {
   MountState& state = Request(req).state();
   fuse_reply_none(req);
   const Lock lock(state.mutex);
-  ++state.barriers_passed;
+  ++state.echoes_heard;
   state.signalled.notify_all();
 }
 
@@ -91,7 +91,7 @@ class KernelMount final : public Mount {
   ~KernelMount() override {
     if (server_) {
       // Whatever this misses is still open below, and so is held.
-      std::ignore = barrier();
+      std::ignore = await_closes();
       state_.file_system.on_outside_change({});
       server_->end_waits();
       state_.cache->close();
@@ -139,17 +139,17 @@ class KernelMount final : public Mount {
     return {};
   }
 
-  Result<> barrier() override {
+  Result<> await_closes() override {
     const Lock lock(state_.mutex);
     if (state_.unmounted) return check_none_stranded();
-    if (!TRY(send_barrier())) return {};
-    const uint64_t mine = ++state_.barriers_sent;
+    if (!TRY(ask_for_echo())) return {};
+    const uint64_t mine = ++state_.echoes_asked;
     const Instant deadline = steady_time() + kKernelPatience;
-    while (!state_.unmounted && state_.barriers_passed < mine && steady_time() < deadline) {
+    while (!state_.unmounted && state_.echoes_heard < mine && steady_time() < deadline) {
       state_.signalled.wait_until(state_.mutex, deadline);
     }
     if (state_.unmounted) return check_none_stranded();
-    if (state_.barriers_passed >= mine) return {};
+    if (state_.echoes_heard >= mine) return {};
     return fail(ETIMEDOUT, "the mount on {} is too busy to tell which files are closed. Try again.",
                 printable(options_.path));
   }
@@ -182,7 +182,7 @@ class KernelMount final : public Mount {
   /// behind every release so far, and unlike a file opened in the mount it leaves no thread of ours waiting
   /// there. Returns false if no release can be pending: the kernel keeps a file until its release is
   /// answered.
-  Result<bool> send_barrier() REQUIRES(state_.mutex) {
+  Result<bool> ask_for_echo() REQUIRES(state_.mutex) {
     for (const auto& [number, open] : state_.handles) {
       if (!open.writable) continue;
       const int error = -fuse_lowlevel_notify_retrieve(fuse_, open.node, 0, 0, nullptr);
@@ -200,7 +200,7 @@ class KernelMount final : public Mount {
     fuse_set_log_func(log_from_libfuse);
     fuse_lowlevel_ops operations{};
     operations.init = initialise;
-    operations.retrieve_reply = pass_barrier;
+    operations.retrieve_reply = note_echo;
     add_name_operations(operations);
     add_file_operations(operations);
     std::string program = "penstockd";

@@ -31,7 +31,7 @@ class Mount {
   virtual ~Mount() = default;
 
   /// Returns once every file whose last close came before the call has reached the spool. Thread-safe.
-  virtual Result<> barrier() = 0;
+  virtual Result<> await_closes() = 0;
 
   /// Fails if files were written to the bare mount point before it was mounted.
   virtual Result<> check_hides_nothing() const = 0;

@@ -63,8 +63,8 @@ struct MountState {
   Condition signalled;
   bool initialised GUARDED_BY(mutex) = false;
   bool unmounted GUARDED_BY(mutex) = false;
-  uint64_t barriers_sent GUARDED_BY(mutex) = 0;
-  uint64_t barriers_passed GUARDED_BY(mutex) = 0;
+  uint64_t echoes_asked GUARDED_BY(mutex) = 0;
+  uint64_t echoes_heard GUARDED_BY(mutex) = 0;
 };
 
 /// One request. It must get exactly one reply, and must not be asked whether it is wanted after that.

@@ -9,7 +9,7 @@
 namespace penstock {
 namespace {
 
-std::string identity_of(const receive::SenderStatus& sender) { return sender.spool_id + sender.address; }
+std::string identity_of(const receive::LinkedSender& sender) { return sender.spool_id + sender.address; }
 
 }  // namespace
 
@@ -118,7 +118,7 @@ void Daemon::sample() {
   const Lock lock(mutex_);
   receive_rate_.sample(now, status.received_bytes);
   std::map<std::string, RateMeter> present;
-  for (const receive::SenderStatus& sender : status.senders) {
+  for (const receive::LinkedSender& sender : status.senders) {
     RateMeter& meter = present[identity_of(sender)] = sender_rates_[identity_of(sender)];
     meter.sample(now, sender.received_bytes);
   }
@@ -166,7 +166,7 @@ control::ReceiverSnapshot Daemon::receiver_snapshot(const spool::Caller& caller)
   if (!spool::is_administrator(caller.user.uid)) snapshot.status.last_refusal.clear();  // It names a file.
   const Lock lock(mutex_);
   snapshot.bytes_per_second = receive_rate_.per_second();
-  for (const receive::SenderStatus& sender : snapshot.status.senders) {
+  for (const receive::LinkedSender& sender : snapshot.status.senders) {
     const auto meter = sender_rates_.find(identity_of(sender));
     snapshot.sender_bytes_per_second.push_back(meter == sender_rates_.end() ? 0 : meter->second.per_second());
   }

@@ -89,10 +89,10 @@ control::MountSnapshot MountService::snapshot(const spool::Caller& caller) {
   return snapshot;
 }
 
-Result<> MountService::barrier() {
+Result<> MountService::await_closes() {
   const ReadLock lock(mount_mutex_);
   if (!mount_) return {};  // Unmounting has sealed all that was closed.
-  return mount_->barrier();
+  return mount_->await_closes();
 }
 
 std::optional<control::Stall> MountService::recent_stall() { return detector_->look(kStallFreshFor); }

@@ -51,7 +51,7 @@ class MountService final : public control::ServedMount {
   dev_t device() const override { return device_; }
   const std::vector<std::string>& hold_patterns() const override { return settings_.spool.hold; }
   spool::Admin& admin() override { return spool_->admin(); }
-  Result<> barrier() override;
+  Result<> await_closes() override;
   Result<> check_hides_nothing() const override { return hides_nothing_; }
   std::vector<std::string> obstacles() override;
   std::optional<control::Stall> stall() override { return detector_->look(); }

@@ -57,7 +57,7 @@ Result<> serve_list(Exchange& exchange, const Request& request) {
     state = static_cast<spool::FileState>(request.state());
   }
   const std::vector<Place> places = TRY(exchange.scope(request));
-  TRY(exchange.pass_barriers(places));
+  TRY(exchange.await_closes(places));
   for (const Place& place : places) {
     Result<> sent;
     TRY(place.mount->admin().list(exchange.caller(), place.path, state, [&](const spool::FileReport& file) {
@@ -95,10 +95,10 @@ Result<uint64_t> act(Request::Command command, const spool::Caller& caller, cons
 }
 
 /// `verb` is for the log, which records who decided what.
-Result<> serve_action(Exchange& exchange, const Request& request, std::string_view verb, bool needs_barrier) {
-  if (needs_barrier && request.paths().empty()) return fail(EINVAL, "{} needs a path", verb);
+Result<> serve_action(Exchange& exchange, const Request& request, std::string_view verb, bool acts_on_files) {
+  if (acts_on_files && request.paths().empty()) return fail(EINVAL, "{} needs a path", verb);
   const std::vector<Place> places = TRY(exchange.scope(request));
-  if (needs_barrier) TRY(exchange.pass_barriers(places));
+  if (acts_on_files) TRY(exchange.await_closes(places));
   uint64_t count = 0;
   for (const Place& place : places) {
     TRY(exchange.await_entry(*place.mount));

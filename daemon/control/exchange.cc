@@ -78,12 +78,12 @@ Result<> Exchange::await_entry(ServedMount& mount) {
   return {};
 }
 
-Result<> Exchange::pass_barriers(const std::vector<Place>& places) {
+Result<> Exchange::await_closes(const std::vector<Place>& places) {
   std::set<const ServedMount*> passed;
   for (const Place& place : places) {
     if (!passed.insert(place.mount).second) continue;
     TRY(await_entry(*place.mount));
-    TRY(place.mount->barrier());
+    TRY(place.mount->await_closes());
   }
   return {};
 }

@@ -59,8 +59,8 @@ class Exchange {
   Result<std::vector<Place>> scope(const protocol::Request& request) const;
   /// Returns once the mount can be entered, or fails with the cause of a stall that lasts.
   Result<> await_entry(ServedMount& mount);
-  /// Passes the barrier of each of their mounts, once.
-  Result<> pass_barriers(const std::vector<Place>& places);
+  /// In each of their mounts, once.
+  Result<> await_closes(const std::vector<Place>& places);
 
   /// The reply that is being put together.
   protocol::Reply& reply() { return reply_; }

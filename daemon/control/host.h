@@ -29,13 +29,13 @@ class ServedMount {
   virtual const std::vector<std::string>& hold_patterns() const = 0;
   virtual spool::Admin& admin() = 0;
   /// Returns once every file that was closed before the call has reached the spool.
-  virtual Result<> barrier() = 0;
+  virtual Result<> await_closes() = 0;
   /// Fails if the mount covers files that were written while it was away, and that will never be sent.
   virtual Result<> check_hides_nothing() const = 0;
   /// Why nothing is being delivered just now, with the remedy: the peer is away, sending is paused, or the
   /// spool is stalled.
   virtual std::vector<std::string> obstacles() = 0;
-  /// Unlike admin() and barrier(), these two return within seconds whatever the spool does.
+  /// Unlike admin() and await_closes(), these two return within seconds whatever the spool does.
   virtual std::optional<Stall> stall() = 0;
   virtual Figures figures(const spool::Caller& caller) = 0;
 

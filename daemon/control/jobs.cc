@@ -173,7 +173,7 @@ Result<> serve_put(Exchange& exchange, ReceivedRequest first) {
   if (exchange.host().draining()) return Exchange::stopping();
   ServedMount& mount = *TRY(exchange.locate(first.request.paths(0))).mount;
   TRY(exchange.await_entry(mount));
-  TRY(mount.barrier());
+  TRY(mount.await_closes());
   JobStream stream(exchange, mount);
   uint64_t next_ticket = 0;
   size_t most_out = most_puts_out(first);
@@ -197,7 +197,7 @@ Result<> serve_put(Exchange& exchange, ReceivedRequest first) {
 
 Result<> serve_verify(Exchange& exchange, const protocol::Request& request) {
   const std::vector<Place> places = TRY(exchange.scope(request));
-  TRY(exchange.pass_barriers(places));
+  TRY(exchange.await_closes(places));
   for (ServedMount* mount : exchange.mounts()) {
     if (std::ranges::count(places, mount, &Place::mount) > 0) TRY(verify_in(exchange, *mount, places));
   }

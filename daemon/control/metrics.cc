@@ -129,7 +129,7 @@ void write_receiver(Exposition& out, const receive::ReceiverStatus& status) {
   out.single("receiver_senders", "Senders that have a link.", status.senders.size());
   out.single("receiver_waiting_senders", "Senders in line for a link.", status.waiting_senders);
   out.single("receiver_senders_missing_protections", "Linked senders whose release lacks protections.",
-             std::ranges::count_if(status.senders, [](const receive::SenderStatus& sender) {
+             std::ranges::count_if(status.senders, [](const receive::LinkedSender& sender) {
                return !sender.missing_protections.empty();
              }));
 

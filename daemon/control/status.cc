@@ -150,7 +150,7 @@ Json to_json(const MountSnapshot& mount, int64_t now_ns) {
   };
 }
 
-Json to_json(const receive::SenderStatus& sender, uint64_t bytes_per_second) {
+Json to_json(const receive::LinkedSender& sender, uint64_t bytes_per_second) {
   return {{"node", printable_message(sender.node)},
           {"address", printable_message(sender.address)},
           {"spool_id", sender.spool_id},

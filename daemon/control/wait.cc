@@ -87,7 +87,7 @@ Result<bool> advance(Exchange& exchange, bool is_strict, std::vector<Part>& part
     }
     going.push_back(&part);
     if (part.wait) continue;
-    TRY(part.mount->barrier());
+    TRY(part.mount->await_closes());
     spool::Admin& admin = part.mount->admin();
     if (is_strict) {
       part.wait = TRY(admin.wait_strictly(exchange.caller(), part.paths));

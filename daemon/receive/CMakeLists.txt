@@ -3,7 +3,7 @@ add_subdirectory(export)
 
 penstock_layer(receive
   SOURCES
-    barrier_budget.cc
+    group_sync_budget.cc
     command_router.cc
     export.cc
     link_context.cc

@@ -14,7 +14,6 @@
 #include "base/result.h"
 #include "disk/engine.h"
 #include "disk/workers.h"
-#include "receive/barrier_budget.h"
 #include "receive/export/directory_syncs.h"
 #include "receive/export/export_binding.h"
 #include "receive/export/export_options.h"
@@ -22,6 +21,7 @@
 #include "receive/export/mount_record.h"
 #include "receive/export/partial_file.h"
 #include "receive/export/temporary_sweeper.h"
+#include "receive/group_sync_budget.h"
 #include "receive/options.h"
 #include "receive/stats.h"
 #include "receive/worker_pools.h"
@@ -61,7 +61,7 @@ class Export {
   /// The buffers of the send pool that its fetches have yet to pass on.
   size_t& pieces_in_reading() { return pieces_in_reading_; }
 
-  BarrierBudget& barrier_budget() { return barrier_budget_; }
+  GroupSyncBudget& group_sync_budget() { return group_sync_budget_; }
 
   /// For any thread. Blocks.
   Result<Guard> guard(const ExportBinding& binding, uint64_t version) {
@@ -104,7 +104,7 @@ class Export {
   std::string stall_;
   std::function<void()> on_stall_;
   size_t pieces_in_reading_ = 0;
-  BarrierBudget barrier_budget_;
+  GroupSyncBudget group_sync_budget_;
   Timer watch_timer_;
   Timer care_timer_;
   Timer sweep_timer_;

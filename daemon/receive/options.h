@@ -28,8 +28,9 @@ struct Options {
   bool direct_io = true;
   /// How many syncs may wait at once.
   size_t commit_threads = 32;
-  /// Tells how much a sync of a whole file system might have to wait for; see BarrierBudget. If it is empty,
-  /// Receiver::start() asks the kernel, and Receiver::attach() counts nothing, so that runs are repeatable.
+  /// Tells how much a sync of a whole file system might have to wait for; see GroupSyncBudget. If it is
+  /// empty, Receiver::start() asks the kernel, and Receiver::attach() counts nothing, so that runs are
+  /// repeatable.
   std::function<uint64_t()> dirty_bytes;
   /// How long a busy link keeps its window while other senders wait for one.
   Duration time_slice = std::chrono::seconds(5);

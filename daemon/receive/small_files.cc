@@ -8,10 +8,10 @@
 
 #include "base/clock.h"
 #include "base/path.h"
-#include "receive/barrier_budget.h"
 #include "receive/export/commit.h"
 #include "receive/export/export_binding.h"
 #include "receive/export/replace.h"
+#include "receive/group_sync_budget.h"
 #include "receive/link_context.h"
 #include "receive/payload.h"
 #include "wire/messages.h"
@@ -22,8 +22,8 @@ namespace {
 /// Larger batches mean fewer hand-offs and directory syncs, smaller ones more syncs at once, which is what a
 /// file server needs.
 constexpr size_t kBatchFiles = 32;
-/// A barrier makes several rounds of the disk, as many as the syncs of a few files.
-constexpr size_t kLeastFilesForBarrier = 8;
+/// A group sync makes several rounds of the disk, as many as the syncs of a few files.
+constexpr size_t kLeastFilesForGroupSync = 8;
 
 bool is_same_user(const wire::Request& one, const wire::Request& other) {
   return one.user.uid == other.user.uid && one.user.gid == other.user.gid;
@@ -94,11 +94,11 @@ void SmallFiles::advance() {
 }
 
 void SmallFiles::on_confirmed(FileBatch batch) {
-  if (!batch.barrier ||
-      (!next_group_.empty() && next_group_.front().barrier->device() != batch.barrier->device())) {
+  if (!batch.group_sync ||
+      (!next_group_.empty() && next_group_.front().group_sync->device() != batch.group_sync->device())) {
     return commit_batch(std::move(batch), false);
   }
-  BarrierBudget& budget = context_.destination().barrier_budget();
+  GroupSyncBudget& budget = context_.destination().group_sync_budget();
   for (const PendingCommit& file : batch.files) budget.note_file(file.request.size_bytes);
   next_group_.push_back(std::move(batch));
 }
@@ -107,10 +107,10 @@ void SmallFiles::start_group() {
   std::vector<FileBatch> group = std::exchange(next_group_, {});
   size_t files = 0;
   for (const FileBatch& batch : group) files += batch.files.size();
-  BarrierBudget& budget = context_.destination().barrier_budget();
+  GroupSyncBudget& budget = context_.destination().group_sync_budget();
   const uint64_t dirty_bytes = context_.services().dirty_bytes();
   const bool is_allowed = budget.allows(dirty_bytes);
-  if (is_allowed && files >= kLeastFilesForBarrier) {
+  if (is_allowed && files >= kLeastFilesForGroupSync) {
     budget.spend(dirty_bytes);
     return sync_group(std::move(group));
   }
@@ -129,7 +129,7 @@ void SmallFiles::sync_group(std::vector<FileBatch> group) {
       [this](std::pair<bool, std::vector<FileBatch>> outcome) {
         --syncs_out_;
         auto& [is_synced, batches] = outcome;
-        if (!is_synced) context_.destination().barrier_budget().note_failure();
+        if (!is_synced) context_.destination().group_sync_budget().note_failure();
         for (FileBatch& batch : batches) commit_batch(std::move(batch), false);
       });
 }

@@ -14,8 +14,8 @@
 namespace penstock::receive {
 
 /// Takes the files that one link brings inside their requests from the payload to the answer. They are
-/// written in batches. Batches that wait for their sync together form a group, which shares one Barrier where
-/// that is safe and cheaper. It belongs to the receiver's loop, and must last until count() is 0.
+/// written in batches. Batches that wait for their sync together form a group, which shares one GroupSync
+/// where that is safe and cheaper. It belongs to the receiver's loop, and must last until count() is 0.
 class SmallFiles {
  public:
   /// `finished` is called with the version of each file, once its temporary is out of use.

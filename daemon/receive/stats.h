@@ -12,7 +12,7 @@ namespace penstock::receive {
 /// The receiver's status, kept by its loop and read by any thread.
 class Stats {
  public:
-  using Sender = std::list<SenderStatus>::iterator;
+  using Sender = std::list<LinkedSender>::iterator;
 
   template <class Change>
   void update(const Change& change) {
@@ -20,7 +20,7 @@ class Stats {
     change(status_);
   }
 
-  Sender add(SenderStatus sender) {
+  Sender add(LinkedSender sender) {
     const Lock lock(mutex_);
     senders_.push_back(std::move(sender));
     return std::prev(senders_.end());
@@ -40,7 +40,7 @@ class Stats {
  private:
   mutable Mutex mutex_;
   ReceiverStatus status_ GUARDED_BY(mutex_);
-  std::list<SenderStatus> senders_ GUARDED_BY(mutex_);  ///< Change them only inside update().
+  std::list<LinkedSender> senders_ GUARDED_BY(mutex_);  ///< Change them only inside update().
 };
 
 }  // namespace penstock::receive

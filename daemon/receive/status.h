@@ -13,7 +13,7 @@
 namespace penstock::receive {
 
 /// A sender that has a link now. Texts are printable, and the counts are for that link.
-struct SenderStatus {
+struct LinkedSender {
   std::string node;  ///< The host name that it gave.
   std::string address;
   std::string spool_id;  ///< In hexadecimal.
@@ -42,7 +42,7 @@ struct Latencies {
 };
 
 struct ReceiverStatus {
-  std::vector<SenderStatus> senders;
+  std::vector<LinkedSender> senders;
   size_t waiting_senders = 0;  ///< In line for a window.
   std::vector<ExportStatus> exports;
   std::string rdma_problem;  ///< Why RDMA is wanted but not served; or empty.

@@ -25,13 +25,13 @@ using spool::FileState;
 using Waiting = Served;
 using Commands = Served;
 
-TEST_F(Waiting, EveryMountPassesItsBarrierAndBeginsBeforeAnyIsPolled) {
+TEST_F(Waiting, EveryMountAwaitsItsClosesAndBeginsBeforeAnyIsPolled) {
   mount.on_poll = [&] {
-    EXPECT_EQ(other.calls(), (Calls{"barrier", "wait "}));
+    EXPECT_EQ(other.calls(), (Calls{"await_closes", "wait "}));
     return spool::WaitReport{.finished = true};
   };
   EXPECT_TRUE(daemon.wait().delivered());
-  EXPECT_EQ(mount.calls(), (Calls{"barrier", "wait "}));
+  EXPECT_EQ(mount.calls(), (Calls{"await_closes", "wait "}));
 }
 
 TEST_F(Waiting, AFailureOrAPowerCutInAnyMountIsNotDelivery) {
@@ -78,7 +78,7 @@ TEST_F(Waiting, ATimeoutNamesTheSpoolsProblems) {
 
 TEST_F(Waiting, AStrictOneIsACommandOfItsOwn) {
   EXPECT_TRUE(daemon.wait_strictly({in_mount("run")}).delivered());
-  EXPECT_EQ(mount.calls(), (Calls{"barrier", "wait strictly run"}));
+  EXPECT_EQ(mount.calls(), (Calls{"await_closes", "wait strictly run"}));
 }
 
 TEST_F(Waiting, AStalledMountIsNamedAndNotEntered) {
@@ -153,7 +153,7 @@ TEST_F(Commands, PathsAreResolvedByTheClient) {
   ASSERT_EQ(::fchdir(before.get()), 0);
 }
 
-TEST_F(Commands, ThoseThatLookAtFilesPassTheBarrierFirst) {
+TEST_F(Commands, ThoseThatLookAtFilesAwaitTheClosesFirst) {
   daemon.publish(in_mount("a"));
   daemon.discard(in_mount("b"));
   daemon.forget(in_mount("c"));
@@ -161,8 +161,9 @@ TEST_F(Commands, ThoseThatLookAtFilesPassTheBarrierFirst) {
   daemon.pause();
   daemon.resume(mount.path());
   daemon.acknowledge_power_cut(mount.path());
-  EXPECT_EQ(mount.calls(), (Calls{"barrier", "publish a", "barrier", "discard b", "barrier", "forget c",
-                                  "barrier", "list d", "pause ", "resume ", "acknowledge "}));
+  EXPECT_EQ(mount.calls(),
+            (Calls{"await_closes", "publish a", "await_closes", "discard b", "await_closes", "forget c",
+                   "await_closes", "list d", "pause ", "resume ", "acknowledge "}));
   EXPECT_EQ(other.calls(), Calls{"pause "});
 }
 

@@ -32,7 +32,7 @@ class FakeMount final : public control::ServedMount, public spool::Admin {
   std::atomic<size_t> most_jobs_out = 0;
   std::atomic<size_t> open_handles = 0;  ///< Waits and sets of jobs.
 
-  /// What has been asked of it, such as "barrier" or "publish a/b".
+  /// What has been asked of it, such as "await_closes" or "publish a/b".
   std::vector<std::string> calls() {
     const std::lock_guard lock(mutex_);
     return calls_;
@@ -52,9 +52,9 @@ class FakeMount final : public control::ServedMount, public spool::Admin {
   control::Figures figures(const spool::Caller&) override {
     return {.summary = {.problems = spool_problems}};
   }
-  Result<> barrier() override {
+  Result<> await_closes() override {
     const std::lock_guard lock(mutex_);
-    calls_.emplace_back("barrier");
+    calls_.emplace_back("await_closes");
     return {};
   }
 

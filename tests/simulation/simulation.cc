@@ -31,11 +31,10 @@ Simulation::Simulation(uint64_t seed, Story& its_story)
       waits(story, mount, model, destination),
       puts(story, scratch, mount, model, destination),
       writers(story, mount, model, [this](const auto& call) { insist(call); }),
-      tap_(
-          {.on_sync = [this](const std::string& path) { return on_sync(path); },
-           .after_rename = [this] { after_rename(); },
-           // The receiver syncs a group of files with one barrier on the first, and one by one on the second.
-           .file_system_type = seed % 2 == 0 ? EXT4_SUPER_MAGIC : TMPFS_MAGIC}) {
+      tap_({.on_sync = [this](const std::string& path) { return on_sync(path); },
+            .after_rename = [this] { after_rename(); },
+            // The receiver syncs a group of files at once on the first, and one by one on the second.
+            .file_system_type = seed % 2 == 0 ? EXT4_SUPER_MAGIC : TMPFS_MAGIC}) {
   cluster.observers = {.after_task = [this](bool is_left_behind) { after_task(is_left_behind); },
                        .after_turn = [this] { after_turn(); }};
 }

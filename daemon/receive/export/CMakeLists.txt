@@ -1,7 +1,7 @@
 # What the workers do in an export. It may block, and knows nothing of the loop.
 penstock_layer(receive/export
   SOURCES
-    barrier.cc
+    group_sync.cc
     commit.cc
     commit_log.cc
     directory.cc

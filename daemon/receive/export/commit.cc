@@ -25,11 +25,11 @@
 #include "base/result.h"
 #include "base/text.h"
 #include "disk/reread.h"
-#include "receive/export/barrier.h"
 #include "receive/export/commit_log.h"
 #include "receive/export/directory.h"
 #include "receive/export/export_access.h"
 #include "receive/export/export_binding.h"
+#include "receive/export/group_sync.h"
 #include "receive/export/inode_lock.h"
 #include "receive/export/lenders.h"
 #include "receive/export/permissions.h"
@@ -107,8 +107,9 @@ void create_temporaries(const ExportAccess& access, std::span<PendingCommit> fil
   });
 }
 
-/// Nothing unless one barrier reaches all the temporaries: another file system may be mounted in an export.
-std::optional<Barrier> open_barrier(std::span<const PendingCommit> files) {
+/// Nothing unless one group sync reaches all the temporaries: another file system may be mounted in an
+/// export.
+std::optional<GroupSync> open_group_sync(std::span<const PendingCommit> files) {
   const Directory* first = nullptr;
   for (const PendingCommit& file : files) {
     if (!file.temporary) continue;
@@ -117,7 +118,7 @@ std::optional<Barrier> open_barrier(std::span<const PendingCommit> files) {
     if (directory.id().device != first->id().device) return std::nullopt;
   }
   if (first == nullptr) return std::nullopt;
-  return Barrier::open(*first);
+  return GroupSync::open(*first);
 }
 
 void set_attributes(const ExportAccess& access, std::span<PendingCommit> files) {
@@ -196,7 +197,7 @@ void write_temporaries(const ExportBinding& binding, FileBatch& batch, Bytes pay
     each(batch.files, [&](PendingCommit& file) { return verify_bytes(file, content_of(file, payload)); });
     create_temporaries(access, batch.files);
     // Reading a file back syncs it anyway.
-    if (!binding.options.read_back) batch.barrier = open_barrier(batch.files);
+    if (!binding.options.read_back) batch.group_sync = open_group_sync(batch.files);
     each(batch.files, [&](const PendingCommit& file) -> Result<> {
       TRY(write_at(file.temporary->fd(), content_of(file, payload), 0));
       crash_point("receive.written");
@@ -206,16 +207,16 @@ void write_temporaries(const ExportBinding& binding, FileBatch& batch, Bytes pay
 }
 
 Result<> sync_together(const ExportBinding& binding, std::span<FileBatch> batches) {
-  Barrier* oldest = &*batches.front().barrier;
+  GroupSync* oldest = &*batches.front().group_sync;
   for (FileBatch& batch : batches) {
-    if (batch.barrier->is_older_than(*oldest)) oldest = &*batch.barrier;
+    if (batch.group_sync->is_older_than(*oldest)) oldest = &*batch.group_sync;
     with_access(binding, batch.files,
                 [&](const ExportAccess& access) { set_attributes(access, batch.files); });
   }
   Result<> synced = std::move(*oldest).sync();  // Never retried.
   for (FileBatch& batch : batches) {
     if (!synced) fail_all(batch.files, synced.error());
-    batch.barrier.reset();
+    batch.group_sync.reset();
     batch.is_synced = true;
   }
   return synced;

@@ -10,8 +10,8 @@
 #include "base/digest.h"
 #include "base/fd.h"
 #include "base/result.h"
-#include "receive/export/barrier.h"
 #include "receive/export/export_binding.h"
+#include "receive/export/group_sync.h"
 #include "receive/export/temporary.h"
 #include "wire/messages.h"
 
@@ -31,8 +31,8 @@ struct PendingCommit {
 /// walks and syncs.
 struct FileBatch {
   std::vector<PendingCommit> files;
-  std::optional<Barrier> barrier;  ///< If one can stand in for the syncs of these files.
-  bool is_synced = false;          ///< Those that have not failed have their attributes, and are durable.
+  std::optional<GroupSync> group_sync;  ///< If one can stand in for the syncs of these files.
+  bool is_synced = false;  ///< Those that have not failed have their attributes, and are durable.
 };
 
 /// Compares what was received with the size and the digest that the sender gave.
@@ -44,7 +44,7 @@ Result<Checksum> read_back(const ExportBinding& binding, PendingCommit& file, in
 /// Verifies files whose content is in `payload` and writes them to temporaries. Waits for no sync.
 void write_temporaries(const ExportBinding& binding, FileBatch& batch, Bytes payload);
 
-/// Gives the written files their attributes and makes them durable, all with one barrier. Each batch must
+/// Gives the written files their attributes and makes them durable, all with one group sync. Each batch must
 /// have one, for the same device. If it fails, so does every file. Then commit() each batch, in either case.
 Result<> sync_together(const ExportBinding& binding, std::span<FileBatch> batches);
 

@@ -65,7 +65,7 @@ Result<> DeliveryWait::renew(Unclosed unclosed) {
 }
 
 Result<> DeliveryWait::hurry() {
-  return parts_.ledger.in_turns([&](Transaction& tx) REQUIRES(spool_lock) { return survey_->hurry(tx); });
+  return parts_.ledger.in_slices([&](Transaction& tx) REQUIRES(spool_lock) { return survey_->hurry(tx); });
 }
 
 void DeliveryWait::on_commit(const Changes& changes) {
@@ -75,9 +75,9 @@ void DeliveryWait::on_commit(const Changes& changes) {
 }
 
 bool DeliveryWait::is_over(Transaction& tx) {
-  Survey::Turn turn = Survey::Turn::more;
-  while (turn == Survey::Turn::more) turn = survey_->advance(tx);
-  return turn == Survey::Turn::over;
+  Survey::State state = Survey::State::more;
+  while (state == Survey::State::more) state = survey_->advance(tx);
+  return state == Survey::State::over;
 }
 
 Result<WaitReport> DeliveryWait::poll(Duration longest) {
@@ -102,10 +102,10 @@ Result<WaitReport> DeliveryWait::poll(Duration longest) {
 Result<bool> DeliveryWait::advance_until(Instant deadline) {
   SpoolMutex& mutex = parts_.ledger.mutex();
   while (true) {
-    const Survey::Turn turn = TRY(parts_.ledger.transact_locked(
+    const Survey::State state = TRY(parts_.ledger.transact_locked(
         [&](Transaction& tx) REQUIRES(spool_lock) { return survey_->advance(tx); }));
-    if (turn == Survey::Turn::over) return true;
-    if (turn == Survey::Turn::more) {
+    if (state == Survey::State::over) return true;
+    if (state == Survey::State::more) {
       if (steady_time() >= deadline + kGrace) return false;
       mutex.let_others_in();
       continue;

@@ -37,7 +37,7 @@ class DeliveryWait final : public Wait, private Ledger::Observer {
   Result<WaitReport> poll(Duration longest) override EXCLUDES(spool_lock);
 
   /// In place of poll(), for a caller with its own way of waiting. For one file only, since it takes no
-  /// turns.
+  /// slices.
   bool is_over(Transaction& tx) REQUIRES(spool_lock);
   /// Once it is over.
   Result<> first_failure() const { return survey_->failures().first(); }

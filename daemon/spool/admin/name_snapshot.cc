@@ -7,7 +7,7 @@ namespace {
 
 constexpr size_t kSnapshotPage = 256;
 /// Requests to the mount wait while these are read.
-constexpr size_t kNamesPerTurn = 2048;
+constexpr size_t kNamesPerSlice = 2048;
 
 constexpr unsigned kBitsPerByte = 7;
 constexpr Id kMoreFollows = Id{1} << kBitsPerByte;
@@ -81,7 +81,7 @@ void NameSnapshot::reread_changed(Transaction& tx) {
 
 bool NameSnapshot::fill(Transaction& tx) {
   for (size_t read = 0; !unread_.empty(); read += read_page(tx)) {
-    if (read < kNamesPerTurn) continue;
+    if (read < kNamesPerSlice) continue;
     was_interrupted_ = true;
     return false;
   }

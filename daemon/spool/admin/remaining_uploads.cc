@@ -23,9 +23,9 @@ bool RemainingUploads::count_on(Transaction& tx) {
   if (ranges_counted_ == ranges_.size()) return false;
   const PathRange& range = ranges_[ranges_counted_];
   counted_up_to_ = std::max(counted_up_to_, StepKey{range.low});
-  // These rows are not loaded, so more fit into a turn.
+  // These rows are not loaded, so more fit into a slice.
   StepRows::Uploads page =
-      tx.steps.count_uploads(counted_up_to_, range.high, ticket_, 8 * Ledger::kRowsPerTurn);
+      tx.steps.count_uploads(counted_up_to_, range.high, ticket_, 8 * Ledger::kRowsPerSlice);
   count_ += page.count;
   counted_up_to_ = page.last.value_or(StepKey{range.high});
   if (!page.last) ++ranges_counted_;

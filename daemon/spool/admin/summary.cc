@@ -76,7 +76,7 @@ Result<> Summarizer::count_blocked(Summary& summary) {
   std::unordered_set<Id> counted;
   FileCount stuck;
   const auto follow_lines = [&](Transaction& tx) {
-    for (size_t read = 0; read < Ledger::kRowsPerTurn && !lines.empty(); ++read) {
+    for (size_t read = 0; read < Ledger::kRowsPerSlice && !lines.empty(); ++read) {
       const std::vector<Step> next = tx.steps.waiting_for(lines.back().behind, lines.back().read_up_to, 1);
       if (next.empty()) {
         lines.pop_back();
@@ -97,7 +97,7 @@ Result<> Summarizer::count_blocked(Summary& summary) {
     if (summary.troubled.size() < kMostReported)
       summary.troubled.push_back(parts_.reporter.report(tx, step, step.error.message));
   }));
-  if (!lines.empty()) TRY(parts_.ledger.in_turns(follow_lines));
+  if (!lines.empty()) TRY(parts_.ledger.in_slices(follow_lines));
   count_as_blocked(summary, stuck);
   return {};
 }

@@ -9,7 +9,7 @@ namespace penstock::spool {
 namespace {
 
 constexpr size_t kSurveyPage = 128;
-/// What a path that is given to `wait` adds to a turn. Each turn follows them all, so it must also get
+/// What a path that is given to `wait` adds to a slice. Each slice follows them all, so it must also get
 /// through them.
 constexpr size_t kRowsPerScope = 16;
 
@@ -60,7 +60,7 @@ void Survey::follow_scopes(Transaction& tx) {
 bool Survey::has_directory() const { return std::ranges::any_of(scopes_, &Scope::is_directory); }
 
 bool Survey::hurry(Transaction& tx) {
-  for (rows_read_ = 0; rows_read_ < Ledger::kRowsPerTurn;) {
+  for (rows_read_ = 0; rows_read_ < Ledger::kRowsPerSlice;) {
     if (pass_->phase == Phase::named_files) hurry_named_files(tx);
     if (pass_->phase == Phase::names) {
       hurry_names(tx);
@@ -79,16 +79,16 @@ bool Survey::hurry(Transaction& tx) {
   return true;
 }
 
-Survey::Turn Survey::advance(Transaction& tx) {
+Survey::State Survey::advance(Transaction& tx) {
   obstacle_may_have_moved_ = false;
   sender_revision_ = parts_.sender.revision();
-  if (obstacle_stands(tx)) return Turn::waiting;
+  if (obstacle_stands(tx)) return State::waiting;
   obstacle_ = {};
   follow_scopes(tx);
-  for (rows_read_ = 0; rows_read_ < Ledger::kRowsPerTurn + kRowsPerScope * scopes_.size();) {
-    if (const Turn turn = take_page(tx); turn != Turn::more) return turn;
+  for (rows_read_ = 0; rows_read_ < Ledger::kRowsPerSlice + kRowsPerScope * scopes_.size();) {
+    if (const State state = take_page(tx); state != State::more) return state;
   }
-  return Turn::more;
+  return State::more;
 }
 
 bool Survey::obstacle_stands(Transaction& tx) {
@@ -98,10 +98,10 @@ bool Survey::obstacle_stands(Transaction& tx) {
   return step && !parts_.hold_ups.of(tx, blockers_, *step, start_);
 }
 
-Survey::Turn Survey::stop_at(Obstacle obstacle) {
+Survey::State Survey::stop_at(Obstacle obstacle) {
   obstacle_ = obstacle;
   pass_->is_conclusive = false;
-  return Turn::waiting;
+  return State::waiting;
 }
 
 void Survey::note(const Changes& changes) {
@@ -141,7 +141,7 @@ bool Survey::is_worth_advancing(bool has_round_ended) const {
          (obstacle_.unsealed_file != 0 && !parts_.open_files.is_unsealed(obstacle_.unsealed_file));
 }
 
-Survey::Turn Survey::take_page(Transaction& tx) {
+Survey::State Survey::take_page(Transaction& tx) {
   switch (pass_->phase) {
     case Phase::named_files:
       hurry_named_files(tx);
@@ -162,7 +162,7 @@ Survey::Turn Survey::take_page(Transaction& tx) {
     case Phase::open_files:
       return conclude(tx);
   }
-  return Turn::more;
+  return State::more;
 }
 
 void Survey::hurry_named_files(Transaction& tx) {
@@ -211,7 +211,7 @@ std::vector<Step> Survey::next_steps(Transaction& tx) {
   return page;
 }
 
-Survey::Turn Survey::examine_steps(Transaction& tx) {
+Survey::State Survey::examine_steps(Transaction& tx) {
   for (const Step& step : next_steps(tx)) {
     const std::optional<HoldUp> hold_up = parts_.hold_ups.of(tx, blockers_, step, start_);
     if (!hold_up) {
@@ -220,7 +220,7 @@ Survey::Turn Survey::examine_steps(Transaction& tx) {
     }
     if (pass_->is_conclusive) failures_->add_step(tx, swept_scope(), step, *hold_up);
   }
-  return Turn::more;
+  return State::more;
 }
 
 void Survey::examine_nodes(Transaction& tx, FileState state, Phase next) {
@@ -238,7 +238,7 @@ void Survey::examine_nodes(Transaction& tx, FileState state, Phase next) {
   }
 }
 
-Survey::Turn Survey::conclude(Transaction& tx) {
+Survey::State Survey::conclude(Transaction& tx) {
   Id awaited = latecomers_.awaited_file(tx, start_, unclosed_);
   for (const Scope& scope : scopes_) {
     if (awaited == 0) awaited = scope.awaited_file(tx);
@@ -246,12 +246,12 @@ Survey::Turn Survey::conclude(Transaction& tx) {
   if (awaited != 0) return stop_at({.unsealed_file = parts_.open_files.is_unsealed(awaited) ? awaited : 0});
   if (!pass_->is_conclusive) {
     start_pass();
-    return Turn::more;
+    return State::more;
   }
   add_last_failures(tx);
   // Whoever asks again gets a new answer.
   pass_->is_conclusive = false;
-  return Turn::over;
+  return State::over;
 }
 
 void Survey::add_last_failures(Transaction& tx) {

@@ -16,7 +16,7 @@ namespace penstock::spool {
 
 /// The one answer to "how far are these scopes, and what holds them up?".
 ///
-/// It makes passes, in turns, over the names that are settling, the steps, the files that are held or lost,
+/// It makes passes, in slices, over the names that are settling, the steps, the files that are held or lost,
 /// and those that are open. At the first thing that can still advance it stops, and costs nothing until that
 /// has moved. It ends only after a pass that met no such thing, and during which no change from before the
 /// wait went from a name to a step or back: such a change could have slipped past it.
@@ -30,7 +30,7 @@ class Survey {
     const Reporter& reporter;
   };
 
-  enum class Turn { more, waiting, over };
+  enum class State { more, waiting, over };
 
   /// With `discards`, what is discarded meanwhile counts as a failure.
   Survey(Transaction& tx, const Parts& parts, const Rights& rights, Scopes scopes,
@@ -44,7 +44,7 @@ class Survey {
   /// Ends the settling and the delays in scope. Call it until it returns false, at first and after renew().
   bool hurry(Transaction& tx) REQUIRES(spool_lock);
 
-  Turn advance(Transaction& tx) REQUIRES(spool_lock);
+  State advance(Transaction& tx) REQUIRES(spool_lock);
   /// Give it every commit.
   void note(const Changes& changes);
   /// After `waiting`: whether advance() may have something new to say. `has_round_ended` is since that call.
@@ -82,16 +82,16 @@ class Survey {
   void start_pass();
   void follow_scopes(Transaction& tx) REQUIRES(spool_lock);
   bool obstacle_stands(Transaction& tx) REQUIRES(spool_lock);
-  Turn stop_at(Obstacle obstacle);
+  State stop_at(Obstacle obstacle);
   bool has_directory() const;
 
-  Turn take_page(Transaction& tx) REQUIRES(spool_lock);
+  State take_page(Transaction& tx) REQUIRES(spool_lock);
   void hurry_named_files(Transaction& tx);
   void hurry_names(Transaction& tx);
   std::vector<Step> next_steps(Transaction& tx);
-  Turn examine_steps(Transaction& tx) REQUIRES(spool_lock);
+  State examine_steps(Transaction& tx) REQUIRES(spool_lock);
   void examine_nodes(Transaction& tx, FileState state, Phase next) REQUIRES(spool_lock);
-  Turn conclude(Transaction& tx) REQUIRES(spool_lock);
+  State conclude(Transaction& tx) REQUIRES(spool_lock);
   void add_last_failures(Transaction& tx) REQUIRES(spool_lock);
   const Scope& swept_scope() const { return scopes_[scopes_.size() - 1 - pass_->scopes_swept]; }
 
@@ -109,7 +109,7 @@ class Survey {
   std::optional<Pass> pass_;
   std::optional<WaitFailures> failures_;
   Blockers blockers_;
-  size_t rows_read_ = 0;  ///< In this turn.
+  size_t rows_read_ = 0;  ///< In this slice.
   Obstacle obstacle_;
   bool obstacle_may_have_moved_ = false;
   uint64_t sender_revision_ = 0;

@@ -119,7 +119,7 @@ class Admin {
   virtual Result<> list(const Caller& caller, const std::string& path, std::optional<FileState> state,
                         const std::function<bool(const FileReport&)>& visit) = 0;
 
-  /// Ends settling and backoff for `paths`. Pass the mount's barrier first, so that closed files are sealed.
+  /// Ends settling and backoff for `paths`. Call the mount's await_closes() first, so that they are sealed.
   /// A file that is being written is awaited if it is one of `paths` itself, or is sealed during the wait.
   virtual Result<std::unique_ptr<Wait>> wait(const Caller& caller, const std::vector<std::string>& paths) = 0;
   /// The same, but it awaits every file that is being written, and then has the receiver confirm that each

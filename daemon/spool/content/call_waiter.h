@@ -19,7 +19,7 @@ class CallWaiter {
   /// has stood still for the stall timeout.
   Result<> await(Call& call, const std::function<Result<bool>(Transaction&)>& check) EXCLUDES(spool_lock);
 
-  /// One turn of a wait. Fails as Call::check_wanted() does, or with kNotYet if the call can be parked.
+  /// One pause of a wait. Fails as Call::check_wanted() does, or with kNotYet if the call can be parked.
   /// Otherwise it returns when it is worth looking again.
   Result<> pause(Call& call) REQUIRES(spool_lock);
 

@@ -14,14 +14,14 @@ constexpr Duration kTrustOutlook = std::chrono::milliseconds(100);
 /// full of open files, which no delivery can free; but the 200 are about to close theirs.
 constexpr Duration kTimeToClose = std::chrono::seconds(3);
 
-/// For as many files as fit into a turn.
+/// For as many files as fit into a slice.
 void cut_settling_short(Transaction& tx, const Options& options) {
   // What looks temporary still gets the ordinary time to be renamed.
   const Due ordinary = tx.due_in(options.settle);
-  for (const Name& name : tx.names.settling_files(-1, ordinary, Ledger::kRowsPerTurn)) {
+  for (const Name& name : tx.names.settling_files(-1, ordinary, Ledger::kRowsPerSlice)) {
     if (!name.state.is_made_like_temporary() && !Tree::looks_temporary(name.text)) Planner::hurry(tx, name);
   }
-  for (Name& name : tx.names.settling_files(ordinary, INT64_MAX, Ledger::kRowsPerTurn)) {
+  for (Name& name : tx.names.settling_files(ordinary, INT64_MAX, Ledger::kRowsPerSlice)) {
     name.state.settle_until(ordinary);
     Tree::save_state(tx, name);
   }

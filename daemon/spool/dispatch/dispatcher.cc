@@ -48,7 +48,7 @@ void Dispatcher::run_round() {
 Result<> Dispatcher::advance() {
   TRY(apply_mail());
   bool wants_link = false;
-  TRY(parts_.ledger.in_turns([&](Transaction& tx) REQUIRES(spool_lock) {
+  TRY(parts_.ledger.in_slices([&](Transaction& tx) REQUIRES(spool_lock) {
     ripen(tx);
     if (!is_stopping_ && picker_.pick(tx, picked_)) return true;
     wants_link = plan_next_round(tx);

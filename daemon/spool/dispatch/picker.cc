@@ -11,7 +11,7 @@ namespace penstock::spool {
 namespace {
 
 constexpr size_t kMaxFetchesOut = 16;
-constexpr size_t kStepsPerTurn = 256;
+constexpr size_t kStepsPerSlice = 256;
 
 }  // namespace
 
@@ -27,7 +27,7 @@ bool Picker::pick(Transaction& tx, Picked& picked) {
   pick_lane(tx, Lane::large, kMaxLargeOperationsOut, picked);
   const size_t most_small = kMaxOperationsOut - kMaxLargeOperationsOut - kMaxFetchesOut;
   const size_t count = pick_lane(tx, Lane::small, most_small, picked);
-  return count == kStepsPerTurn;
+  return count == kStepsPerSlice;
 }
 
 /// The oldest, except that in every other round those that were postponed come last. Hundreds of puts from a
@@ -44,7 +44,7 @@ std::vector<Step> Picker::next_steps(Transaction& tx, Lane lane, size_t room) {
 
 size_t Picker::pick_lane(Transaction& tx, Lane lane, size_t most, Picked& picked) {
   const std::vector<Step> steps =
-      next_steps(tx, lane, std::min(kStepsPerTurn, most - in_flight_.in(lane).size()));
+      next_steps(tx, lane, std::min(kStepsPerSlice, most - in_flight_.in(lane).size()));
   for (const Step& step : steps) {
     Queue::set_in_flight(tx, step, true);
     tx.after_commit([this, &picked, lane, handoff = handoff_for(tx, step),

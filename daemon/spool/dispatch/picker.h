@@ -32,7 +32,7 @@ class Picker {
         calls_(calls),
         fences_(fences) {}
 
-  /// Adds to `picked` after the commit. Returns whether another turn may find more.
+  /// Adds to `picked` after the commit. Returns whether another slice may find more.
   bool pick(Transaction& tx, Picked& picked) REQUIRES(spool_lock);
 
  private:

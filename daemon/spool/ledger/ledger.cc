@@ -12,9 +12,9 @@ constexpr Duration kGatherChanges = std::chrono::milliseconds(50);
 
 }  // namespace
 
-Result<> Ledger::in_turns(const std::function<bool(Transaction&)>& turn) {
+Result<> Ledger::in_slices(const std::function<bool(Transaction&)>& slice) {
   const SpoolLock lock(mutex_);
-  while (TRY(transact_locked(turn))) mutex_.let_others_in();
+  while (TRY(transact_locked(slice))) mutex_.let_others_in();
   return {};
 }
 

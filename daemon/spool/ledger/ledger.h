@@ -29,8 +29,8 @@ class Ledger {
 
   using Deriver = std::function<void(Transaction&, const std::map<Id, TouchedNode>&)>;
 
-  /// The rows that one turn of a long job should read or write, at a few microseconds each.
-  static constexpr size_t kRowsPerTurn = 512;
+  /// The rows that one slice of a long job should read or write, at a few microseconds each.
+  static constexpr size_t kRowsPerSlice = 512;
 
   Ledger(LedgerFile& file, SpoolMutex& mutex, Alarm& dispatcher_alarm, Runtime& runtime)
       : file_(file),
@@ -84,9 +84,9 @@ class Ledger {
     return result;
   }
 
-  /// For a long job: runs `turn` in one transaction after another, with room for others in between, until it
+  /// For a long job: runs `slice` in one transaction after another, with room for others in between, until it
   /// returns false.
-  Result<> in_turns(const std::function<bool(Transaction&)>& turn) EXCLUDES(spool_lock);
+  Result<> in_slices(const std::function<bool(Transaction&)>& slice) EXCLUDES(spool_lock);
 
   /// Makes all earlier commits durable. Callers share one sync. A failure is final.
   Result<> sync() EXCLUDES(spool_lock) { return file_.sync(); }

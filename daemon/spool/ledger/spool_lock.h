@@ -13,13 +13,13 @@ inline struct LOCK_RULE(capability("mutex")) SpoolLockName {
 } spool_lock;
 
 /// The one lock that a spool's parts share, and the place to wait for them. No call to the disk that can take
-/// long, other than the ledger's own, is made under it, and long jobs give it up between their turns.
+/// long, other than the ledger's own, is made under it, and long jobs give it up between their slices.
 class SpoolMutex {
  public:
   void lock() ACQUIRES(spool_lock);
   void unlock() RELEASES(spool_lock);
 
-  /// Ends a turn: whoever is waiting for the lock gets it before the caller goes on.
+  /// Ends a slice: whoever is waiting for the lock gets it before the caller goes on.
   void let_others_in() REQUIRES(spool_lock);
 
   /// Gives up the lock until a signal_progress() at which `is_worth_waking`, if there is one, says yes.

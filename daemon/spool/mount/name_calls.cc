@@ -246,12 +246,12 @@ Result<Id> NameCalls::record_move(Transaction& tx, const Move& move, User user) 
 }
 
 /// After `mv run.part run`, the files in it are no longer withheld. There may be a million, so this takes
-/// turns.
+/// slices.
 Result<> NameCalls::reschedule_below(Call& call, Id directory) {
   TreeWalk committed(directory);
-  Result<> done = parts_.ledger.in_turns([&](Transaction& tx) {
+  Result<> done = parts_.ledger.in_slices([&](Transaction& tx) {
     TreeWalk walk = committed;
-    for (size_t count = 0; count < Ledger::kRowsPerTurn; ++count) {
+    for (size_t count = 0; count < Ledger::kRowsPerSlice; ++count) {
       const std::optional<Name> name = walk.next(tx);
       if (!name) return false;
       if (!name->state.is_idle()) parts_.planner.schedule(tx, *name, tx.nodes.get(name->node));

@@ -43,7 +43,7 @@ Result<> find_packed_drafts(Ledger& ledger, const Blobs& blobs, const Packs& pac
 Result<> repair_pack_indexes(Ledger& ledger, const Packs& packs) {
   for (Id after = 0;;) {
     const std::vector<Version> page = TRY(
-        ledger.transact([&](Transaction& tx) { return tx.versions.packed(after, Ledger::kRowsPerTurn); }));
+        ledger.transact([&](Transaction& tx) { return tx.versions.packed(after, Ledger::kRowsPerSlice); }));
     if (page.empty()) return {};
     after = page.back().blob;
     for (const Version& version : page) {

@@ -193,14 +193,14 @@ void Recovery::recover_draft(Transaction& tx, const Version& version, bool power
 /// The monotonic clock may have started over, and the `hold` patterns may be others now.
 Result<> Recovery::restart_clocks() {
   Ledger& ledger = parts_.ledger;
-  TRY(ledger.in_turns([](Transaction& tx) {
-    const std::vector<Step> page = tx.steps.delayed_until(INT64_MAX, Ledger::kRowsPerTurn);
+  TRY(ledger.in_slices([](Transaction& tx) {
+    const std::vector<Step> page = tx.steps.delayed_until(INT64_MAX, Ledger::kRowsPerSlice);
     for (const Step& step : page) Queue::hasten(tx, step.id);
     return !page.empty();
   }));
   const std::vector<Id> waiting = TRY(ledger.transact([](Transaction& tx) { return tx.names.waiting(); }));
   for (std::span rest(waiting); !rest.empty();) {
-    const std::span page = rest.first(std::min(rest.size(), Ledger::kRowsPerTurn));
+    const std::span page = rest.first(std::min(rest.size(), Ledger::kRowsPerSlice));
     rest = rest.subspan(page.size());
     TRY(ledger.transact([&](Transaction& tx) {
       for (const Id id : page) {

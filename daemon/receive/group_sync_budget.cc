@@ -1,4 +1,4 @@
-#include "receive/barrier_budget.h"
+#include "receive/group_sync_budget.h"
 
 #include <unistd.h>
 

@@ -1,6 +1,6 @@
 // Small files that share one sync of their file system.
 
-#include "receive/export/barrier.h"
+#include "receive/export/group_sync.h"
 
 #include <fcntl.h>
 #include <linux/magic.h>
@@ -14,15 +14,15 @@
 #include <vector>
 
 #include "base/path.h"
-#include "receive/barrier_budget.h"
+#include "receive/group_sync_budget.h"
 #include "scripted_peer.h"
 #include "support/system_calls.h"
 
 namespace penstock::testing {
 namespace {
 
-using receive::BarrierBudget;
 using receive::can_trust_syncfs;
+using receive::GroupSyncBudget;
 
 /// The export passes for ext4, wherever it lies.
 class Group : public ScriptedPeer {
@@ -89,7 +89,7 @@ class Group : public ScriptedPeer {
 
   /// Holds up the first syncfs() until release() gives it its outcome.
   Tap::Options holding_the_first() {
-    return {.on_syncfs = [outcome = outcome_.get_future().share(), &count = barriers] {
+    return {.on_syncfs = [outcome = outcome_.get_future().share(), &count = group_syncs] {
       const int number = ++count;
       return number == 1 ? outcome.get() : 0;
     }};
@@ -103,7 +103,7 @@ class Group : public ScriptedPeer {
     EXPECT_EQ(calls_with(kTemporaryPrefix), count);
   }
 
-  std::atomic<int> barriers = 0;
+  std::atomic<int> group_syncs = 0;
   std::optional<Tap> tap;
 
  private:
@@ -122,10 +122,10 @@ TEST_F(Group, SyncsTheFileSystemAndTheParentsThenRenamesThenSyncsTheDirectory) {
   EXPECT_TRUE(holds("d/f7", "new"));
 }
 
-TEST_F(Group, ContentAndAttributesComeBeforeTheBarrierAndNamesAndAnswersAfterIt) {
+TEST_F(Group, ContentAndAttributesComeBeforeTheGroupSyncAndNamesAndAnswersAfterIt) {
   begin_with(holding_the_first());
   send_files("f");
-  run_until([&] { return barriers == 1; });
+  run_until([&] { return group_syncs == 1; });
   run_for(std::chrono::milliseconds(20));
   EXPECT_EQ(listing(), Paths(kFiles, "TEMPORARY"));
   must(list_directory(must(open_path(there(), O_RDONLY)).get(), [&](const std::string& name) {
@@ -138,7 +138,7 @@ TEST_F(Group, ContentAndAttributesComeBeforeTheBarrierAndNamesAndAnswersAfterIt)
   EXPECT_EQ(done_among(kFiles), kFiles);
 }
 
-TEST_F(Group, TheBarriersDescriptorIsOpenBeforeTheFirstWrite) {
+TEST_F(Group, TheGroupSyncsDescriptorIsOpenBeforeTheFirstWrite) {
   const receive::FileId root = receive::id_of(status_of(there()).value());
   std::atomic<size_t> covered_writes = 0;
   begin_with({.before_write = [&] {
@@ -155,16 +155,16 @@ TEST_F(Group, TheBarriersDescriptorIsOpenBeforeTheFirstWrite) {
   EXPECT_GE(covered_writes, kFiles);
 }
 
-TEST_F(Group, BatchesThatWaitTogetherShareTheOldestBarrier) {
+TEST_F(Group, BatchesThatWaitTogetherShareTheOldestGroupSync) {
   begin_with(holding_the_first());
   for (const char* const prefix : {"first/", "older/", "newer/"}) queue_files(prefix);
   release(0);
   EXPECT_EQ(done_among(3 * kFiles), 3 * kFiles);
-  EXPECT_EQ(barriers, 2);
+  EXPECT_EQ(group_syncs, 2);
   EXPECT_EQ(calls_with("syncfs " + there("older")), 1);
 }
 
-TEST_F(Group, AFailedBarrierIsNotRetriedAndPublishesNothing) {
+TEST_F(Group, AFailedGroupSyncIsNotRetriedAndPublishesNothing) {
   write_file(there("f3"), "old");
   begin_with(holding_the_first());
   send_files("f");
@@ -174,12 +174,12 @@ TEST_F(Group, AFailedBarrierIsNotRetriedAndPublishesNothing) {
     EXPECT_EQ(answer.kind, wire::AnswerKind::refused);
     EXPECT_FALSE(answer.maybe_done);
   }
-  EXPECT_EQ(barriers, 1);
+  EXPECT_EQ(group_syncs, 1);
   EXPECT_EQ(listing(), Paths{"f3"});
   EXPECT_TRUE(holds("f3", "old"));
 }
 
-TEST_F(Group, AFailedFlushAfterTheBarrierPublishesNothing) {
+TEST_F(Group, AFailedFlushAfterTheGroupSyncPublishesNothing) {
   std::atomic<int> syncs = 0;
   begin_with({.on_sync = [&](const std::string&) {
     const int number = ++syncs;
@@ -198,20 +198,20 @@ TEST_F(Group, AFailedDirectorySyncIsNoDelivery) {
   EXPECT_EQ(done_among(kFiles), 0);
 }
 
-TEST_F(Group, AnErrorThatIsReportedOnceFailsEveryBarrierThatWasOpen) {
+TEST_F(Group, AnErrorThatIsReportedOnceFailsEveryGroupSyncThatWasOpen) {
   begin_with(holding_the_first());
   release(EIO);
   const auto root = must(receive::Directory::adopt(must(open_path(there(), O_PATH)), ""));
-  std::optional<receive::Barrier> earlier = receive::Barrier::open(root);
-  std::optional<receive::Barrier> told = receive::Barrier::open(root);
-  std::optional<receive::Barrier> later = receive::Barrier::open(root);
+  std::optional<receive::GroupSync> earlier = receive::GroupSync::open(root);
+  std::optional<receive::GroupSync> told = receive::GroupSync::open(root);
+  std::optional<receive::GroupSync> later = receive::GroupSync::open(root);
   EXPECT_FALSE(std::move(told.value()).sync());
   EXPECT_FALSE(std::move(earlier.value()).sync());
   EXPECT_FALSE(std::move(later.value()).sync());
-  EXPECT_TRUE(receive::Barrier::open(root).value().sync());
+  EXPECT_TRUE(receive::GroupSync::open(root).value().sync());
 }
 
-TEST_F(Group, FilesGetThroughThoughEveryBarrierFails) {
+TEST_F(Group, FilesGetThroughThoughEveryGroupSyncFails) {
   begin_with({.on_syncfs = [] { return EIO; }});
   send_files("f");
   ASSERT_EQ(done_among(kFiles), 0);
@@ -245,7 +245,7 @@ TEST_F(Group, FilesBesideAHeavyWriterAreSyncedAlone) {
   expect_each_synced_alone(kFiles);
 }
 
-TEST(Barriers, AreTrustedOnlyOnExt4AndXfsFromLinux517) {
+TEST(GroupSyncs, AreTrustedOnlyOnExt4AndXfsFromLinux517) {
   for (const char* const release : {"5.17.0", "6.1.0-13-amd64", "10.0"}) {
     EXPECT_TRUE(can_trust_syncfs(EXT4_SUPER_MAGIC, release));
     EXPECT_TRUE(can_trust_syncfs(XFS_SUPER_MAGIC, release));
@@ -256,20 +256,20 @@ TEST(Barriers, AreTrustedOnlyOnExt4AndXfsFromLinux517) {
   }
 }
 
-TEST(Barriers, WaitForNoMoreThanTheirFilesHaveEarned) {
-  BarrierBudget budget;
+TEST(GroupSyncs, WaitForNoMoreThanTheirFilesHaveEarned) {
+  GroupSyncBudget budget;
   budget.note_file(0);
-  EXPECT_FALSE(budget.allows(BarrierBudget::kMostBytes + 1));
-  budget.spend(BarrierBudget::kMostBytes);
+  EXPECT_FALSE(budget.allows(GroupSyncBudget::kMostBytes + 1));
+  budget.spend(GroupSyncBudget::kMostBytes);
   for (int index = 0; index < 10; ++index) budget.note_file(kKiB);
-  EXPECT_TRUE(budget.allows(10 * (BarrierBudget::kBytesPerFile + kKiB)));
-  EXPECT_FALSE(budget.allows(11 * BarrierBudget::kBytesPerFile));
+  EXPECT_TRUE(budget.allows(10 * (GroupSyncBudget::kBytesPerFile + kKiB)));
+  EXPECT_FALSE(budget.allows(11 * GroupSyncBudget::kBytesPerFile));
 }
 
-TEST(Barriers, AreTriedAgainSomeTimeAfterAFailure) {
-  BarrierBudget budget;
+TEST(GroupSyncs, AreTriedAgainSomeTimeAfterAFailure) {
+  GroupSyncBudget budget;
   budget.note_failure();
-  for (uint64_t index = 0; index < BarrierBudget::kFilesAloneAfterFailure; ++index) {
+  for (uint64_t index = 0; index < GroupSyncBudget::kFilesAloneAfterFailure; ++index) {
     ASSERT_FALSE(budget.allows(0));
     budget.note_file(0);
   }

@@ -12,22 +12,22 @@ namespace penstock::receive {
 
 /// Makes any number of new files durable at once, by syncing their whole file system. Its calls block, and
 /// one thread at a time may use it.
-class Barrier {
+class GroupSync {
  public:
   /// Call it before writing the files, because a descriptor is not told of errors that somebody else has
   /// collected before it was opened. Nothing unless syncfs() can be trusted where `directory` lies.
-  static std::optional<Barrier> open(const Directory& directory);
+  static std::optional<GroupSync> open(const Directory& directory);
 
   dev_t device() const { return device_; }
   /// If so, it also serves the files that were written for `other`, on the same device.
-  bool is_older_than(const Barrier& other) const { return serial_ < other.serial_; }
+  bool is_older_than(const GroupSync& other) const { return serial_ < other.serial_; }
 
   /// Makes what was written since open() durable. An error may concern any of that, and the kernel may have
   /// dropped the pages, so every file must be discarded.
   Result<> sync() &&;
 
  private:
-  Barrier(Fd fd, dev_t device);
+  GroupSync(Fd fd, dev_t device);
 
   Fd fd_;
   dev_t device_;

@@ -7,11 +7,11 @@
 
 namespace penstock::receive {
 
-/// Decides whether a Barrier is cheaper than a sync of each file. A barrier waits for everybody's unwritten
-/// data: beside `dd of=/export/big`, for gigabytes. So each small file earns the right to wait for a little
-/// of that, about what the disk could write in the time of its own sync, and each barrier pays for all there
-/// is. Plain arithmetic, with no I/O and no clock.
-class BarrierBudget {
+/// Decides whether a GroupSync is cheaper than a sync of each file. A group sync waits for everybody's
+/// unwritten data: beside `dd of=/export/big`, for gigabytes. So each small file earns the right to wait for
+/// a little of that, about what the disk could write in the time of its own sync, and each group sync pays
+/// for all there is. Plain arithmetic, with no I/O and no clock.
+class GroupSyncBudget {
  public:
   static constexpr uint64_t kBytesPerFile = 128 * kKiB;
   /// What can be saved up, and so the longest wait.
@@ -25,10 +25,10 @@ class BarrierBudget {
   }
 
   bool allows(uint64_t dirty_bytes) const { return files_to_sync_alone_ == 0 && dirty_bytes <= saved_bytes_; }
-  /// Call for each barrier that was allowed.
+  /// Call for each group sync that was allowed.
   void spend(uint64_t dirty_bytes) { saved_bytes_ -= dirty_bytes; }
 
-  /// A barrier fails for anybody's file. One that can never be written must not fail the others for ever.
+  /// A group sync fails for anybody's file. One that can never be written must not fail the others for ever.
   void note_failure() { files_to_sync_alone_ = kFilesAloneAfterFailure; }
 
  private:

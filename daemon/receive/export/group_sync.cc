@@ -1,4 +1,4 @@
-#include "receive/export/barrier.h"
+#include "receive/export/group_sync.h"
 
 #include <linux/magic.h>
 #include <sys/stat.h>
@@ -25,15 +25,15 @@ namespace {
 
 /// ext4 without a journal reports a failed write of inodes only to the first syncfs() that follows, whatever
 /// its descriptor. So this process makes one at a time for each device, and a failure also fails every
-/// barrier that was open by then.
-struct BarrierHistory {
+/// group sync that was open by then.
+struct GroupSyncHistory {
   Mutex mutex;
   uint64_t last_serial GUARDED_BY(mutex) = 0;
   std::map<dev_t, uint64_t> failed_up_to_serial GUARDED_BY(mutex);
 };
 
-BarrierHistory& barrier_history() {
-  static BarrierHistory history;
+GroupSyncHistory& group_sync_history() {
+  static GroupSyncHistory history;
   return history;
 }
 
@@ -63,7 +63,7 @@ bool can_trust_syncfs(int64_t type, std::string_view release) {
   return std::pair(major, minor) >= std::pair(5, 17);
 }
 
-std::optional<Barrier> Barrier::open(const Directory& directory) {
+std::optional<GroupSync> GroupSync::open(const Directory& directory) {
   static const std::string release = kernel_release();
   struct statfs system{};
   if (::fstatfs(directory.fd(), &system) != 0 || !can_trust_syncfs(system.f_type, release))
@@ -71,21 +71,21 @@ std::optional<Barrier> Barrier::open(const Directory& directory) {
   // A descriptor of its own, since each hears of an error only once.
   Result<Fd> fd = directory.reopen();
   if (!fd) return std::nullopt;
-  return Barrier(std::move(*fd), directory.id().device);
+  return GroupSync(std::move(*fd), directory.id().device);
 }
 
-Barrier::Barrier(Fd fd, dev_t device) : fd_(std::move(fd)), device_(device) {
-  BarrierHistory& history = barrier_history();
+GroupSync::GroupSync(Fd fd, dev_t device) : fd_(std::move(fd)), device_(device) {
+  GroupSyncHistory& history = group_sync_history();
   const Lock lock(history.mutex);
   serial_ = ++history.last_serial;
 }
 
-Result<> Barrier::sync() && {
+Result<> GroupSync::sync() && {
   const Fd fd = std::move(fd_);
   const InodeLock whole_device({.device = device_, .inode = 0});
   Result<> synced = sync_file_system(fd.get());
 
-  BarrierHistory& history = barrier_history();
+  GroupSyncHistory& history = group_sync_history();
   const Lock lock(history.mutex);
   if (!synced) {
     history.failed_up_to_serial[device_] = history.last_serial;
