@@ -95,14 +95,21 @@ TEST(Wait, FollowsWhatLeavesItsDirectoryUndelivered) {
 }
 
 TEST(Wait, FailsForAHeldFileThatLeavesItsDirectory) {
-  Rig rig;
-  must(rig.mkdir("d"));
-  rig.store_killed("d/f", "part");
-  const auto waiting = must(rig.admin().wait(rig.caller, {"d"}));
-  must(rig.rename("d/f", "g"));
-  const spool::WaitReport report = must(waiting->poll(std::chrono::seconds(60)));
-  ASSERT_EQ(report.failures.size(), 1U);
-  EXPECT_EQ(report.failures[0].path, "g");
+  for (const bool by_link : {false, true}) {
+    Rig rig;
+    must(rig.mkdir("d"));
+    rig.store_killed("d/f", "part");
+    const auto waiting = must(rig.admin().wait(rig.caller, {"d"}));
+    if (by_link) {
+      must(rig.link("d/f", "g"));
+      must(rig.remove("d/f"));
+    } else {
+      must(rig.rename("d/f", "g"));
+    }
+    const spool::WaitReport report = must(waiting->poll(std::chrono::seconds(60)));
+    ASSERT_EQ(report.failures.size(), 1U);
+    EXPECT_EQ(report.failures[0].path, "g");
+  }
 }
 
 TEST(Wait, CountsDownWhatWasClosedBeforeIt) {

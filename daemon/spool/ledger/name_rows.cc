@@ -57,6 +57,10 @@ std::vector<Name> NameRows::links_owing_content(Id node) {
                 node);
 }
 
+std::optional<Name> NameRows::other_link(const Name& name) {
+  return select_one("WHERE node = ? AND id <> ? ORDER BY id LIMIT 1", name.node, name.id);
+}
+
 std::optional<Name> NameRows::other_link_owing_content(const Name& name) {
   const char* const clause = R"sql(
       INDEXED BY names_owing WHERE is_hard_link AND (content <> 1 OR owes_attributes OR turn > 0)

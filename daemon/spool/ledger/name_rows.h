@@ -32,6 +32,7 @@ class NameRows : public RowTable<Name> {
   std::vector<Name> links_owing_content(Id node);
   /// One of those that is not idle, and if possible not withheld.
   std::optional<Name> other_link_owing_content(const Name& name);
+  std::optional<Name> other_link(const Name& name);
   /// Another name under which the destination has the node's present content, or will have.
   std::optional<Name> twin_of(Id node, Id name);
 

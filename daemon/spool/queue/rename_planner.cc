@@ -39,6 +39,16 @@ void forget_former_owners_within(Transaction& tx, Id directory) {
     forget_former_owners(tx, below->node);
 }
 
+/// The oldest change that a file under this name has yet to deliver, or 0.
+Id oldest_change_of(Transaction& tx, const Name& name) {
+  const Node node = tx.nodes.get(name.node);
+  // A held or lost version has no change id. It is younger than its node.
+  if (node.draft != 0 || node.state == FileState::lost) return node.id;
+  const Id owed = name.state.change_id();
+  const std::optional<Step> first = tx.steps.first_change_of(node.id);
+  return first && (owed == 0 || first->change_id < owed) ? first->change_id : owed;
+}
+
 }  // namespace
 
 void RenamePlanner::remove(Transaction& tx, const Name& name, User user) {
@@ -62,11 +72,15 @@ void RenamePlanner::displace(Transaction& tx, const Name& victim, Id successor, 
 
 /// `penstock wait & ln f g; rm f`: whoever waits for the content of f now waits for g.
 void RenamePlanner::pass_on_change(Transaction& tx, const Name& leaving, const std::string& path) {
+  const Id oldest_change = oldest_change_of(tx, leaving);
+  if (oldest_change == 0) return;
   std::optional<Name> heir = tx.names.other_link_owing_content(leaving);
-  if (!heir) return;
-  heir->state.note_change(leaving.state.change_id(), leaving.state.changed_ns());
-  Tree::save_state(tx, *heir);
-  tx.note({path, tree_.path_of(tx, *heir), heir->id, heir->node, false, leaving.state.change_id()});
+  if (heir && !leaving.state.is_idle()) {
+    heir->state.note_change(leaving.state.change_id(), leaving.state.changed_ns());
+    Tree::save_state(tx, *heir);
+  }
+  if (!heir) heir = tx.names.other_link(leaving);
+  if (heir) tx.note({path, tree_.path_of(tx, *heir), heir->id, heir->node, false, oldest_change});
 }
 
 void RenamePlanner::finish_removal(Transaction& tx, Id name_id, User user) {
@@ -74,7 +88,7 @@ void RenamePlanner::finish_removal(Transaction& tx, Id name_id, User user) {
   const Node node = tx.nodes.get(name.node);
   const std::string path = tree_.path_of(tx, name);
   RemoteOwnership ownership = ownership_of(name);
-  if (node.links > 1 && !name.state.is_idle()) pass_on_change(tx, name, path);
+  if (node.links > 1) pass_on_change(tx, name, path);
   if (name.state.is_promised()) {
     // `ln f g; rm f`: g is made from f while the destination still has that.
     for (const Name& other : node.links > 1 ? tx.names.links_owing_content(node.id) : std::vector<Name>()) {
@@ -142,9 +156,7 @@ Result<> RenamePlanner::rename(Transaction& tx, const Name& moving, Id parent, s
   name = tx.names.get(name.id);
   if (victims_change != 0 && name.state.change_id() != 0) name.state.note_change(victims_change, tx.now_ns());
   planner_.schedule(tx, name, node);
-  // A held draft has no change id. It is younger than its node.
-  const Id oldest_change = node.draft != 0 ? node.id : tx.names.get(name.id).state.change_id();
-  tx.note({from.path, to.path, name.id, node.id, is_directory, oldest_change});
+  tx.note({from.path, to.path, name.id, node.id, is_directory, oldest_change_of(tx, tx.names.get(name.id))});
   if (name.state.is_promised()) {
     enqueue_rename(tx, name, from, user);
   } else if (is_directory && user.uid != 0) {
