@@ -112,7 +112,8 @@ void CommandRouter::take(wire::Begin& begin) {
   const uint64_t version = begin.request.version;
   if (!admit(begin.request, true)) {
     // The pieces that follow must not reach an earlier stream of this version.
-    return forward(version, wire::Drop{version, {}, begin.request.user});
+    forward(version, wire::Drop{version, {}, begin.request.user});
+    return;
   }
   streams_.try_emplace(version, context_, version).first->second.push(std::move(begin));
 }
@@ -133,7 +134,10 @@ void CommandRouter::forward(uint64_t version, Stream::Step step) {
 void CommandRouter::start_operation(wire::Request request) {
   ++operations_;
   const auto shared = std::make_shared<const wire::Request>(std::move(request));
-  if (context_.is_fenced() && needs_guard(shared->action)) return guard_operation(shared);
+  if (context_.is_fenced() && needs_guard(shared->action)) {
+    guard_operation(shared);
+    return;
+  }
   perform_operation(shared, Guard());
 }
 
@@ -145,9 +149,15 @@ void CommandRouter::guard_operation(const std::shared_ptr<const wire::Request>& 
         return destination.guard(binding, request->version);
       },
       [this, request](Result<Guard> taken) {
-        if (!taken) return finish_operation(*request, fail(std::move(taken.error())));
+        if (!taken) {
+          finish_operation(*request, fail(std::move(taken.error())));
+          return;
+        }
         await_presence([this, request, guard = std::move(*taken)](Presence presence) mutable {
-          if (presence == Presence::confirmed) return perform_operation(request, std::move(guard));
+          if (presence == Presence::confirmed) {
+            perform_operation(request, std::move(guard));
+            return;
+          }
           context_.dispose_of(std::move(guard));
           --operations_;
         });

@@ -83,7 +83,10 @@ void LinkContext::reply(const wire::Command& command) {
 }
 
 void LinkContext::answer(const wire::Request& request, const Result<>& result, bool maybe_done) {
-  if (result) return reply(wire::Answer{request.id, wire::AnswerKind::done});
+  if (result) {
+    reply(wire::Answer{request.id, wire::AnswerKind::done});
+    return;
+  }
   if (link_ == nullptr) return;
   const Error error = explain(binding_->options, request, result.error());
   ++refusals_;
@@ -99,7 +102,8 @@ void LinkContext::answer(const wire::Request& request, const Result<>& result, b
 void LinkContext::answer(const PendingCommit& file) {
   if (file.mismatch) {
     const Error error = explain(binding_->options, file.request, file.result.error());
-    return reply(wire::Answer{file.request.id, wire::AnswerKind::mismatch, error});
+    reply(wire::Answer{file.request.id, wire::AnswerKind::mismatch, error});
+    return;
   }
   if (file.result) {
     services_.stats.update([&](ReceiverStatus& status) {

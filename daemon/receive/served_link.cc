@@ -119,9 +119,18 @@ void ServedLink::open_context(Export& destination) {
 void ServedLink::on_export_checked(const Result<uint64_t>& free_bytes) {
   if (state_ != State::serving) return;
   // One that has had its welcome hears the refusal when it greets again.
-  if (!free_bytes && welcomed_) return dismiss();
-  if (!free_bytes) return refuse(free_bytes.error());
-  if (hello_->probe) return say_last(make_welcome(*free_bytes));
+  if (!free_bytes && welcomed_) {
+    dismiss();
+    return;
+  }
+  if (!free_bytes) {
+    refuse(free_bytes.error());
+    return;
+  }
+  if (hello_->probe) {
+    say_last(make_welcome(*free_bytes));
+    return;
+  }
   log::debug("serving {} at {}", context_->binding().node, address_);
   export_is_checked_ = true;
   turn_began_at_ = services_.loop.now();
@@ -142,7 +151,10 @@ wire::Welcome ServedLink::make_welcome(uint64_t free_bytes) const {
 void ServedLink::mention_stall(Export& destination) {
   const std::string& cause = destination.stall();
   if (!link_ || knows_of_stall_ == !cause.empty()) return;
-  if (hello_->probe) return refuse({ETIMEDOUT, cause});
+  if (hello_->probe) {
+    refuse({ETIMEDOUT, cause});
+    return;
+  }
   if (!hello_->capabilities.has(Capability::stall_notices)) return;
   open_context(destination);
   if (!std::exchange(welcomed_, true)) {
@@ -215,13 +227,17 @@ void ServedLink::ask_to_yield() {
 }
 
 void ServedLink::on_deadline() {
-  if (state_ == State::awaiting_hello) return end({ETIMEDOUT, "the peer did not greet"});
+  if (state_ == State::awaiting_hello) {
+    end({ETIMEDOUT, "the peer did not greet"});
+    return;
+  }
   // It may be waiting for a long sync or a long read, and those are never cut short.
   const Instant now = services_.loop.now();
   const bool waits = held_.empty() && !context_->is_quiet();
   if (waits) turn_began_at_ = now;
   if (waits || (now - active_at_ < kPatience && now - turn_began_at_ < kLongestYield)) {
-    return deadline_.start(kPatience);
+    deadline_.start(kPatience);
+    return;
   }
   end({ETIMEDOUT, "the peer did not yield its window"});
 }

@@ -96,7 +96,8 @@ void SmallFiles::advance() {
 void SmallFiles::on_confirmed(FileBatch batch) {
   if (!batch.group_sync ||
       (!next_group_.empty() && next_group_.front().group_sync->device() != batch.group_sync->device())) {
-    return commit_batch(std::move(batch), false);
+    commit_batch(std::move(batch), false);
+    return;
   }
   GroupSyncBudget& budget = context_.destination().group_sync_budget();
   for (const PendingCommit& file : batch.files) budget.note_file(file.request.size_bytes);
@@ -112,7 +113,8 @@ void SmallFiles::start_group() {
   const bool is_allowed = budget.allows(dirty_bytes);
   if (is_allowed && files >= kLeastFilesForGroupSync) {
     budget.spend(dirty_bytes);
-    return sync_group(std::move(group));
+    sync_group(std::move(group));
+    return;
   }
   // Behind a small group the next one gathers, or `cp -r`, whose files come singly, would never fill one.
   for (FileBatch& batch : group) commit_batch(std::move(batch), is_allowed);

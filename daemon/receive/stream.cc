@@ -57,7 +57,10 @@ void Stream::advance() {
       return;
     }
     if (guard_ && steps_.empty()) context_.dispose_of(take_guard());
-    if (park_ && file_ && writes_ == 0 && steps_.empty()) return leave();
+    if (park_ && file_ && writes_ == 0 && steps_.empty()) {
+      leave();
+      return;
+    }
     if ((inventory_ && !send_inventory()) || steps_.empty()) return;
     Step& step = steps_.front();
     if (writes_ > 0 && !std::holds_alternative<Write>(step)) return;
@@ -199,11 +202,17 @@ void Stream::start_write(Write write) {
       context_.counted(
           [this, write = std::move(write), direct = file_->is_direct()](Result<> result) mutable {
             --writes_;
-            if (result) return on_written(write.data.length);
+            if (result) {
+              on_written(write.data.length);
+              return;
+            }
             // Some file systems take the flag, and then refuse the write.
             if (direct && result.error().code == EINVAL) {
               file_->set_direct(false);
-              if (!file_->is_direct()) return start_write(std::move(write));
+              if (!file_->is_direct()) {
+                start_write(std::move(write));
+                return;
+              }
             }
             note(std::move(result));
           }));

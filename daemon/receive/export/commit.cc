@@ -71,7 +71,10 @@ void fail_all(std::span<PendingCommit> files, const Error& cause) {
 template <class Work>
 void with_access(const ExportBinding& binding, std::span<PendingCommit> files, const Work& work) {
   const Result<ExportAccess> access = ExportAccess::begin(binding, files.front().request.user);
-  if (!access) return fail_all(files, access.error());
+  if (!access) {
+    fail_all(files, access.error());
+    return;
+  }
   work(*access);
 }
 
