@@ -70,6 +70,7 @@ TEST(Pack, FilesThatAreWrittenByTurnsOrOutgrowItArriveWhole) {
   const std::vector<size_t> sizes = {10, 5000, 128 * kKiB, 128 * kKiB + 1, 300'000};
   for (const bool by_turns : {false, true}) {
     std::vector<spool::Handle*> handles;
+    handles.reserve(sizes.size());
     for (const size_t size : sizes)
       handles.push_back(must(rig.open(std::to_string(size), O_WRONLY | O_CREAT | O_TRUNC)));
     constexpr size_t kPieces = 5;

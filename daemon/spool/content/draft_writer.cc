@@ -76,7 +76,7 @@ Result<> DraftWriter::start_empty() {
     free_slot(*draft_);
   }
   content_.data.reset();
-  content_.is_in_memory = false;
+  content_.borrowed_at.reset();
   content_.data_bytes = 0;
   draft_.emplace(Draft{.version = blob, .blob = blob, .must_be_durable = draft_ && draft_->must_be_durable});
   return {};
@@ -128,13 +128,14 @@ Result<Draft> DraftWriter::record_draft_in_new_blob(std::optional<Checksum>& che
   TRY(parts_.space.reserve(call_, bytes));
   const Id blob = parts_.ledger.ids().next();
   const auto record = [&]() -> Result<Draft> {
-    Fd file = TRY(parts_.blobs.create_copy(blob, content_.data->get(), {0, content_.data_bytes}));
+    Fd file = TRY(parts_.blobs.create_copy(blob, content_.data->get(),
+                                           {content_.borrowed_at.value_or(0), content_.data_bytes}));
     // A held draft gives up its old blob, which may be on the disk by now.
     if (TRY(is_held()) && bytes > 0) TRY(parts_.blobs.sync(file.get()));
     Draft draft = TRY(record_draft(checksum, blob));
     draft.blob_bytes = bytes;
     content_.data = std::make_shared<const Fd>(std::move(file));
-    content_.is_in_memory = false;
+    content_.borrowed_at.reset();
     return draft;
   };
   Result<Draft> draft = record();
@@ -149,17 +150,17 @@ Result<bool> DraftWriter::is_held() {
 }
 
 Result<> DraftWriter::load() {
-  if (draft_) return give_own_file();
+  if (draft_) return {};
   return parts_.loader.load(call_, locked_);
 }
 
 /// Leaves the file with a draft that has a file of its own.
 Result<> DraftWriter::start_draft() {
   if (draft_ && draft_->failure) return fail(*draft_->failure);
+  if (draft_) return give_own_file();
   TRY(load());
-  if (draft_) return {};
   std::optional<Checksum> checksum;
-  if (content_.is_in_memory) {
+  if (content_.borrowed_at) {
     draft_ = TRY(record_draft_in_new_blob(checksum));
   } else {
     draft_ = TRY(record_draft(checksum, 0));
@@ -242,7 +243,6 @@ Result<> DraftWriter::prepare_write(uint64_t offset, Bytes data) {
     return fail(EFBIG, "a file may have at most {}", format_bytes(kMaxFileBytes));
   if (can_pack(range)) has_written_ = TRY(write_to_pack(data));
   if (has_written_) return {};
-  if (draft_) TRY(give_own_file(true));
   TRY(make_writable(range));
   // Pages below the end are there already, unless the file has holes.
   const uint64_t end_page = round_up(content_.data_bytes, kPageBytes);
@@ -312,9 +312,13 @@ Result<> DraftWriter::punch_hole(Extent range) {
 Result<size_t> DraftWriter::read(uint64_t offset, MutableBytes out) {
   TRY(load());
   out = out.first(std::min<uint64_t>(out.size(), std::max(content_.data_bytes, offset) - offset));
-  if (read_from_cache(content_.data->get(), out, offset)) return out.size();
+  if (out.empty()) return 0;
+  const std::shared_ptr<const Fd> data =
+      content_.data ? content_.data : TRY(parts_.packs.open(draft_->slot.pack));
+  offset += content_.data ? content_.borrowed_at.value_or(0) : draft_->slot.offset;
+  if (read_from_cache(data->get(), out, offset)) return out.size();
   call_.step_aside();
-  if (const Result<> done = read_at(content_.data->get(), out, offset); !done)
+  if (const Result<> done = read_at(data->get(), out, offset); !done)
     return fail(EIO, "{}", done.error().message);
   return out.size();
 }

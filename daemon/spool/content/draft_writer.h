@@ -76,7 +76,9 @@ class DraftWriter {
   Result<Draft> record_draft_in_new_blob(std::optional<Checksum>& checksum);
   bool can_pack(Extent range) const;
   Result<bool> write_to_pack(Bytes data);
-  Result<> give_own_file(bool may_wait = false);
+  Result<> give_own_file();
+  Result<Fd> copy_out_of_pack();
+  Result<> reopen_in_pack(const PackSlot& slot);
   void free_slot(const Draft& draft);
   void note_written(uint64_t offset, Bytes data);
   Result<> make_writable(Extent range);

@@ -22,8 +22,12 @@ Result<> DraftWriter::sync_draft() {
   draft_->must_be_durable = true;
   if (!draft_->has_unsynced) return {};
   call_.step_aside();
-  if (const Result<> moved = give_own_file(); !moved) return spoil(moved.error());
-  if (const Result<> synced = parts_.blobs.sync(content_.data->get()); !synced) return spoil(synced.error());
+  const auto sync_data = [this]() -> Result<> {
+    if (draft_->slot) return parts_.packs.sync(draft_->slot.pack);
+    TRY(give_own_file());
+    return parts_.blobs.sync(content_.data->get());
+  };
+  if (const Result<> synced = sync_data(); !synced) return spoil(synced.error());
   draft_->has_unsynced = false;
   return {};
 }
@@ -70,8 +74,11 @@ Result<> DraftWriter::close_draft(Id change_id) {
 }
 
 Result<> DraftWriter::seal_held() {
-  if (!TRY(is_held())) return {};
-  TRY(start_draft());
+  const std::optional<Version> held = TRY(parts_.ledger.transact(
+      [&](Transaction& tx) { return tx.versions.find(tx.nodes.get(file_.node).draft); }));
+  if (!held) return {};
+  TRY(load());
+  TRY(held->slot && !draft_ ? reopen_in_pack(held->slot) : start_draft());
   draft_->doubt.clear();
   // A person has just decided on these bytes, and may not have others.
   TRY(sync_draft());

@@ -30,8 +30,11 @@ Result<> Loader::load(Call& call, const LockedContent& locked) {
     if (data.error().code != EINTR) log::warning("cannot read {}: {}", printable(path), data.error().message);
     return fail(data.error());
   }
-  content.data = std::move(*data);
-  content.is_in_memory = version.blob != 0 && (version.slot || version.size_bytes == 0);
+  // The copy in memory was only for the checks. A slot is not freed while its file is open.
+  content.data = version.slot ? TRY(packs_.open(version.slot.pack)) : std::move(*data);
+  content.borrowed_at.reset();
+  if (version.blob != 0 && (version.slot || version.size_bytes == 0))
+    content.borrowed_at = version.slot.offset;
   content.data_bytes = version.size_bytes;
   return {};
 }

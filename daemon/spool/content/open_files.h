@@ -39,7 +39,8 @@ struct Draft {
 struct FileContent {
   /// Of the version that the mount shows. Null until it is needed, and while a draft has no file of its own.
   std::shared_ptr<const Fd> data;
-  bool is_in_memory = false;  ///< It is only a copy, for reading, of a blob that has no such file.
+  /// Where it begins in `data`, if that is not its own file but its pack, or stands in for an empty blob.
+  std::optional<uint64_t> borrowed_at;
   uint64_t data_bytes = 0;
   std::optional<Draft> draft;
   std::weak_ptr<Fetch> fetch;  ///< Lasts while a call waits for it.

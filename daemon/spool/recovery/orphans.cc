@@ -4,6 +4,7 @@
 #include <unistd.h>
 
 #include <algorithm>
+#include <array>
 #include <string>
 #include <utility>
 #include <vector>
@@ -60,9 +61,6 @@ class Rescue {
       return true;
     }));
     if (orphans_.rescued && orphans_.with_data > 0) note(sync_all());
-    // Only now are their copies safe.
-    if (!orphans_.rescued) return orphans_;
-    for (auto& [pack, records] : unused_) packs_.release(pack, std::move(records));
     return orphans_;
   }
 
@@ -108,10 +106,18 @@ class Rescue {
     const Packs::Index index = TRY(packs_.read_index(pack));
     if (!index.is_valid) return rescue_file(Packs::name_of(pack));
     UnusedRecords unused = TRY(find_unused(ledger_, index));
-    for (const Packs::Record& record : unused.orphans) TRY(copy_out(record, index.made_ns));
-    if (index.records.empty() || !unused.orphans.empty() || !unused.outgrown.empty())
-      unused_.emplace_back(pack, all_of(std::move(unused)));
-    return {};
+    // Pack by pack, since the disk may have no room for a copy of them all.
+    std::vector<Packs::Record> saved = std::move(unused.outgrown);
+    Result<> copied;
+    for (const Packs::Record& record : unused.orphans) {
+      copied = copy_out(record, index.made_ns);
+      if (!copied) break;
+      saved.push_back(record);
+    }
+    if (saved.empty() && !index.records.empty()) return copied;
+    if (orphans_.with_data > 0) TRY(sync_all());
+    packs_.release(pack, std::move(saved));
+    return copied;
   }
 
   /// As much as there is of it.
@@ -121,10 +127,14 @@ class Rescue {
         ::pread(TRY(packs_.open(record.slot.pack))->get(), data.data(), data.size(), record.slot.offset);
     if (count < 0) return fail_errno("cannot read a pack in the spool");
     if (count == 0) return {};
-    const Fd copy = TRY(open_path(TRY(place_for(Blobs::name_of(record.blob), written_ns)),
-                                  O_WRONLY | O_CREAT | O_EXCL, 0600));
-    TRY(write_at(copy.get(), Bytes(data).first(count), 0));
-    return sync_fd(copy.get());
+    const std::string path = TRY(place_for(Blobs::name_of(record.blob), written_ns));
+    const Fd copy = TRY(open_path(path, O_WRONLY | O_CREAT | O_EXCL, 0600));
+    Result<> done = write_at(copy.get(), Bytes(data).first(count), 0);
+    const std::array times = {to_timespec(written_ns), to_timespec(written_ns)};
+    ::futimens(copy.get(), times.data());
+    if (done) done = sync_fd(copy.get());
+    if (!done) ::unlink(path.c_str());
+    return done;
   }
 
   Result<> sync_all() const {
@@ -137,7 +147,6 @@ class Rescue {
   const Blobs& blobs_;
   Packs& packs_;
   Orphans orphans_;
-  std::vector<std::pair<Id, std::vector<Packs::Record>>> unused_;
 };
 
 }  // namespace

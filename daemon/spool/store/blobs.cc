@@ -42,6 +42,12 @@ Result<> Blobs::sync(int fd) const {
   return sync_fd(directory_.get());
 }
 
+Result<> Blobs::rename_durably(Id from, Id to) const {
+  if (::renameat(directory_.get(), name_of(from).c_str(), directory_.get(), name_of(to).c_str()) != 0)
+    return fail_errno("cannot rename a file in the spool");
+  return sync_fd(directory_.get());
+}
+
 std::string Blobs::path_of(const std::string& name) const {
   return fmt::format("{}/data/{}", printable(options_.directory), name);
 }

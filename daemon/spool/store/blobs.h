@@ -34,6 +34,7 @@ class Blobs {
   Result<Fd> open(Id blob, int flags) const;
   /// Makes the content and the name of a blob durable.
   Result<> sync(int fd) const;
+  Result<> rename_durably(Id from, Id to) const;
   void unlink(Id blob) const { unlink_file(name_of(blob)); }
   /// The same, but the pages of a large one are freed on another thread.
   void reap(Id blob, uint64_t bytes);

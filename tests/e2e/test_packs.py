@@ -1,0 +1,103 @@
+"""Small files share packs in the spool, and need no more room or memory for that."""
+
+import contextlib
+import os
+from pathlib import Path
+
+from harness import KIB, MIB, noise
+
+
+def create(path, content):
+    descriptor = os.open(path, os.O_RDWR | os.O_CREAT | os.O_TRUNC)
+    os.write(descriptor, content)
+    return descriptor
+
+
+def test_held_files_are_published_from_a_full_spool(site, receiver):
+    sender = site.sender(receiver, mount={"spool_limit": "1MiB"})
+    files = {str(number): noise(100 * KIB, number) for number in range(10)}
+    descriptors = [create(sender.mount / name, content) for name, content in files.items()]
+    sender.kill()
+    for descriptor in descriptors:
+        with contextlib.suppress(OSError):
+            os.close(descriptor)
+    sender.start()
+    sender.cli("publish", sender.mount)
+    sender.wait()
+    assert {name: (receiver.export / name).read_bytes() for name in files} == files
+
+
+def test_write_that_fits_needs_no_room_to_leave_its_pack(site, receiver):
+    sender = site.sender(receiver, mount={"spool_limit": "1MiB"})
+    descriptors = [create(sender.mount / str(size), noise(size)) for size in (850 * KIB, 100 * KIB, 1)]
+    os.write(descriptors[1], b"more")
+    for descriptor in descriptors:
+        os.close(descriptor)
+    sender.wait()
+    assert (receiver.export / str(100 * KIB)).read_bytes() == noise(100 * KIB) + b"more"
+
+
+def test_open_file_is_synced_and_read_on_a_full_disk(site, receiver):
+    disk = site.loop_disk("spool", 64 * MIB)
+    sender = site.sender(receiver, mount={"spool": disk.path / "spool"})
+    with open(create(sender.mount / "file", noise(100 * KIB)), "rb") as file:
+        disk.fill()
+        os.fsync(file.fileno())
+        assert (sender.mount / "file").read_bytes() == noise(100 * KIB)
+    sender.wait()
+    assert (receiver.export / "file").read_bytes() == noise(100 * KIB)
+
+
+def test_synced_part_of_an_open_file_survives_a_power_cut(site, receiver):
+    disk = site.loop_disk("spool", 64 * MIB)
+    sender = site.sender(receiver, mount={"spool": disk.path / "spool"})
+    descriptors = {name: create(sender.mount / name, noise(50 * KIB)) for name in ("idle", "growing")}
+    for descriptor in descriptors.values():
+        os.fsync(descriptor)
+    os.write(descriptors["growing"], b"more")
+    os.close(os.dup(descriptors["growing"]))  # Returns when the write has been made.
+    disk.cut_power()
+    sender.kill()
+    for descriptor in descriptors.values():
+        with contextlib.suppress(OSError):
+            os.close(descriptor)
+    disk.restore_power()
+    sender.start()
+    for name in descriptors:
+        assert (sender.mount / name).read_bytes()[:50 * KIB] == noise(50 * KIB)
+
+
+def test_readers_take_no_copy_and_outlast_delivery_and_removal(sender):
+    sender.cli("pause")
+    for number in range(30):
+        (sender.mount / str(number)).write_bytes(noise(20 * KIB, number))
+    with contextlib.ExitStack() as stack:
+        files = [stack.enter_context(open(sender.mount / str(number), "rb")) for number in range(30)]
+        for link in Path(f"/proc/{sender.process.pid}/fd").iterdir():
+            with contextlib.suppress(FileNotFoundError):
+                assert "memfd" not in os.readlink(link)
+        for number in range(0, 10, 2):
+            (sender.mount / str(number)).unlink()
+            (sender.mount / "new").write_text("new")
+            (sender.mount / "new").rename(sender.mount / str(number + 1))
+        sender.cli("resume")
+        sender.wait()
+        for number in range(10, 20):
+            (sender.mount / str(number)).unlink()
+        sender.wait()
+        assert [file.read() for file in files] == [noise(20 * KIB, number) for number in range(30)]
+
+
+def test_files_of_a_lost_ledger_are_rescued_without_room_for_all_twice(site, receiver):
+    disk = site.loop_disk("spool", 128 * MIB)
+    sender = site.sender(receiver, mount={"spool": disk.path / "spool"})
+    sender.cli("pause")
+    contents = {noise(100 * KIB, number) for number in range(600)}
+    for number, content in enumerate(contents):
+        (sender.mount / str(number)).write_bytes(content)
+    sender.stop()
+    for file in sender.spool.glob("ledger.db*"):
+        file.unlink()
+    sender.start()
+    assert sorted(file.read_bytes() for file in (sender.spool / "lost+found").iterdir()) == sorted(contents)
+    assert not os.listdir(sender.spool / "data")
