@@ -2,6 +2,7 @@
 
 import contextlib
 import os
+import time
 from pathlib import Path
 
 from harness import KIB, MIB, noise
@@ -25,6 +26,18 @@ def test_held_files_are_published_from_a_full_spool(site, receiver):
     sender.cli("publish", sender.mount)
     sender.wait()
     assert {name: (receiver.export / name).read_bytes() for name in files} == files
+
+
+def test_file_that_a_kill_holds_is_no_older_than_its_last_write(sender):
+    descriptor = create(sender.mount / "log", b"")
+    time.sleep(1)
+    before = time.time()
+    os.write(descriptor, b"line")
+    sender.kill()
+    with contextlib.suppress(OSError):
+        os.close(descriptor)
+    sender.start()
+    assert (sender.mount / "log").stat().st_mtime > before - 0.5  # The kernel stamps files by a coarse clock.
 
 
 def test_write_that_fits_needs_no_room_to_leave_its_pack(site, receiver):

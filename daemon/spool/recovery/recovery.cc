@@ -165,22 +165,27 @@ void Recovery::recover_draft(Transaction& tx, const Version& version, bool power
   }
   Node node = tx.nodes.get(version.node);
   node.size_bytes = version.size_bytes;
-  if (version.slot) {
+  const auto save_as_of = [&](const struct stat& file) {
+    if (const int64_t written_ns = to_ns(file.st_mtim); written_ns > node.ctime_ns) {
+      node.attributes.mtime_ns = written_ns;
+      node.ctime_ns = written_ns;
+    }
     Tree::save(tx, node);
+  };
+  struct stat status{};
+  if (version.slot) {
+    // Its last write was no later than the pack's.
+    ::fstatat(parts_.blobs.directory(), Packs::name_of(version.slot.pack).c_str(), &status, 0);
+    save_as_of(status);
     return;
   }
 
   const Result<Fd> data = parts_.blobs.open(version.blob, O_RDONLY);
-  struct stat status{};
   const bool found = data && ::fstat(data->get(), &status) == 0;
   Versions::set_size(tx, version.id, status.st_size);
   Versions::set_blob_bytes(tx, version.blob, found ? Blobs::measure(data->get()) : 0);
   node.size_bytes = status.st_size;
-  if (const int64_t written_ns = to_ns(status.st_mtim); written_ns > node.ctime_ns) {
-    node.attributes.mtime_ns = written_ns;
-    node.ctime_ns = written_ns;
-  }
-  Tree::save(tx, node);
+  save_as_of(status);
 
   const bool is_unreadable = !data && data.error().code != ENOENT;
   // One that has never been written to has no file.
