@@ -14,6 +14,9 @@ from harness import environment, eventually, require_root, require_tools, run, s
 
 pytestmark = pytest.mark.corrected
 
+# More files than a strict wait checks at once, which is 1,024. The last of them are still unchecked in a pause.
+MANY = 1200
+
 
 class Waiting:
     """A wait in the background. It has begun on return, provided that something holds it up."""
@@ -162,8 +165,8 @@ def test_file_that_the_caller_or_an_ancestor_writes_fails_it_at_once(sender):
 
 @pytest.fixture
 def run_directory(sender, receiver):
-    """More delivered files than are checked at once."""
-    shell("mkdir -p run/a run/z; for i in {1..400}; do echo $i >run/a/$i; done; echo last >run/z/last", sender.mount)
+    shell(f"mkdir -p run/a run/z; for i in $(seq {MANY}); do echo $i >run/a/$i; done; echo last >run/z/last",
+          sender.mount)
     sender.wait()
     sender.cli("pause")
     return sender.mount / "run"
@@ -181,19 +184,27 @@ def test_lost_file_is_not_skipped_whatever_becomes_of_its_name(site, sender, rec
     assert re.search("forgotten" if change == "forget" else "(last|a/0) is (lost|blocked)", waiting.end(expect=1))
 
 
+def test_file_that_is_being_checked_cannot_be_forgotten(site, sender, receiver, run_directory):
+    (receiver.export / "run/a/1").unlink()
+    waiting = Waiting(site, sender, "--strict", run_directory)
+    assert "a check or a rename of it is under way" in sender.cli("forget", run_directory / "a/1", expect=1).stderr
+    sender.cli("resume")
+    assert "a/1 is lost" in waiting.end(expect=1)
+
+
 def test_files_that_are_renamed_rewritten_or_removed_meanwhile_do_not_fail_it(site, receiver):
     sender = site.sender(receiver, mount={"settle": "10min"})
-    shell("mkdir run; for i in $(seq 400); do echo $i > run/$i; done", sender.mount)
+    shell(f"mkdir run; for i in $(seq {MANY}); do echo $i > run/$i; done", sender.mount)
     sender.wait()
     sender.cli("pause")
-    (receiver.export / "run/398").unlink()
+    (receiver.export / f"run/{MANY - 2}").unlink()
     waiting = Waiting(site, sender, "--strict", sender.mount / "run")
-    shell("""mv 1 first; echo again > 2; rm 3; mv 400 last; echo again > 399; rm 397
-             echo anew > new; mv new 398""", sender.mount / "run")
+    shell(f"""mv 1 first; echo again > 2; rm 3; mv {MANY} last; echo again > {MANY - 1}; rm {MANY - 3}
+              echo anew > new; mv new {MANY - 2}""", sender.mount / "run")
     sender.cli("resume")
     waiting.end()
-    assert (receiver.export / "run/398").read_text() == "anew\n"
-    assert (receiver.export / "run/last").read_text() == "400\n"
+    assert (receiver.export / f"run/{MANY - 2}").read_text() == "anew\n"
+    assert (receiver.export / "run/last").read_text() == f"{MANY}\n"
 
 
 def test_timeout_ends_the_checks(sender, receiver):

@@ -102,10 +102,12 @@ Result<uint64_t> AdminService::discard(const Caller& caller, const std::string& 
 
 Result<uint64_t> AdminService::forget(const Caller& caller, const std::string& path) {
   DirectoryCheck directories(parts_.ledger, parts_.tree, parts_.kernel);
-  return apply_to_files(Rights(caller), path, "delivered and closed", [&](const Name& name) -> Result<bool> {
-    TRY(directories.before_forget(name));
-    return parts_.commands.forget(name.id);
-  });
+  return apply_to_files(Rights(caller), path,
+                        "delivered and closed, or a check or a rename of it is under way",
+                        [&](const Name& name) -> Result<bool> {
+                          TRY(directories.before_forget(name));
+                          return parts_.commands.forget(name.id);
+                        });
 }
 
 Result<uint64_t> AdminService::retry(const Caller& caller, const std::string& path) {
