@@ -5,7 +5,9 @@ import os
 import time
 from pathlib import Path
 
-from harness import KIB, MIB, noise
+import pytest
+
+from harness import KIB, MIB, eventually, noise
 
 
 def create(path, content):
@@ -61,7 +63,8 @@ def test_open_file_is_synced_and_read_on_a_full_disk(site, receiver):
     assert (receiver.export / "file").read_bytes() == noise(100 * KIB)
 
 
-def test_synced_part_of_an_open_file_survives_a_power_cut(site, receiver):
+@pytest.mark.parametrize("is_slot_freed", [False, True])
+def test_synced_part_of_an_open_file_survives_a_power_cut(site, receiver, is_slot_freed):
     disk = site.loop_disk("spool", 64 * MIB)
     sender = site.sender(receiver, mount={"spool": disk.path / "spool"})
     descriptors = {name: create(sender.mount / name, noise(50 * KIB)) for name in ("idle", "growing")}
@@ -69,6 +72,11 @@ def test_synced_part_of_an_open_file_survives_a_power_cut(site, receiver):
         os.fsync(descriptor)
     os.write(descriptors["growing"], b"more")
     os.close(os.dup(descriptors["growing"]))  # Returns when the write has been made.
+    if is_slot_freed:
+        pack, = (disk.path / "spool/data").glob("*.pack")
+        eventually(lambda: pack.stat().st_blocks * 512 < 100 * KIB, "the growing file to leave its pack")
+        with pack.open() as file:
+            os.fsync(file.fileno())
     disk.cut_power()
     sender.kill()
     for descriptor in descriptors.values():
