@@ -16,14 +16,18 @@ def create(path, content):
     return descriptor
 
 
-def test_held_files_are_published_from_a_full_spool(site, receiver):
-    sender = site.sender(receiver, mount={"spool_limit": "1MiB"})
-    files = {str(number): noise(100 * KIB, number) for number in range(10)}
-    descriptors = [create(sender.mount / name, content) for name, content in files.items()]
+def kill_under(sender, descriptors):
     sender.kill()
     for descriptor in descriptors:
         with contextlib.suppress(OSError):
             os.close(descriptor)
+
+
+def test_held_files_are_published_from_a_full_spool(site, receiver):
+    sender = site.sender(receiver, mount={"spool_limit": "1MiB"})
+    files = {str(number): noise(100 * KIB, number) for number in range(10)}
+    descriptors = [create(sender.mount / name, content) for name, content in files.items()]
+    kill_under(sender, descriptors)
     sender.start()
     sender.cli("publish", sender.mount)
     sender.wait()
@@ -35,9 +39,7 @@ def test_file_that_a_kill_holds_is_no_older_than_its_last_write(sender):
     time.sleep(1)
     before = time.time()
     os.write(descriptor, b"line")
-    sender.kill()
-    with contextlib.suppress(OSError):
-        os.close(descriptor)
+    kill_under(sender, [descriptor])
     sender.start()
     assert (sender.mount / "log").stat().st_mtime > before - 0.5  # The kernel stamps files by a coarse clock.
 
@@ -78,10 +80,7 @@ def test_synced_part_of_an_open_file_survives_a_power_cut(site, receiver, is_slo
         with pack.open() as file:
             os.fsync(file.fileno())
     disk.cut_power()
-    sender.kill()
-    for descriptor in descriptors.values():
-        with contextlib.suppress(OSError):
-            os.close(descriptor)
+    kill_under(sender, descriptors.values())
     disk.restore_power()
     sender.start()
     for name in descriptors:

@@ -67,7 +67,6 @@ void Waits::check_closed_files(const Running& running) const {
     return version.is_empty || destination_.has_ever_shown(version.digest);
   };
   for (const auto& [file, version] : running.closed) {
-    // `ln d/f g; rm d/f` during `wait d` removes the name that was awaited.
     const std::optional<std::string> path = model_.path_of(*file);
     if (!path || std::ranges::any_of(std::span(file->versions).subspan(version), is_enough)) continue;
     violation("wait {} has succeeded, but the file that is now {} was closed before it and has not arrived",

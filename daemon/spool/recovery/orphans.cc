@@ -38,11 +38,6 @@ Result<UnusedRecords> find_unused(Ledger& ledger, const Packs::Index& index) {
   });
 }
 
-std::vector<Packs::Record> all_of(UnusedRecords unused) {
-  unused.orphans.insert(unused.orphans.end(), unused.outgrown.begin(), unused.outgrown.end());
-  return std::move(unused.orphans);
-}
-
 class Rescue {
  public:
   Rescue(const Options& options, Ledger& ledger, const Blobs& blobs, Packs& packs)
@@ -188,7 +183,8 @@ Result<> OrphanSweeper::sweep_blob(Id blob) {
 
 Result<> OrphanSweeper::sweep_pack(Id pack) {
   const Packs::Index index = TRY(packs_.read_index(pack));
-  std::vector<Packs::Record> unused = all_of(TRY(find_unused(ledger_, index)));
+  auto [unused, outgrown] = TRY(find_unused(ledger_, index));
+  unused.insert(unused.end(), outgrown.begin(), outgrown.end());
   if (unused.empty() && !index.records.empty()) return {};
   TRY(ledger_.sync());
   packs_.release(pack, std::move(unused));

@@ -70,11 +70,11 @@ void Blobs::reap(Id blob, uint64_t bytes) {
   });
 }
 
-Result<> Blobs::each_on_disk(const std::function<bool(Id)>& visit) const {
+Result<> Blobs::each_on_disk(const std::function<bool(Id)>& visit, const char* suffix) const {
   return list_directory(directory_.get(), [&](std::string_view name) {
-    Id blob = 0;
-    std::from_chars(name.begin(), name.end(), blob, 16);
-    return name != name_of(blob) || visit(blob);
+    Id id = 0;
+    std::from_chars(name.begin(), name.end(), id, 16);
+    return name != name_of(id) + suffix || visit(id);
   });
 }
 

@@ -44,8 +44,8 @@ class Blobs {
   void unlink_file(const std::string& name) const;
   std::string path_of(const std::string& name) const;
 
-  /// Calls `visit` for each blob on disk until it returns false.
-  Result<> each_on_disk(const std::function<bool(Id)>& visit) const;
+  /// Calls `visit` for each file that is named by an id and `suffix`, until it returns false.
+  Result<> each_on_disk(const std::function<bool(Id)>& visit, const char* suffix = "") const;
   bool is_out_of_inodes() const;
 
   /// The space that an open blob takes.

@@ -4,7 +4,6 @@
 
 #include <algorithm>
 #include <array>
-#include <charconv>
 #include <span>
 
 #include "base/log.h"
@@ -15,6 +14,7 @@ namespace {
 
 /// Some kernels write a range to disk before they punch it out, so a pack should die whole, and soon.
 constexpr uint64_t kFullPackBytes = 4 * kMiB;
+constexpr const char* kPackSuffix = ".pack";
 
 struct PackHeader {
   std::array<char, 8> magic = {'P', 'e', 'n', 'P', 'a', 'c', 'k', '1'};
@@ -73,7 +73,7 @@ Result<> each_run(std::span<const Packs::Record> sorted, const auto& visit) {
 
 }  // namespace
 
-std::string Packs::name_of(Id pack) { return Blobs::name_of(pack) + ".pack"; }
+std::string Packs::name_of(Id pack) { return Blobs::name_of(pack) + kPackSuffix; }
 
 Result<Fd> Packs::open_file(Id pack, int flags) const {
   return open_at(blobs_.directory(), name_of(pack), flags, 0600);
@@ -91,7 +91,7 @@ Result<> Packs::begin_pack() {
 Result<bool> Packs::append(Record& record, Bytes data) {
   const Lock lock(mutex_);
   const bool is_new = !record.slot;
-  if (!is_new && !is_last_locked(record.slot)) return false;
+  if (!is_new && !is_last(record.slot)) return false;
   const bool is_full = newest_.records == IndexPage().entries.size() || newest_.end_bytes >= kFullPackBytes;
   if (is_new && (newest_.pack == 0 || is_full)) TRY(begin_pack());
 
@@ -111,18 +111,13 @@ Result<bool> Packs::append(Record& record, Bytes data) {
   return true;
 }
 
-bool Packs::is_last_locked(const PackSlot& slot) const {
-  return slot.pack == newest_.pack && slot.index + 1 == newest_.records;
-}
-
 bool Packs::is_last(const PackSlot& slot) const {
-  const Lock lock(mutex_);
-  return is_last_locked(slot);
+  return slot.pack == newest_.pack && slot.index + 1 == newest_.records;
 }
 
 bool Packs::retract(const PackSlot& slot) {
   const Lock lock(mutex_);
-  if (!is_last_locked(slot) || !write_entries(newest_.file->get(), slot.index, std::array<PackEntry, 1>{}))
+  if (!is_last(slot) || !write_entries(newest_.file->get(), slot.index, std::array<PackEntry, 1>{}))
     return false;
   --newest_.records;
   cut_newest(slot.offset);
@@ -199,11 +194,7 @@ Result<> Packs::sync(Id pack) {
 }
 
 Result<> Packs::each_on_disk(const std::function<bool(Id)>& visit) const {
-  return list_directory(blobs_.directory(), [&](std::string_view name) {
-    Id pack = 0;
-    std::from_chars(name.begin(), name.end(), pack, 16);
-    return name != name_of(pack) || visit(pack);
-  });
+  return blobs_.each_on_disk(visit, kPackSuffix);
 }
 
 Result<Packs::Index> Packs::read_index(Id pack) const {

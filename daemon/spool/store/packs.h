@@ -47,7 +47,6 @@ class Packs {
   /// Adds `data` to a record, which gets its slot the first time. Returns false, and does nothing, if the
   /// record can no longer grow.
   Result<bool> append(Record& record, Bytes data) EXCLUDES(mutex_);
-  bool is_last(const PackSlot& slot) const EXCLUDES(mutex_);
   /// For a record that the ledger has never heard of: frees it at once if it is the last.
   bool retract(const PackSlot& slot) EXCLUDES(mutex_);
   /// Frees records of one pack, and deletes that if it has no others.
@@ -74,7 +73,7 @@ class Packs {
 
   Result<Fd> open_file(Id pack, int flags) const;
   Result<> begin_pack() REQUIRES(mutex_);
-  bool is_last_locked(const PackSlot& slot) const REQUIRES(mutex_);
+  bool is_last(const PackSlot& slot) const REQUIRES(mutex_);
   void cut_newest(uint64_t end_bytes) REQUIRES(mutex_);
   /// Whether it lists nothing. If so, nothing more will be added to it.
   bool close_if_empty(Id pack, int fd) REQUIRES(mutex_);
@@ -82,7 +81,7 @@ class Packs {
   const Blobs& blobs_;
   Ids& ids_;
   const Runtime& runtime_;
-  mutable Mutex mutex_;
+  Mutex mutex_;
   Newest newest_ GUARDED_BY(mutex_);
   Mutex open_mutex_;
   Id last_opened_ GUARDED_BY(open_mutex_) = 0;
