@@ -124,6 +124,25 @@ TEST(Pack, AFileThatIsSyncedNeverTakesItsSpaceTwice) {
   EXPECT_EQ(rig.blobs(), Lines{});
 }
 
+TEST(Pack, ASyncedFileLeavesItByASyncARenameAndASyncOfTheDirectory) {
+  Rig rig;
+  spool::Handle* const handle = must(rig.open("f", O_WRONLY | O_CREAT));
+  must(rig.write(handle, 0, "synced"));
+  must(rig.files().sync(rig.call, *handle));
+  const std::string data = rig.options.directory + "/data";
+  std::string copy;
+  bool is_synced_after_rename = false;
+  const Tap tap({.on_sync = [&](const std::string& path) {
+    if (path.starts_with(data + "/")) copy = path;
+    if (path == data && !copy.empty()) is_synced_after_rename = !std::filesystem::exists(copy);
+    return 0;
+  }});
+  must(rig.write(handle, 6, " and more"));
+  EXPECT_NE(copy, "");
+  EXPECT_TRUE(is_synced_after_rename);
+  must(rig.close(handle));
+}
+
 TEST(Pack, AKillHoldsEachOpenFileWithWhatItHad) {
   Rig rig;
   spool::Handle* const empty = must(rig.open("empty", O_WRONLY | O_CREAT));
@@ -161,6 +180,22 @@ TEST(Pack, OutlivesALostLedgerAndGivesBackOnlyWhatWasUndelivered) {
   };
   EXPECT_EQ(std::ranges::count_if(tap.calls(), is_of_a_copy), 2);
   EXPECT_GT(rig.wait().missing_since_ns, 0);
+  EXPECT_EQ(rig.blobs(), Lines{});
+}
+
+TEST(Pack, StaysUntilTheNamesOfItsRescuedFilesAreDurable) {
+  Rig rig;
+  must(rig.store("f", "precious"));
+  rig.stop();
+  lose_ledger(rig);
+  const std::string pack = rig.blobs().at(0);
+  bool is_synced_in_time = false;
+  const Tap tap({.on_sync = [&](const std::string& path) {
+    if (path.ends_with("/lost+found") && std::filesystem::exists(pack)) is_synced_in_time = true;
+    return 0;
+  }});
+  rig.start();
+  EXPECT_TRUE(is_synced_in_time);
   EXPECT_EQ(rig.blobs(), Lines{});
 }
 
