@@ -13,6 +13,7 @@ enum class Capability : uint64_t {
   check = 1U << 2U,          ///< There is the action `check`.
   provenance = 1U << 3U,     ///< The receiver heeds a request's Provenance.
   stall_notices = 1U << 4U,  ///< The receiver tells of an export that does not answer.
+  merge = 1U << 5U,          ///< A directory can be renamed into one that the export has kept.
 };
 
 struct Capabilities {

@@ -33,8 +33,9 @@ struct FileReport {
   uint64_t done_bytes = 0;       ///< While it is being sent.
   std::optional<Digest> digest;  ///< Once it is sealed.
   int64_t delivered_ns = 0;      ///< 0 unless it is delivered.
-  std::string cause;             ///< Why it is blocked, held or lost, with the remedy.
-  bool skipped_holes = false;    ///< For a `put`, as in Outcome.
+  /// Why it is blocked, held or lost, with the remedy. While it is queued: what a barrier waits for.
+  std::string cause;
+  bool skipped_holes = false;  ///< For a `put`, as in Outcome.
 };
 
 struct Summary {
@@ -48,6 +49,7 @@ struct Summary {
   int64_t missing_since_ns = 0;       ///< After a power cut, until acknowledged; otherwise 0.
   std::vector<FileReport> sending;    ///< The large transfers in progress.
   std::vector<FileReport> troubled;   ///< The first few files that are blocked, held or lost.
+  std::vector<FileReport> waiting;    ///< The first few barriers that wait for changes on their way.
   std::vector<std::string> problems;  ///< Of the spool as a whole, each with its remedy.
 };
 
@@ -60,6 +62,7 @@ struct WaitReport {
   std::vector<FileReport> failures;  ///< The first of them: blocked, held or lost.
   std::vector<FileReport>
       open;  ///< The files in scope that are being written; until it is finished, the first.
+  std::vector<FileReport> waiting;          ///< Until it is finished: the first few barriers in scope.
   std::optional<std::string> awaited_path;  ///< Of one of those, or its scope, if the wait needs its close.
   int64_t missing_since_ns = 0;
 };

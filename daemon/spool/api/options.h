@@ -34,6 +34,11 @@ struct Options {
 
   /// Glob patterns of names that are never published, nor is anything below them.
   std::vector<std::string> hold;
+  /// Glob patterns of names that appear only after the files that were closed before them.
+  std::vector<std::string> markers = {"_SUCCESS",         "*.done",          "DONE",      "RUN_COMPLETE",
+                                      "CopyComplete.txt", "RTAComplete.txt", ".metadata", "latest"};
+  /// Where it is mounted, which tells what an absolute symbolic link points to.
+  std::string mount_path;
   /// close = "deliver".
   bool deliver_on_close = false;
   /// Also hold a file whose writer exited with a status other than 0 without closing it.

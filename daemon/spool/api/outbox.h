@@ -40,6 +40,9 @@ struct Operation {
   bool unconfirmed = false;
   /// An earlier attempt may have left part of the content in the destination's temporary.
   bool attempted = false;
+  /// For the rename of a directory onto one that this mount has removed and the export has kept: what is in
+  /// it may join what is there. Names that match these patterns, the markers, go last.
+  std::optional<std::vector<std::string>> merge_last;
 
   /// The content of a regular file, for every kind. The version names its temporary at the destination.
   Id version = 0;
