@@ -56,9 +56,9 @@ class AttachedSpool final : public Spool {
   Result<> start() {
     const Recovery::Recovered recovered = TRY(recovery_.recover());
     mailbox_.emplace(recovered.meta, runtime_, alarm_, sender_, previews_, blobs_, packs_);
-    dispatcher_.emplace(Dispatcher::Parts{options_, alarm_, *ledger_file_, ledger_, tree_, planner_, account_,
-                                          retention_, rounds_, sender_, in_flight_, calls_, previews_,
-                                          outcomes_, *mailbox_});
+    dispatcher_.emplace(Dispatcher::Parts{options_, alarm_, *ledger_file_, ledger_, tree_, planner_, removed_,
+                                          barriers_, removals_, account_, retention_, rounds_, sender_,
+                                          in_flight_, calls_, previews_, outcomes_, *mailbox_});
     alarm_.on_ring([this] { dispatcher_->run_round(); });
     alarm_.ring_now();
     if (recovered.orphans_are_garbage) sweeper_.emplace(options_, ledger_, blobs_, packs_);
@@ -99,6 +99,13 @@ class AttachedSpool final : public Spool {
   Planner planner_{options_, tree_};
   Withdrawal withdrawal_{planner_};
   Disposal disposal_{tree_, kernel_, planner_, withdrawal_};
+  RemovedNames removed_{tree_, planner_, withdrawal_,
+                        [this](Id step) REQUIRES(spool_lock) { in_flight_.cancel(step); }};
+  RenamePlanner renames_{options_, tree_, planner_, withdrawal_, removed_};
+
+  const ClosingFiles closing_files_ = [this]() REQUIRES(spool_lock) { return open_files_.closing(); };
+  Barriers barriers_{{options_, tree_, planner_, withdrawal_, removed_, closing_files_}};
+  RemovalOrder removals_{options_, tree_, closing_files_};
 
   Rounds rounds_;
   SenderState sender_{alarm_, ledger_file_->meta_at_start().paused};
@@ -106,13 +113,11 @@ class AttachedSpool final : public Spool {
   HoldUps hold_ups_{sender_, in_flight_};
   RemoteCalls calls_{disposal_, kernel_, in_flight_};
   Previews previews_{sender_, runtime_};
-  Outcomes outcomes_{tree_, withdrawal_, disposal_, sender_, in_flight_, calls_};
-  RenamePlanner renames_{options_, tree_, planner_, withdrawal_,
-                         [this](Id step) REQUIRES(spool_lock) { in_flight_.cancel(step); }};
+  Outcomes outcomes_{tree_, withdrawal_, disposal_, removed_, sender_, in_flight_, calls_};
 
   OpenFiles open_files_;
   CallWaiter waiter_{options_, ledger_, in_flight_};
-  Space space_{{options_, ledger_, account_, retention_, rounds_, sender_, open_files_, waiter_}};
+  Space space_{{options_, ledger_, account_, retention_, removed_, rounds_, sender_, open_files_, waiter_}};
   Loader loader_{tree_,
                  packs_,
                  disposal_,
@@ -122,12 +127,12 @@ class AttachedSpool final : public Spool {
                    {ledger_, tree_, blobs_, packs_, account_, retention_, planner_, previews_, open_files_,
                     space_, loader_}};
 
-  Reporter reporter_{tree_, open_files_, sender_, in_flight_};
+  Reporter reporter_{{tree_, barriers_, removals_, open_files_, sender_, in_flight_}};
   DiscardLog discards_;
   const DeliveryWait::Parts waits_{
       ledger_, rounds_, in_flight_, discards_, {tree_, open_files_, sender_, hold_ups_, reporter_}};
-  FileCommands commands_{{options_, ledger_, tree_, kernel_, planner_, withdrawal_, disposal_, open_files_,
-                          handles_, reporter_, discards_}};
+  FileCommands commands_{{options_, ledger_, tree_, kernel_, planner_, withdrawal_, disposal_, barriers_,
+                          open_files_, handles_, reporter_, discards_}};
   AdminService admin_{{ledger_,
                        alarm_,
                        tree_,

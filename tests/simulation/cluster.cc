@@ -38,20 +38,22 @@ receive::Options pick_receiver(Chance& chance, const Scratch& scratch, const lin
           .commit_threads = 1 + chance.below(8)};
 }
 
-SendingNode::Options pick_sender(Chance& chance, const link::Settings& link) {
+SendingNode::Options pick_sender(Chance& chance, const link::Settings& link,
+                                 const std::vector<std::string>& markers) {
   constexpr std::array<Duration, 4> kSettle = {0ms, 3ms, 50ms, 1s};
   const Duration settle = chance.among(kSettle);
-  return {.spool = {.destination = "data", .settle = settle, .settle_temporary = settle * 5},
-          .sender = {.peer = {"127.0.0.1", kDialedPort},
-                     .export_name = "data",
-                     .link = link,
-                     .disk = disk::Method::plain,
-                     .idle_timeout = chance.one_in(4) ? 500ms : 30s}};
+  return {
+      .spool = {.destination = "data", .settle = settle, .settle_temporary = settle * 5, .markers = markers},
+      .sender = {.peer = {"127.0.0.1", kDialedPort},
+                 .export_name = "data",
+                 .link = link,
+                 .disk = disk::Method::plain,
+                 .idle_timeout = chance.one_in(4) ? 500ms : 30s}};
 }
 
 }  // namespace
 
-Cluster::Cluster(Story& story, const Scratch& scratch, uint64_t seed)
+Cluster::Cluster(Story& story, const Scratch& scratch, uint64_t seed, const std::vector<std::string>& markers)
     : story_(story),
       scratch_(scratch),
       chance_(seed),
@@ -59,7 +61,7 @@ Cluster::Cluster(Story& story, const Scratch& scratch, uint64_t seed)
       link_(pick_link(chance_)),
       receivers_{{{"receiver 1", story, chance_, network_, pick_receiver(chance_, scratch, link_, 1)},
                   {"receiver 2", story, chance_, network_, pick_receiver(chance_, scratch, link_, 2)}}},
-      sender_(story, chance_, network_, scratch, pick_sender(chance_, link_)) {
+      sender_(story, chance_, network_, scratch, pick_sender(chance_, link_, markers)) {
   testing::must(make_directories(export_root(), 0755));
   network_.faults().longest_delay = chance_.between(20us, 5ms);
   network_.faults().redirected[kDialedPort] = serving().port();

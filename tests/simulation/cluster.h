@@ -4,6 +4,7 @@
 #include <cstdint>
 #include <functional>
 #include <string>
+#include <vector>
 
 #include "base/clock.h"
 #include "chance.h"
@@ -27,7 +28,7 @@ class Cluster {
     std::function<void()> after_turn;
   };
 
-  Cluster(Story& story, const Scratch& scratch, uint64_t seed);
+  Cluster(Story& story, const Scratch& scratch, uint64_t seed, const std::vector<std::string>& markers);
 
   /// Returns whether `done` came true within `longest`.
   bool run_until(const std::function<bool()>& done, Duration longest);

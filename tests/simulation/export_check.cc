@@ -30,6 +30,12 @@ void ExportCheck::look() {
       obstacle != tree.end() && S_ISDIR(obstacle->second.st_mode)) {
     std::erase_if(tree, [](const auto& entry) { return is_within(entry.first, kObstaclePath); });
   }
+  hidden_.clear();
+  std::erase_if(tree, [this](const auto& entry) {
+    if (is_hidden(entry.first)) hidden_.insert(entry.second.st_ino);
+    return is_hidden(entry.first);
+  });
+  std::vector<std::string> news;
   const size_t lines = story_.lines().size();
   std::erase_if(shown_, [&](const auto& entry) {
     const bool is_gone = !tree.contains(entry.first);
@@ -43,12 +49,15 @@ void ExportCheck::look() {
                                   ? known.digest
                                   : digest_at(join_path(root, path), status.st_mode)};
     const bool is_news = found.digest != known.digest || status.st_mode != known.status.st_mode;
+    if (found.digest != known.digest) news.push_back(path);
     known = found;
     if (!is_news) continue;
     story_.note("        export: {} is {}", path, describe(status.st_mode, found.digest));
     admit(path, found);
   }
-  if (story_.lines().size() > lines) ++changes_;
+  if (story_.lines().size() == lines) return;
+  ++changes_;
+  on_change(news);
 }
 
 void ExportCheck::look_closely() {
@@ -60,7 +69,7 @@ void ExportCheck::look_after_late_task() {
   const std::map<std::string, struct stat> tree = list_tree(cluster_.export_root());
   const auto is_new_directory = [this](const struct stat& status) {
     const auto is_it = [&](const auto& entry) { return entry.second.status.st_ino == status.st_ino; };
-    return S_ISDIR(status.st_mode) && std::ranges::none_of(shown_, is_it);
+    return S_ISDIR(status.st_mode) && std::ranges::none_of(shown_, is_it) && !hidden_.contains(status.st_ino);
   };
   for (const auto& [path, status] : tree) {
     const auto is_final_name_in_it = [&, &directory = path](const auto& entry) {

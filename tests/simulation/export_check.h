@@ -3,11 +3,13 @@
 #include <sys/stat.h>
 
 #include <cstdint>
+#include <functional>
 #include <map>
 #include <set>
 #include <string>
 #include <string_view>
 #include <utility>
+#include <vector>
 
 #include "base/digest.h"
 #include "cluster.h"
@@ -39,6 +41,9 @@ class ExportCheck {
   /// empty directory again, as docs/guarantees.md says; this removes it, as a person would.
   void look_after_late_task();
 
+  /// Hears of each look that finds a change, with the names that are new or have a new content.
+  std::function<void(const std::vector<std::string>&)> on_change;
+
   /// At the last look.
   const std::map<std::string, Shown>& shown() const { return shown_; }
   bool has_ever_shown(const Digest& digest) const { return ever_shown_.contains(digest.hex()); }
@@ -58,6 +63,7 @@ class ExportCheck {
   Cluster& cluster_;
   const Model& model_;
   std::map<std::string, Shown> shown_;
+  std::set<ino_t> hidden_;  ///< What lay in directories that have yet to get their name.
   std::map<std::string, Age> ages_;
   std::set<std::string> ever_shown_;
   uint64_t changes_ = 0;

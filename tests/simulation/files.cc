@@ -58,4 +58,6 @@ Digest digest_at(const std::string& path, mode_t mode) {
 
 bool is_penstocks(std::string_view path) { return name_of(path).starts_with(kTemporaryPrefix); }
 
+bool is_hidden(std::string_view path) { return path.find(".penstock-tmp.") != std::string_view::npos; }
+
 }  // namespace penstock::simulation

@@ -34,5 +34,7 @@ Digest digest_at(const std::string& path, mode_t mode);
 
 /// Whether the receiver made this name for itself: a temporary or a guard.
 bool is_penstocks(std::string_view path);
+/// Whether it is, or lies in, a renamed directory that has yet to get its name.
+bool is_hidden(std::string_view path);
 
 }  // namespace penstock::simulation

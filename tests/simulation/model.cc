@@ -40,6 +40,7 @@ void Model::update() {
   for (const auto& [path, entry] : before) {
     if (!entries_.contains(path)) pasts_[path].changed_at = revision_;
   }
+  if (on_update) on_update();
 }
 
 void Model::add_version(Object& file) {

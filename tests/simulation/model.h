@@ -3,6 +3,7 @@
 #include <sys/stat.h>
 
 #include <cstdint>
+#include <functional>
 #include <map>
 #include <optional>
 #include <string>
@@ -53,6 +54,7 @@ class Model {
   std::string at(std::string_view path) const { return join_path(root_, path); }
   struct stat status(std::string_view path) const;
   void update();
+  std::function<void()> on_update;
   /// What `file` has now becomes its next version.
   void add_version(Object& file);
   /// Call it before update(). `echo new > x; mv x d/f; mv d e` may show the earlier d/f as e/f for a while,

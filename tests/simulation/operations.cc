@@ -30,10 +30,10 @@ using testing::must;
 constexpr size_t kMostWriters = 3;
 constexpr size_t kMostWaits = 3;
 constexpr size_t kMostPuts = 6;
+constexpr std::array kNames = {"a", "b", "c", "e~", "f"};
 
 /// A name, free or not, in a directory that exists. There are few, so that steps often meet.
 std::string any_path(Simulation& sim) {
-  constexpr std::array kNames = {"a", "b", "c", "e~", "f"};
   std::string path = sim.chance.among(kNames);
   while (S_ISDIR(sim.model.status(path).st_mode) && path.size() < 6 && !sim.chance.one_in(3)) {
     path = join_path(path, sim.chance.among(kNames));
@@ -51,6 +51,7 @@ std::optional<std::string> existing_path(Simulation& sim,
                                          const std::function<bool(const Object&)>& suits = {}) {
   std::vector<std::string> paths;
   for (const auto& [path, entry] : sim.model.entries()) {
+    if (is_within(path, kCheckpointDirectory)) continue;
     if (!entry.object->is_being_put && (!suits || suits(*entry.object))) paths.push_back(path);
   }
   if (paths.empty()) return std::nullopt;
@@ -184,37 +185,28 @@ bool read_back(Simulation& sim) {
   return true;
 }
 
-/// Repeats through the mount what has succeeded in the model's directory.
-bool follow(Simulation& sim, int plain_result, const std::string& what,
-            const std::function<Result<>()>& call) {
-  if (plain_result != 0) return false;
-  sim.story.note("{}", what);
-  sim.model.update();
-  must(call());
-  return true;
-}
-
 bool make_directory(Simulation& sim) {
   const std::string path = any_path(sim);
   if (path == kObstaclePath) return false;
-  return follow(sim, ::mkdir(sim.model.at(path).c_str(), 0755), "mkdir " + path,
-                [&] { return sim.mount.make(path, S_IFDIR | 0755); });
+  return sim.follow(::mkdir(sim.model.at(path).c_str(), 0755), "mkdir " + path,
+                    [&] { return sim.mount.make(path, S_IFDIR | 0755); });
 }
 
 bool make_symlink(Simulation& sim) {
   const std::string path = any_path(sim);
-  const std::string target = fmt::format("target-{}", sim.model.revision());
-  return follow(sim, ::symlink(target.c_str(), sim.model.at(path).c_str()),
-                fmt::format("ln -s {} {}", target, path),
-                [&] { return sim.mount.make(path, S_IFLNK | 0777, target); });
+  // No two have the same text, by which they are known at the destination.
+  const std::string target = '.' + std::string(sim.model.revision(), '/') + '/' + sim.chance.among(kNames);
+  return sim.follow(::symlink(target.c_str(), sim.model.at(path).c_str()),
+                    fmt::format("ln -s {} {}", name_of(target), path),
+                    [&] { return sim.mount.make(path, S_IFLNK | 0777, target); });
 }
 
 bool make_link(Simulation& sim) {
   const auto from = existing_path(sim, &Object::is_whole);
   const std::string to = any_path(sim);
   if (!from) return false;
-  return follow(sim, ::link(sim.model.at(*from).c_str(), sim.model.at(to).c_str()),
-                fmt::format("ln {} {}", *from, to), [&] { return sim.mount.link(*from, to); });
+  return sim.follow(::link(sim.model.at(*from).c_str(), sim.model.at(to).c_str()),
+                    fmt::format("ln {} {}", *from, to), [&] { return sim.mount.link(*from, to); });
 }
 
 bool rename_path(Simulation& sim) {
@@ -235,16 +227,16 @@ bool rename_path(Simulation& sim) {
 bool remove_path(Simulation& sim) {
   const auto path = existing_path(sim);
   if (!path) return false;
-  return follow(sim, std::remove(sim.model.at(*path).c_str()), "rm " + *path,
-                [&] { return sim.mount.remove(*path); });
+  return sim.follow(std::remove(sim.model.at(*path).c_str()), "rm " + *path,
+                    [&] { return sim.mount.remove(*path); });
 }
 
 bool change_mode(Simulation& sim) {
   const auto path = existing_path(sim, [](const Object& object) { return object.type != S_IFLNK; });
   const auto mode = static_cast<mode_t>(0700 + sim.chance.below(0100));
   if (!path) return false;
-  return follow(sim, ::chmod(sim.model.at(*path).c_str(), mode), fmt::format("chmod {:o} {}", mode, *path),
-                [&] { return sim.mount.chmod(*path, mode); });
+  return sim.follow(::chmod(sim.model.at(*path).c_str(), mode), fmt::format("chmod {:o} {}", mode, *path),
+                    [&] { return sim.mount.chmod(*path, mode); });
 }
 
 bool publish_held(Simulation& sim) {
@@ -261,6 +253,7 @@ bool discard_held(Simulation& sim) {
   Object& file = *sim.model.find(*path);
   testing::write_file(sim.model.at(*path), *file.good_content);
   file.is_in_doubt = false;
+  sim.order.note_discard(file);
   sim.model.update();
   must(sim.mount.admin().discard(Mount::caller(), *path));
   return true;
@@ -276,6 +269,11 @@ bool put_files(Simulation& sim) {
   }
   sim.puts.start();
   return sim.puts.unfinished() > before;
+}
+
+bool write_checkpoints(Simulation& sim) {
+  for (uint64_t count = 1 + sim.chance.below(2); count > 0; --count) sim.checkpoints.write(sim);
+  return true;
 }
 
 bool wait_for_path(Simulation& sim) {
@@ -321,6 +319,7 @@ std::span<const Action> operations() {
       {"publish", 4, publish_held},
       {"discard", 4, discard_held},
       {"put", 4, put_files},
+      {"write checkpoints", 4, write_checkpoints},
       {"wait", 8, wait_for_path},
       {"pause and resume", 1, pause_sending},
   });

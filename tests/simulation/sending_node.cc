@@ -63,6 +63,8 @@ class SendingNode::NarratedOutbox final : public spool::Outbox {
     story_.meet(fmt::format("{} {}", word_for(operation.kind), word_for(outcome.kind)));
     if (operation.kind == spool::OperationKind::file && outcome.kind != spool::Outcome::Kind::interrupted)
       unanswered_.erase(unanswered_.find(operation.version));
+    if (std::string_view path = operation.path; outcome.kind == spool::Outcome::Kind::refused)
+      story_.meet(fmt::format("a change in {} is refused", pop_component(path)));
     if (outcome.maybe_done) story_.meet("a refused change may stand");
     out_.erase(id);
     real_.finish(id, std::move(outcome));

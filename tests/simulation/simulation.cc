@@ -21,13 +21,15 @@ constexpr Duration kPatience = 5min;
 
 }  // namespace
 
-Simulation::Simulation(uint64_t seed, Story& its_story)
+Simulation::Simulation(uint64_t seed, Story& its_story, const std::vector<std::string>& mounts_markers)
     : story(its_story),
       chance(seed),
       model(scratch / "plain"),
-      cluster(story, scratch, chance.any()),
+      cluster(story, scratch, chance.any(), mounts_markers),
       mount(cluster),
       destination(story, cluster, model),
+      order(story, model, destination),
+      checkpoints(chance),
       waits(story, mount, model, destination),
       puts(story, scratch, mount, model, destination),
       writers(story, mount, model, [this](const auto& call) { insist(call); }),
@@ -37,6 +39,19 @@ Simulation::Simulation(uint64_t seed, Story& its_story)
             .file_system_type = seed % 2 == 0 ? EXT4_SUPER_MAGIC : TMPFS_MAGIC}) {
   cluster.observers = {.after_task = [this](bool is_left_behind) { after_task(is_left_behind); },
                        .after_turn = [this] { after_turn(); }};
+  model.on_update = [this] { order.note_model(); };
+  destination.on_change = [this](const std::vector<std::string>& news) {
+    for (const std::string& path : news) order.check(path);
+    checkpoints.check(*this, news);
+  };
+}
+
+bool Simulation::follow(int plain_result, const std::string& what, const std::function<Result<>()>& call) {
+  if (plain_result != 0) return false;
+  story.note("{}", what);
+  model.update();
+  testing::must(call());
+  return true;
 }
 
 int Simulation::on_sync(const std::string& path) {
@@ -193,6 +208,7 @@ void Simulation::check_trees() {
 void Simulation::check_temporaries() {
   bool is_any_left = false;
   for (const auto& [path, status] : list_tree(cluster.export_root())) {
+    if (is_hidden(path) && !is_penstocks(path)) violation("{} is left in the export", path);
     if (!is_penstocks(path)) continue;
     const spool::Id version = std::stoll(path.substr(path.rfind('-') + 1));
     if (!cluster.sender().may_have_left_temporary(version)) violation("{} is left in the export", path);

@@ -13,11 +13,13 @@
 #include "base/clock.h"
 #include "base/result.h"
 #include "chance.h"
+#include "checkpoints.h"
 #include "cluster.h"
 #include "export_check.h"
 #include "files.h"
 #include "model.h"
 #include "mount.h"
+#include "order_check.h"
 #include "puts.h"
 #include "story.h"
 #include "support/system_calls.h"
@@ -44,7 +46,8 @@ std::span<const Action> faults();
 /// Its parts are public, for the actions.
 class Simulation {
  public:
-  Simulation(uint64_t seed, Story& its_story);
+  /// The checks expect markers(), whatever the mount is given.
+  Simulation(uint64_t seed, Story& its_story, const std::vector<std::string>& mounts_markers);
 
   /// Takes `steps` actions, heals all faults, drains, and checks what is left. Throws at a broken promise.
   void run(int steps);
@@ -56,6 +59,8 @@ class Simulation {
   void insist(const std::function<Result<>()>& call);
   /// Ends all that refers to the spool, as the end of the daemon does.
   void drop_clients();
+  /// Repeats through the mount what has succeeded in the model's directory. Returns false if it has not.
+  bool follow(int plain_result, const std::string& what, const std::function<Result<>()>& call);
   /// `penstock publish`.
   void publish(const std::string& path);
 
@@ -68,6 +73,8 @@ class Simulation {
   Cluster cluster;
   Mount mount;
   ExportCheck destination;
+  OrderCheck order;
+  Checkpoints checkpoints;
   Waits waits;
   Puts puts;
   Writers writers;

@@ -45,7 +45,7 @@ Story run_seed(uint64_t seed, bool echo = false) {
   Story story(echo);
   size_t told = 0;  // What follows these lines is the teardown.
   try {
-    Simulation simulation(seed, story);
+    Simulation simulation(seed, story, markers());
     try {
       simulation.run(kSteps);
     } catch (...) {
@@ -80,6 +80,23 @@ TEST(Simulation, ASeedReplaysItsRunExactly) {
   }
 }
 
+TEST(Simulation, ObjectsWhenMarkersAreSwitchedOff) {
+  ::umask(022);
+  log::set_level(log::Level::error);
+  for (const uint64_t seed : default_seeds()) {
+    Story story(false);
+    try {
+      Simulation(seed, story, {}).run(kSteps);
+    } catch (const std::runtime_error& broken) {
+      EXPECT_NE(std::string_view(broken.what()).find("has appeared at the destination"),
+                std::string_view::npos)
+          << broken.what();
+      return;
+    }
+  }
+  FAIL() << "no seed has noticed";
+}
+
 TEST(Simulation, TheDefaultSeedsMeetEveryActionAndEveryKindOfTrouble) {
   std::set<std::string> missing = {
       "the sender dies with operations out",
@@ -100,6 +117,10 @@ TEST(Simulation, TheDefaultSeedsMeetEveryActionAndEveryKindOfTrouble) {
       "a wait fails",
       "a put succeeds",
       "a put fails",
+      "a marker follows its data",
+      "a link follows its data",
+      "a directory follows its data",
+      "a removed checkpoint is finished",
       "fence done",
       "fence refused",
       "fetch done",

@@ -139,12 +139,13 @@ uint64_t longest_transaction_with(size_t files) {
   const LedgerMeter meter;
   Rig rig([](spool::Options& options) { options.hold = {"*.part"}; });
   LedgerMeter::reset();
-  store_files(rig, "d.part", files);
-  EXPECT_EQ(rig.wait().failure_count, files);
+  must(rig.mkdir("top"));
+  store_files(rig, "top/d.part", files);
+  rig.destination.set({.refused = {"top"}});
+  EXPECT_EQ(rig.wait().failure_count, files + 1);
 
-  rig.destination.set({.refused = {"d"}});
-  must(rig.rename("d.part", "d"));
-  EXPECT_EQ(rig.wait({"d"}).failure_count, files + 1);
+  must(rig.rename("top/d.part", "top/d"));
+  EXPECT_EQ(rig.wait({"top/d"}).failure_count, files + 2);
   EXPECT_EQ(rig.summary().by_state[static_cast<size_t>(FileState::blocked)].files, files + 1);
 
   rig.destination.set({});

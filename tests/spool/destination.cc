@@ -46,7 +46,11 @@ std::string describe_operation(const Operation& operation) {
   constexpr std::array kKinds = {"file",       "directory", "symlink", "link",  "rename", "remove",
                                  "attributes", "fetch",     "verify",  "check", "fence"};
   const std::string source = operation.source.empty() ? "" : operation.source + " ";
-  return fmt::format("{} {}{}", kKinds[static_cast<size_t>(operation.kind)], source, operation.path);
+  std::string text =
+      fmt::format("{} {}{}", kKinds[static_cast<size_t>(operation.kind)], source, operation.path);
+  for (size_t at = 0; (at = text.find(".penstock-tmp.")) != std::string::npos;)
+    text.replace(at, text.find_first_of("/ ", at) - at, "HIDDEN");
+  return text;
 }
 
 }  // namespace
@@ -210,6 +214,9 @@ Outcome Destination::carry_out(const Operation& operation) {
       return send_back(operation);
     case OperationKind::fence:
       break;
+    case OperationKind::reveal:
+      ADD_FAILURE() << "a reveal was handed to the sender";
+      return {};
     case OperationKind::check:
     case OperationKind::verify:
       errno = ESTALE;

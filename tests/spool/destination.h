@@ -40,7 +40,7 @@ class Destination {
   void detach();
   void set(Behaviour behaviour);
 
-  /// What has been done, as "file a", "rename a b" and so on.
+  /// What has been done, as "file a", "rename a b" and so on. A hidden name is "HIDDEN".
   std::vector<std::string> history() const;
   /// How many operations it has been given, whatever became of them.
   size_t attempts() const;

@@ -118,7 +118,7 @@ TEST(Hold, AWithheldNameFailsTheWaitUntilItIsRenamed) {
   EXPECT_TRUE(mentions(rig.delivers().message(), "`hold`"));
   must(rig.rename("run.part", "run"));
   ASSERT_TRUE(rig.delivers());
-  EXPECT_EQ(rig.destination.history(), (Lines{"directory run", "file run/f"}));
+  EXPECT_EQ(rig.destination.history(), (Lines{"directory HIDDEN", "file HIDDEN/f", "rename HIDDEN run"}));
   EXPECT_EQ(code_of(rig.rename("run", "run.part")), EPERM);
 }
 

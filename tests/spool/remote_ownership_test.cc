@@ -130,8 +130,10 @@ TEST(RemoteOwnership, GivingUpARenameGivesUpThoseThatFollowIt) {
   must(rig.symlink("target", "s"));
   ASSERT_TRUE(rig.delivers());
   must(rig.admin().set_paused(rig.caller, true));
-  must(rig.rename("s", "t"));
-  must(rig.rename("t", "u"));
+  for (const auto& [from, to] : {std::pair("s", "t"), std::pair("t", "u")}) {
+    must(rig.rename(from, to));
+    rig.finish_round();  // Until its barrier has opened, the next change would take its place.
+  }
   must(rig.remove("u"));
   rig.behave({.refused = {"t"}});
   must(rig.admin().set_paused(rig.caller, false));

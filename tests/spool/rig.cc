@@ -142,6 +142,11 @@ spool::WaitReport Rig::wait(const Lines& paths) {
   return ::testing::AssertionFailure() << waited.failures[0].path << ": " << waited.failures[0].cause;
 }
 
+void Rig::finish_round() {
+  admin().probe_round();
+  admin().probe_round();
+}
+
 void Rig::enqueue() {
   const auto waiting = must(admin().wait(caller, {}));
   for (int round = 0; round < 3; ++round) must(waiting->poll(std::chrono::milliseconds(20)));

@@ -65,6 +65,8 @@ class Rig {
   ::testing::AssertionResult delivers(const Lines& paths = {});
   /// With the peer away: hurries what is settling into the queue. No test may depend on it having got there.
   void enqueue();
+  /// Returns when a round of the dispatcher has begun and ended.
+  void finish_round();
   spool::FileReport report(const std::string& path);
   spool::Summary summary() { return must(admin().summary(caller)); }
   /// The content of a file at the destination, or "(absent)".

@@ -28,6 +28,7 @@ wire::Action action_for(spool::OperationKind kind) {
       return wire::Action::fetch;
     case spool::OperationKind::check:
       return wire::Action::check;
+    case spool::OperationKind::reveal:  // The spool keeps these.
     case spool::OperationKind::fence:
       return wire::Action::fence;
     case spool::OperationKind::verify:

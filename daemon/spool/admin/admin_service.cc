@@ -80,10 +80,17 @@ Result<uint64_t> AdminService::publish(const Caller& caller, const std::string& 
   const uint64_t nameless = TRY(apply_to_nameless_steps(rights, path, [&](Transaction& tx, const Step& step) {
     return parts_.commands.publish_step(tx, step);
   }));
-  return with_nameless(
+  Result<uint64_t> published = with_nameless(
       nameless,
-      apply_to_files(rights, path, "held for a doubt about its content, or blocked to spare another file",
+      apply_to_files(rights, path,
+                     "held for a doubt about its content, blocked to spare another file, or a barrier",
                      [&](const Name& name) { return parts_.commands.publish(name.id); }));
+  // `penstock publish done` with a held file in it means that file, and not to go without it.
+  const bool has_found_none =
+      published ? *published == 0 : published.error().code == ENOENT || published.error().code == EINVAL;
+  if (!has_found_none || !TRY(parts_.commands.overrule_barriers(rights, path))) return published;
+  TRY(parts_.ledger.sync());
+  return 1;
 }
 
 Result<uint64_t> AdminService::discard(const Caller& caller, const std::string& path) {
@@ -114,7 +121,10 @@ Result<uint64_t> AdminService::retry(const Caller& caller, const std::string& pa
   const Rights rights(caller);
   Id blocker_of_path = 0;
   const Result<> named = parts_.ledger.transact([&](Transaction& tx) -> Result<> {
-    const std::optional<Step> blocker = Blockers().of_node(tx, TRY(rights.resolve(tx, path)).node);
+    const Name name = TRY(rights.resolve(tx, path));
+    const std::optional<Step> reveal = tx.steps.reveal_of(name.id);
+    const std::optional<Step> blocker =
+        reveal ? Blockers().of(tx, *reveal) : Blockers().of_node(tx, name.node);
     blocker_of_path = blocker ? blocker->id : 0;
     if (blocker) Queue::hasten(tx, blocker->id);
     return {};

@@ -4,6 +4,8 @@
 #include <set>
 #include <utility>
 
+#include "base/path.h"
+
 namespace penstock::spool {
 namespace {
 
@@ -88,6 +90,7 @@ Result<WaitReport> DeliveryWait::poll(Duration longest) {
   if (is_over) survey_->failures().write_to(report);
   TRY(parts_.ledger.transact_locked([&](Transaction& tx) REQUIRES(spool_lock) {
     list_open_files(tx, is_over ? SIZE_MAX : kMostReported, report);
+    if (!is_over) list_barriers(tx, report);
     report.missing_since_ns = tx.meta().missing_since_ns;
   }));
   if (!is_over) report.remaining = TRY(remaining());
@@ -144,6 +147,21 @@ FileCount DeliveryWait::remaining_in_spool(Transaction& tx) {
   sum += counts[static_cast<size_t>(FileState::sending)];
   if (rights_.is_privileged()) sum.bytes -= std::min(sum.bytes, parts_.in_flight.done_bytes());
   return sum;
+}
+
+void DeliveryWait::list_barriers(Transaction& tx, WaitReport& report) {
+  report.waiting.clear();
+  if (scopes().empty()) return;
+  // One look for all scopes, however many there are.
+  std::string_view common = scopes().front().path();
+  for (const Scope& scope : scopes()) {
+    while (!is_within(scope.path(), common)) common = parent_of(common);
+  }
+  const auto is_awaited = [&](const Step& step) {
+    return std::ranges::any_of(scopes(), [&](const Scope& scope) { return scope.awaits(step); });
+  };
+  parts_.survey.reporter.add_waiting(tx, rights_, PathRange::below(parent_of(common)), report.waiting,
+                                     is_awaited);
 }
 
 void DeliveryWait::list_open_files(Transaction& tx, size_t most, WaitReport& report) {

@@ -57,6 +57,7 @@ class DeliveryWait final : public Wait, private Ledger::Observer {
   Result<bool> advance_until(Instant deadline) REQUIRES(spool_lock);
   Result<FileCount> remaining() REQUIRES(spool_lock);
   FileCount remaining_in_spool(Transaction& tx) REQUIRES(spool_lock);
+  void list_barriers(Transaction& tx, WaitReport& report);
   void list_open_files(Transaction& tx, size_t most, WaitReport& report) REQUIRES(spool_lock);
   bool await_round(Instant deadline) REQUIRES(spool_lock);
 

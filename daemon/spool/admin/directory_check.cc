@@ -2,6 +2,8 @@
 
 #include <memory>
 
+#include "spool/names/hidden_names.h"
+
 namespace penstock::spool {
 namespace {
 
@@ -19,7 +21,7 @@ Result<> DirectoryCheck::check(const Name& listed, bool with_steps) {
     name = tx.names.find(listed.id);
     if (!name || tx.steps.first_of(listed.node).has_value() != with_steps) return;
     kernel = kernel_.kernel();
-    path = tree_.path_of(tx, *name);
+    path = shown_path(tx, tree_.path_of(tx, *name));
   }));
   if (!kernel) return {};
 

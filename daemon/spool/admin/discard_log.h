@@ -7,6 +7,7 @@
 #include "base/attributes.h"
 #include "spool/ledger/spool_lock.h"
 #include "spool/ledger/transaction.h"
+#include "spool/names/hidden_names.h"
 
 namespace penstock::spool {
 
@@ -17,11 +18,12 @@ class DiscardLog {
   struct Discard {
     Id at = 0;
     std::string path;
+    std::string shown_path;
     Attributes attributes;
   };
 
-  void note_discard(Transaction& tx, std::string path, const Attributes& attributes) {
-    tx.after_commit([this, discard = Discard{tx.next_id(), std::move(path), attributes}]()
+  void note_discard(Transaction& tx, const std::string& path, const Attributes& attributes) {
+    tx.after_commit([this, discard = Discard{tx.next_id(), path, shown_path(tx, path), attributes}]()
                         REQUIRES(spool_lock) {
                           latest_at_ = discard.at;
                           discards_.push_back(discard);

@@ -4,9 +4,11 @@
 #include <string>
 
 #include "base/text.h"
+#include "spool/names/hidden_names.h"
 #include "spool/names/owners.h"
 #include "spool/names/tree_walk.h"
 #include "spool/queue/conflicts.h"
+#include "spool/queue/hidden_directories.h"
 #include "spool/queue/preconditions.h"
 #include "spool/queue/queue.h"
 
@@ -49,6 +51,28 @@ Result<bool> FileCommands::publish(Id name_id) {
   return true;
 }
 
+Result<bool> FileCommands::overrule_barriers(const Rights& rights, const std::string& path) {
+  if (path.empty()) return false;
+  return parts_.ledger.transact([&](Transaction& tx) {
+    std::vector<Step> steps;
+    if (const Result<Name> name = rights.resolve(tx, path)) {
+      if (!rights.owns(tx.nodes.get(name->node).attributes)) return false;
+      const bool may_be_barrier = name->is_hidden() || parts_.tree.is_marker(name->text) ||
+                                  S_ISLNK(tx.nodes.get(name->node).attributes.mode);
+      if (may_be_barrier) parts_.planner.enqueue(tx, name->id);
+      steps = tx.steps.changes_of(name->node);
+      if (std::optional<Step> reveal = tx.steps.reveal_of(name->id)) steps.push_back(std::move(*reveal));
+      std::erase_if(steps, [](const Step& step) { return !step.is_barrier() || is_detour(step); });
+    } else {
+      for (const PathRange& range : {PathRange::only(path), PathRange::below(path)})
+        std::ranges::move(tx.steps.barriers(rights.only_uid(), range, INT64_MAX), std::back_inserter(steps));
+      std::erase_if(steps, [](const Step& step) { return !step.is_waiting_removal(); });
+    }
+    for (const Step& step : steps) parts_.barriers.overrule(tx, tx.steps.get(step.id));
+    return !steps.empty();
+  });
+}
+
 Result<bool> FileCommands::discard(const Rights& rights, Id name_id) {
   const auto attempt = [&](Transaction& tx) REQUIRES(spool_lock) { return try_discard(tx, rights, name_id); };
   const Instant deadline = steady_time() + kRetryPatience;
@@ -64,10 +88,15 @@ Result<bool> FileCommands::try_discard(Transaction& tx, const Rights& rights, Id
   const std::optional<Name> name = tx.names.find(name_id);
   if (!name) return false;
   const Node node = tx.nodes.get(name->node);
-  const std::string path = parts_.tree.path_of(tx, *name);
+  const std::string path = shown_path(tx, parts_.tree.path_of(tx, *name));
   const std::optional<FileReport> file = parts_.reporter.report(tx, rights, *name);
   const bool is_stuck_directory = node.is_directory() && Blockers().of_node(tx, node.id);
+  // A hidden directory and the complete files in it only wait for what is wrong.
+  const std::optional<Step> first = tx.steps.first_change_of(node.id);
+  if (name->is_hidden() && !(first && first->is_blocked())) return false;
+  if (node.state == FileState::delivered) return false;
   if (!is_stuck_directory && (!file || file->state < FileState::blocked)) return false;
+  const std::string path_there = parts_.tree.path_of(tx, *name);
   if (parts_.open_files.find(node.id) != nullptr)
     return fail(EBUSY, "{} is open. Try again when it is closed.", printable(path));
   TRY(check_not_being_put(tx, node));
@@ -88,7 +117,7 @@ Result<bool> FileCommands::try_discard(Transaction& tx, const Rights& rights, Id
   // Failing undoes all of the above.
   if (parts_.kernel.may_be_in_use(node.id) && !tx.names.has(name_id))
     return fail(EBUSY, "a program is working in {}. Try again when it has left.", printable(path));
-  parts_.discards.note_discard(tx, path, node.attributes);
+  parts_.discards.note_discard(tx, path_there, node.attributes);
   return true;
 }
 
@@ -102,6 +131,7 @@ void FileCommands::disown(Transaction& tx, Name name) {
     return;
   }
   forget_former_owners(tx, node.id);
+  drop_reveal(tx, name.id);
   name.state.start_over();
   parts_.planner.schedule(tx, name, node);
 }

@@ -26,6 +26,7 @@ class FileCommands {
     Planner& planner;
     Withdrawal& withdrawal;
     Disposal& disposal;
+    Barriers& barriers;
     const OpenFiles& open_files;
     Handles& handles;
     const Reporter& reporter;
@@ -36,6 +37,9 @@ class FileCommands {
 
   /// Seals a held draft as it is; or else lets a blocked file replace what it was sparing at the destination.
   Result<bool> publish(Id name_id) EXCLUDES(spool_lock);
+  /// Lets the barriers of a name, or the removals at and below a path that has none, go without what they
+  /// wait for. Returns whether there were any.
+  Result<bool> overrule_barriers(const Rights& rights, const std::string& path) EXCLUDES(spool_lock);
   bool publish_step(Transaction& tx, const Step& step) const;
 
   /// Gives up what is held, lost or blocked. An earlier good version stays or comes back, and nothing is ever

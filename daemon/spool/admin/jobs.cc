@@ -7,6 +7,7 @@
 #include "base/path.h"
 #include "base/text.h"
 #include "spool/admin/put_source.h"
+#include "spool/names/hidden_names.h"
 #include "spool/queue/queue.h"
 #include "spool/store/versions.h"
 
@@ -28,26 +29,63 @@ void ClientJobs::start(Transaction& tx, const Step& step, Job job) {
 }
 
 std::vector<Result<>> ClientJobs::put(std::vector<Put> files) {
-  std::vector<Result<struct stat>> statuses;
-  std::vector<Content> contents;
+  std::vector<Result<Source>> sources;
   for (Put& file : files) {
-    const Result<struct stat>& status = statuses.emplace_back(examine_source(file.source.get()));
-    contents.push_back(status ? content_of(std::move(file.source), *status) : Content());
+    const Result<struct stat> status = examine_source(file.source.get());
+    if (status) {
+      sources.emplace_back(
+          Source{file.ticket, std::move(file.path), *status, content_of(std::move(file.source), *status)});
+    } else {
+      sources.emplace_back(fail(status.error()));
+    }
   }
   std::vector<Result<>> started;
   const Result<> recorded = parts_.ledger.change([&](Transaction& tx) REQUIRES(spool_lock) {
     started.clear();
-    for (size_t i = 0; i < files.size(); ++i)
-      started.push_back(statuses[i] ? start_put(tx, files[i], *statuses[i], contents[i])
-                                    : fail(statuses[i].error()));
+    for (const Result<Source>& source : sources) {
+      started.push_back(source ? start_put(tx, *source) : fail(source.error()));
+      if (!must_wait(started.back())) continue;
+      started.back() = {};
+      tx.after_commit([this, &source, since = tx.next_id()] {
+        if (jobs_.empty() && deferred_.empty()) retry_ = parts_.sender.ask_to_retry();
+        deferred_.emplace_back(*source).since = since;
+      });
+    }
   });
   if (!recorded) started.assign(files.size(), recorded);
   return started;
 }
 
-Result<> ClientJobs::start_put(Transaction& tx, const Put& file, const struct stat& status,
-                               const Content& content) {
-  const Name name = TRY(place_for_put(tx, file.path, status.st_mode));
+std::vector<Step> ClientJobs::reveals_above(Transaction& tx, const std::string& path) {
+  std::vector<Step> reveals;
+  if (const Result<Name> parent = rights_.resolve(tx, parent_of(path))) {
+    for (const Id name : hidden_names_in(parts_.tree.place_of_directory(tx, parent->node).path)) {
+      if (std::optional<Step> reveal = tx.steps.reveal_of(name)) reveals.push_back(std::move(*reveal));
+    }
+  }
+  return reveals;
+}
+
+void ClientJobs::resume_deferred(Transaction& tx, std::vector<JobResult>& results) {
+  Blockers blockers;
+  for (auto source = deferred_.begin(); source != deferred_.end(); ++source) {
+    Result<> started = start_put(tx, *source);
+    for (const Step& reveal : must_wait(started) ? reveals_above(tx, source->path) : std::vector<Step>()) {
+      if (std::optional<Error> obstacle = obstacle_to(tx, blockers, reveal, source->since, false))
+        started = fail(std::move(*obstacle));
+    }
+    if (must_wait(started)) continue;
+    tx.after_commit([this, &results, source, started] {
+      if (!started) results.push_back({source->ticket, fail(started.error())});
+      deferred_.erase(source);
+    });
+  }
+}
+
+/// kNotYet while a directory above it is hidden.
+Result<> ClientJobs::start_put(Transaction& tx, const Source& source) {
+  const struct stat& status = source.status;
+  const Name name = TRY(place_for_put(tx, source.path, status.st_mode));
   Node node = tx.nodes.get(name.node);
   node.draft = tx.next_id();
   node.size_bytes = status.st_size;
@@ -66,10 +104,10 @@ Result<> ClientJobs::start_put(Transaction& tx, const Put& file, const struct st
   step.version = node.draft;
   step.size_bytes = node.size_bytes;
   step.lane = Queue::lane_for(node.size_bytes);
-  Job job{.ticket = file.ticket,
+  Job job{.ticket = source.ticket,
           .is_put = true,
-          .file = {.path = file.path, .attributes = step.attributes, .size_bytes = node.size_bytes}};
-  job.call->content = content;
+          .file = {.path = source.path, .attributes = step.attributes, .size_bytes = node.size_bytes}};
+  job.call->content = source.content;
   start(tx, step, std::move(job));
   return {};
 }
@@ -81,11 +119,16 @@ Result<Name> ClientJobs::place_for_put(Transaction& tx, const std::string& path,
     return fail(code, "cannot put {}: {}", printable(path), why);
   };
   const Node parent = TRY(Tree::directory(tx, TRY(rights_.resolve(tx, parent_of(path))).node));
-  if (TRY(parts_.tree.check_name(tx, parent.id, name_of(path))).is_withheld)
+  const Place place = TRY(parts_.tree.check_name(tx, parent.id, name_of(path)));
+  if (place.is_withheld)
     return refusal(EPERM, "the path matches a `hold` pattern of the mount. Use another.");
   const std::optional<Name> name = tx.names.child(parent.id, name_of(path));
   if (!rights_.may(parent.attributes, name ? X_OK : W_OK | X_OK))
     return refusal(EACCES, "you may not write in its directory.");
+  if (!hidden_names_in(place.path).empty()) {
+    parts_.planner.enqueue_directory(tx, parent.id);
+    return fail(kNotYet, "its directory is hidden");
+  }
   if (!name) {
     parts_.planner.enqueue_directory(tx, parent.id);
     Node node = new_node(tx, rights_.user(), S_IFREG | (mode & ACCESSPERMS));
@@ -140,9 +183,12 @@ std::vector<JobResult> ClientJobs::collect(Duration longest) {
     take_ended(results);
     // If the ledger fails here, the jobs go on.
     if (results.empty())
-      std::ignore = parts_.ledger.transact_locked([&](Transaction& tx)
-                                                      REQUIRES(spool_lock) { fail_stuck(tx, results); });
-  } while (results.empty() && !jobs_.empty() && parts_.ledger.mutex().await_progress(deadline));
+      std::ignore = parts_.ledger.transact_locked([&](Transaction& tx) REQUIRES(spool_lock) {
+        fail_stuck(tx, results);
+        resume_deferred(tx, results);
+      });
+  } while (results.empty() && !(jobs_.empty() && deferred_.empty()) &&
+           parts_.ledger.mutex().await_progress(deadline));
   return results;
 }
 
@@ -169,21 +215,28 @@ Result<FileReport> ClientJobs::result_of(Job& job, const Outcome& outcome) const
   return file;
 }
 
+std::optional<Error> ClientJobs::obstacle_to(Transaction& tx, Blockers& blockers, const Step& step, Id since,
+                                             bool is_own) const {
+  const std::optional<HoldUp> hold_up = parts_.hold_ups.of(tx, blockers, step, {since, retry_});
+  if (!hold_up || hold_up->awaits_retry) return std::nullopt;
+  const std::optional<Step>& blocker = hold_up->blocker;
+  if (!blocker) return Error{EACCES, hold_up->error.message};
+  return Error{hold_up->error.code,
+               Reporter::blocked_cause(tx, rights_, *blocker, is_own && blocker->id == step.id)};
+}
+
 /// Ends the jobs that wait for something that the destination refuses.
 void ClientJobs::fail_stuck(Transaction& tx, std::vector<JobResult>& results) {
   if (!parts_.sender.is_refused_since(retry_) && !tx.steps.any_blocked()) return;
   Blockers blockers;
   for (auto job = jobs_.begin(); job != jobs_.end(); ++job) {
     const std::optional<Step> step = tx.steps.find(job->call->step);
-    const auto hold_up =
-        step && !step->in_flight ? parts_.hold_ups.of(tx, blockers, *step, {step->id, retry_}) : std::nullopt;
-    if (!hold_up || hold_up->awaits_retry) continue;
-    const Error error = hold_up->blocker ? Error{hold_up->error.code,
-                                                 Reporter::blocked_cause(rights_, *hold_up->blocker, false)}
-                                         : Error{EACCES, hold_up->error.message};
+    const std::optional<Error> error =
+        step && !step->in_flight ? obstacle_to(tx, blockers, *step, step->id, true) : std::nullopt;
+    if (!error) continue;
     parts_.calls.abandon(tx, step->id);
     tx.after_commit([this, &results, job, error] {
-      results.push_back({job->ticket, fail(error)});
+      results.push_back({job->ticket, fail(*error)});
       jobs_.erase(job);
     });
   }

@@ -52,9 +52,21 @@ class ClientJobs final : public Jobs {
     FileReport file;
   };
 
+  /// A put whose source has been examined.
+  struct Source {
+    uint64_t ticket = 0;
+    std::string path;
+    struct stat status{};
+    Content content;
+    Id since = 0;
+  };
+
   void start(Transaction& tx, const Step& step, Job job);
-  Result<> start_put(Transaction& tx, const Put& file, const struct stat& status, const Content& content)
-      REQUIRES(spool_lock);
+  Result<> start_put(Transaction& tx, const Source& source) REQUIRES(spool_lock);
+  std::vector<Step> reveals_above(Transaction& tx, const std::string& path);
+  void resume_deferred(Transaction& tx, std::vector<JobResult>& results) REQUIRES(spool_lock);
+  std::optional<Error> obstacle_to(Transaction& tx, Blockers& blockers, const Step& step, Id since,
+                                   bool is_own) const REQUIRES(spool_lock);
   Result<Name> place_for_put(Transaction& tx, const std::string& path, uint32_t mode) REQUIRES(spool_lock);
   Result<FileReport> result_of(Job& job, const Outcome& outcome) const;
   void take_ended(std::vector<JobResult>& results) REQUIRES(spool_lock);
@@ -63,6 +75,8 @@ class ClientJobs final : public Jobs {
   const Parts parts_;
   const Rights rights_;
   std::list<Job> jobs_;
+  /// `mv new done; penstock put f done`: f would count as delivered while it lies under a hidden name.
+  std::list<Source> deferred_;
   uint64_t retry_ = 0;
 };
 

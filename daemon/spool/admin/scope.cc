@@ -4,6 +4,7 @@
 #include <tuple>
 
 #include "base/path.h"
+#include "spool/names/hidden_names.h"
 
 namespace penstock::spool {
 
@@ -15,6 +16,7 @@ Scope::Scope(Transaction& tx, Tree& tree, const OpenFiles& open_files, const Rig
       name_(name.id),
       node_(name.node),
       path_(name.id == 0 ? "" : tree.path_of(tx, name)),
+      shown_path_(spool::shown_path(tx, path_)),
       first_path_(path_),
       ticket_(tx.next_id()),
       awaits_close_(await_close && open_files.has_writer(name.node)) {
@@ -64,7 +66,8 @@ bool Scope::follow(Transaction& tx) {
   std::optional<Name> name = tx.names.find(name_);
   // `mv new f` during `penstock wait f`: what has been moved over it takes its place.
   if (!name) {
-    if (Result<Name> successor = rights_.resolve(tx, path_, true)) name = std::move(*successor);
+    if (Result<Name> successor = rights_.resolve(tx, spool::shown_path(tx, path_), true))
+      name = std::move(*successor);
   }
   is_removed_ = !name;
   if (name && name->id != name_) {
@@ -74,6 +77,7 @@ bool Scope::follow(Transaction& tx) {
     renew(tx);
   }
   if (name) path_ = tree_.path_of(tx, *name);
+  shown_path_ = spool::shown_path(tx, path_);
   if (awaits_close_ && !open_files_.has_writer(node_)) {
     awaits_close_ = false;
     renew(tx);
@@ -102,9 +106,9 @@ bool Scope::contains(Transaction& tx, const Name& name) const {
 
 bool Scope::awaits(const Step& step) const {
   if (step.only_reads()) return false;
-  const bool renames = step.kind == OperationKind::rename;
+  const bool renames = step.kind == OperationKind::rename || step.kind == OperationKind::reveal;
   // A later rename of the scope itself counts: the steps before it are known only under the old path.
-  if (renames && is_within(path_, step.path)) return true;
+  if (renames && is_within(path_, step.kind == OperationKind::reveal ? step.source : step.path)) return true;
   if (step.change_id > ticket_) return false;
   // Anybody's rename of a directory may bring the caller's files in.
   const bool concerns_caller = has_every_owner_ || (renames && S_ISDIR(step.attributes.mode)) ||

@@ -26,9 +26,10 @@ class Scope {
   Id name() const { return name_; }  ///< 0 for the mount's root.
   Id node() const { return node_; }
   Id ticket() const { return ticket_; }
+  /// At the destination.
   const std::string& path() const { return path_; }
   /// What stands for its files where the caller may not learn their paths.
-  const std::string& shown_path() const { return origin_ != nullptr ? origin_->shown_path() : path_; }
+  const std::string& shown_path() const { return origin_ != nullptr ? origin_->shown_path() : shown_path_; }
   /// Otherwise it has moved out of one that the wait was asked about.
   bool was_named() const { return origin_ == nullptr; }
   /// The present one and, if it was renamed, the first: steps keep the path that they were queued with.
@@ -63,6 +64,7 @@ class Scope {
   Id name_;
   Id node_;
   std::string path_;
+  std::string shown_path_;
   const std::string first_path_;
   Id ticket_;
   bool is_directory_ = false;

@@ -7,6 +7,7 @@
 #include "base/path.h"
 #include "base/text.h"
 #include "spool/admin/name_snapshot.h"
+#include "spool/names/hidden_names.h"
 
 namespace penstock::spool {
 namespace {
@@ -126,8 +127,9 @@ class StrictWait final : public Wait {
     std::optional<Name> name = tx.names.find(check.name);
     if (!name) return name;
     const auto node = tx.nodes.get(name->node);
-    check.file = {
-        .path = tree_.path_of(tx, *name), .attributes = node.attributes, .size_bytes = node.size_bytes};
+    check.file = {.path = shown_path(tx, tree_.path_of(tx, *name)),
+                  .attributes = node.attributes,
+                  .size_bytes = node.size_bytes};
     check.sealed = node.sealed;
     check.receipt = node.receipt;
     return name;

@@ -52,6 +52,7 @@ Summary Summarizer::take_figures(Transaction& tx) {
       count_of(summary, *node.state).bytes += *file->size_bytes - node.size_bytes;
   }
   for (const Node& node : tx.nodes.troubled(uid, kMostReported)) add_report(tx, node.id, summary.troubled);
+  parts_.reporter.add_waiting(tx, rights_, PathRange::below(""), summary.waiting);
   for (const Id id : parts_.in_flight.in(Lane::large)) {
     if (const Step step = tx.steps.get(id); step.kind == OperationKind::file)
       add_report(tx, step.node, summary.sending);
@@ -65,7 +66,7 @@ void Summarizer::add_report(Transaction& tx, Id node, std::vector<FileReport>& r
   if (file && rights_.owns(file->attributes)) reports.push_back(std::move(*file));
 }
 
-/// Adds the blocked steps that have no name, such as removals, and the files that wait behind any blocked
+/// Adds the blocked steps that have no file, such as removals, and the files that wait behind any blocked
 /// step.
 Result<> Summarizer::count_blocked(Summary& summary) {
   struct Line {
@@ -92,7 +93,7 @@ Result<> Summarizer::count_blocked(Summary& summary) {
   };
   TRY(each_blocked_step(parts_.ledger, "", [&](Transaction& tx, const Step& step) {
     if (!tx.steps.waiting_for(step.id, 0, 1).empty()) lines.push_back({step.id});
-    if (!rights_.owns(step) || tx.names.has(step.name)) return;
+    if (!rights_.owns(step) || (step.node != 0 && tx.names.has(step.name))) return;
     ++count_of(summary, FileState::blocked).files;
     if (summary.troubled.size() < kMostReported)
       summary.troubled.push_back(parts_.reporter.report(tx, step, step.error.message));

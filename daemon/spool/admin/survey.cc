@@ -119,10 +119,10 @@ void Survey::note(const Changes& changes) {
     obstacle_may_have_moved_ |= change.name == obstacle_.name;
   }
   for (const auto& [before, after] : changes.steps) {
-    if (after && (!before || before->path != after->path || before->kind != after->kind)) {
+    if (after && (!before || before->path != after->path || before->kind != after->kind ||
+                  before->change_id != after->change_id)) {
       const auto awaits = [&step = *after](const Scope& scope) { return scope.awaits(step); };
-      if (after->change_id <= ticket_ ||
-          (after->kind == OperationKind::rename && std::ranges::any_of(scopes_, awaits)))
+      if (after->change_id <= ticket_ || (!after->source.empty() && std::ranges::any_of(scopes_, awaits)))
         pass_->is_conclusive = false;
     }
     if (!before ||

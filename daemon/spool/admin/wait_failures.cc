@@ -38,10 +38,13 @@ void WaitFailures::add_lost(const Scope& scope, Id key, std::string path, uint32
 
 void WaitFailures::add_step(Transaction& tx, const Scope& scope, const Step& step, const HoldUp& hold_up) {
   const std::optional<Step>& blocker = hold_up.blocker;
-  const bool is_own = blocker && (blocker->id == step.id || (step.node != 0 && blocker->node == step.node));
-  std::string cause = blocker ? Reporter::blocked_cause(rights_, *blocker, is_own) : hold_up.error.message;
-  add(scope, {step.node != 0 ? step.node : step.id, reporter_.report(tx, step, std::move(cause)),
-              hold_up.error.code});
+  const bool is_own = blocker && (blocker->id == step.id || (step.name != 0 && blocker->name == step.name) ||
+                                  (step.node != 0 && blocker->node == step.node));
+  std::string cause =
+      blocker ? Reporter::blocked_cause(tx, rights_, *blocker, is_own) : hold_up.error.message;
+  // A directory and its `reveal` count as one.
+  const Id node = step.node != 0 ? step.node : tx.names.find(step.name).value_or(Name()).node;
+  add(scope, {node != 0 ? node : step.id, reporter_.report(tx, step, std::move(cause)), hold_up.error.code});
 }
 
 void WaitFailures::add_if_held_or_lost(Transaction& tx, const Scope& scope, const Name& name) {
@@ -51,7 +54,7 @@ void WaitFailures::add_if_held_or_lost(Transaction& tx, const Scope& scope, cons
 }
 
 void WaitFailures::add_removed(const Scope& scope) {
-  add_lost(scope, scope.node(), scope.path(), rights_.user().uid,
+  add_lost(scope, scope.node(), scope.shown_path(), rights_.user().uid,
            {ENOENT, "it was removed during the wait, so it may not have been delivered."});
 }
 
@@ -72,7 +75,7 @@ void WaitFailures::add_discards(const Scope& scope, const DiscardLog& log, Id be
                                   : is_within(scope.path(), discard.path);
     if (!counts) continue;
     add(scope, {discard.at,
-                {.path = discard.path,
+                {.path = discard.shown_path,
                  .state = FileState::lost,
                  .attributes = discard.attributes,
                  .cause = "it was discarded during the wait, so it has not been delivered."}});

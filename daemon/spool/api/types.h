@@ -40,6 +40,7 @@ enum class OperationKind {
   verify = 8,      ///< Read `path` again and compare it with size and digest; refused if it differs.
   check = 9,       ///< Refused unless `path` is there now, of the same type, and a file by size and time.
   fence = 10,      ///< Make sure that no receiver can still carry out an operation that got no answer.
+  reveal = 11,     ///< The hidden directory `source` is to become `path`. It is never sent: a rename follows.
 };
 
 }  // namespace penstock::spool

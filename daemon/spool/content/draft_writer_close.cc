@@ -6,6 +6,7 @@
 #include "base/log.h"
 #include "base/text.h"
 #include "spool/content/draft_writer.h"
+#include "spool/names/hidden_names.h"
 #include "spool/store/versions.h"
 
 namespace penstock::spool {
@@ -105,7 +106,8 @@ Result<> DraftWriter::record_close(std::optional<Checksum> checksum, Id change_i
     if (closing.doubt.empty()) {
       parts_.planner.sealed(tx, node, change_id);
     } else if (const std::optional<std::string> path = parts_.tree.any_path_of(tx, node.id)) {
-      log::warning("{} is held: {}", printable(*path), closing.doubt);
+      Tree::note_missing(tx, node.id, change_id);
+      log::warning("{} is held: {}", printable(shown_path(tx, *path)), closing.doubt);
     }
     tx.after_commit([this]() REQUIRES(spool_lock) {
       file_.size_bytes.reset();

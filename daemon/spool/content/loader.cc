@@ -6,6 +6,7 @@
 #include "base/log.h"
 #include "base/memory_file.h"
 #include "base/text.h"
+#include "spool/names/hidden_names.h"
 
 namespace penstock::spool {
 
@@ -18,7 +19,7 @@ Result<> Loader::load(Call& call, const LockedContent& locked) {
   std::string path;
   const Version version = TRY(ledger_.transact([&](Transaction& tx) {
     const Node node = tx.nodes.get(locked.file().node);
-    path = tree_.any_path_of(tx, node.id).value_or("a removed file");
+    path = shown_path(tx, tree_.any_path_of(tx, node.id).value_or("a removed file"));
     return tx.versions.get(node.shown());
   }));
   Result<Data> data = fail(EIO, "{}", version.cause);

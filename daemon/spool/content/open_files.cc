@@ -28,6 +28,15 @@ bool OpenFiles::is_unsealed(Id node) const {
   return file != nullptr && (file->writers > 0 || file->closed_at != 0);
 }
 
+std::map<Id, Id> OpenFiles::closing() const {
+  std::map<Id, Id> closing;
+  for (const auto& [node, file] : files_) {
+    if (file->closed_at != 0 || !file->unrecorded.empty())
+      closing.emplace(node, file->closed_at != 0 ? file->closed_at : node);
+  }
+  return closing;
+}
+
 Result<Node> OpenFiles::live_node(Transaction& tx, Id id) const {
   std::optional<Node> node = tx.nodes.find(id);
   if (!node) return fail(ESTALE, "the file is gone");

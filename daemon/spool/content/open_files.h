@@ -114,6 +114,9 @@ class OpenFiles {
   /// Whether it has a writer, or the last one's seal is under way.
   bool is_unsealed(Id node) const REQUIRES(spool_lock);
 
+  /// See ClosingFiles. One whose seal could not be recorded stays among them until a person acts.
+  std::map<Id, Id> closing() const REQUIRES(spool_lock);
+
   /// The node with what its open file knows better. ESTALE if it is gone.
   Result<Node> live_node(Transaction& tx, Id id) const REQUIRES(spool_lock);
 

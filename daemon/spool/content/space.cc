@@ -52,7 +52,8 @@ bool Space::delivery_could_free_space(Transaction& tx) {
 bool Space::make_room(Transaction& tx) {
   const Instant now = parts_.ledger.runtime().now();
   if (hopeful_in_round_ == parts_.rounds.ended() && now < hopeful_until_) return true;
-  const bool has_evicted = parts_.retention.expire_copies(tx, INT64_MAX);
+  const bool has_given_up = parts_.removed.give_up_finishing(tx, {});
+  const bool has_evicted = parts_.retention.expire_copies(tx, INT64_MAX) || has_given_up;
   if (!has_evicted && !parts_.account.is_freeing() && !delivery_could_free_space(tx) &&
       now >= closes_expected_until_)
     return false;

@@ -9,6 +9,7 @@
 #include "spool/dispatch/rounds.h"
 #include "spool/dispatch/sender_state.h"
 #include "spool/ledger/ledger.h"
+#include "spool/queue/removed_names.h"
 #include "spool/store/retention.h"
 #include "spool/store/space_account.h"
 
@@ -22,6 +23,7 @@ class Space {
     Ledger& ledger;
     SpaceAccount& account;
     Retention& retention;
+    RemovedNames& removed;
     const Rounds& rounds;
     const SenderState& sender;
     const OpenFiles& open_files;

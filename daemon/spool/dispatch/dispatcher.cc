@@ -16,6 +16,8 @@ using std::chrono::milliseconds;
 constexpr size_t kBatch = 256;
 /// Names that settle within this time share a round.
 constexpr Duration kGatherNames = milliseconds(20);
+/// For a removal that waits for a name to settle or a file to be sealed.
+constexpr Duration kLookAgain = milliseconds(100);
 /// Changes that nobody asked to have synced are synced this often; it also paces retries of a failed round.
 constexpr Duration kHousekeeping = milliseconds(1000);
 
@@ -50,7 +52,10 @@ Result<> Dispatcher::advance() {
   bool wants_link = false;
   TRY(parts_.ledger.in_slices([&](Transaction& tx) REQUIRES(spool_lock) {
     ripen(tx);
+    // What has passed a barrier goes out in this round, and what is left is for the next.
+    if (advance_barriers(tx)) parts_.alarm.ring_now();
     if (!is_stopping_ && picker_.pick(tx, picked_)) return true;
+    forget_cancellations(tx);
     wants_link = plan_next_round(tx);
     return false;
   }));
@@ -75,7 +80,7 @@ Result<> Dispatcher::apply_mail() {
     for (size_t tried = 0; tried < count; ++tried) TRY(apply_last_answer());
   }
   // Only now, since those answers concern the earlier writer id.
-  return record_peer(mail.report.peer, mail.writer_id);
+  return record_peer(mail.report, mail.writer_id);
 }
 
 /// Applies the last `count` answers, all or none.
@@ -103,8 +108,14 @@ Result<> Dispatcher::apply_last_answer() {
   return applied;
 }
 
-Result<> Dispatcher::record_peer(const Peer& peer, const std::string& writer_id) {
+Result<> Dispatcher::record_peer(const PeerReport& report, const std::string& writer_id) {
+  const Peer& peer = report.peer;
   TRY(parts_.ledger.transact([&](Transaction& tx) {
+    if (report.state == PeerState::connected &&
+        (tx.meta().capabilities != peer.capabilities || tx.meta().allow_delete != peer.allow_delete)) {
+      tx.change_meta().capabilities = peer.capabilities;
+      tx.change_meta().allow_delete = peer.allow_delete;
+    }
     const Meta& known = tx.meta();
     if (known.receiver_id == peer.id && known.receiver_address == peer.address &&
         known.writer_id == writer_id)
@@ -127,6 +138,27 @@ void Dispatcher::ripen(Transaction& tx) {
   if (parts_.previews.review(tx, parts_.tree, parts_.planner)) parts_.sender.post_news();
 }
 
+/// Returns whether there may be more to do at once.
+bool Dispatcher::advance_barriers(Transaction& tx) {
+  if (const std::optional<Due> next = parts_.removed.advance(tx))
+    parts_.alarm.ring_within(milliseconds(std::max<Due>(*next - tx.due_in({}), 0)));
+  const bool has_examined = parts_.barriers.advance(tx);
+  const RemovalOrder::Progress removals =
+      parts_.removals.advance(tx, parts_.sender.report().state == PeerState::connected);
+  if (removals == RemovalOrder::Progress::look_again) parts_.alarm.ring_within(kLookAgain);
+  return has_examined || removals == RemovalOrder::Progress::more;
+}
+
+/// Those from before every barrier, also one that is still settling.
+void Dispatcher::forget_cancellations(Transaction& tx) {
+  if (!tx.cancellations.any()) return;
+  parts_.alarm.ring_within(kHousekeeping);
+  if (tx.due_in({}) < next_forgetting_) return;
+  next_forgetting_ = tx.due_in(kHousekeeping);
+  tx.cancellations.drop_before(
+      older_of(older_of(tx.steps.lowest_ticket(), tx.names.oldest_change()), kLastId));
+}
+
 /// Returns whether there is work for a link besides what is in flight, or soon will be.
 bool Dispatcher::plan_next_round(Transaction& tx) {
   const std::optional<Due> next_name = tx.names.next_due();
@@ -144,8 +176,8 @@ bool Dispatcher::plan_next_round(Transaction& tx) {
   const auto is_ready = [&](Lane lane) { return !tx.steps.ready(lane, 1).empty(); };
   if (is_ready(Lane::fetch)) return true;
   return !parts_.sender.is_paused() &&
-         (is_ready(Lane::small) || is_ready(Lane::large) || !parts_.previews.listed().empty() ||
-          (next_name && *next_name <= tx.due_in(parts_.options.settle)));
+         (is_ready(Lane::small) || is_ready(Lane::large) || !tx.steps.waiting_removals(0, 1).empty() ||
+          !parts_.previews.listed().empty() || (next_name && *next_name <= tx.due_in(parts_.options.settle)));
 }
 
 Result<> Dispatcher::sync_and_act(bool wants_link) {

@@ -11,14 +11,16 @@
 #include "spool/dispatch/rounds.h"
 #include "spool/dispatch/sender_mailbox.h"
 #include "spool/ledger/ledger.h"
+#include "spool/order/barriers.h"
+#include "spool/order/removal_order.h"
 #include "spool/store/retention.h"
 #include "spool/store/space_account.h"
 
 namespace penstock::spool {
 
 /// Moves the queue, on the loop of its alarm. Each round applies the sender's answers, enqueues the names
-/// that have settled, picks the steps that are ready, and then syncs the ledger once before any of it takes
-/// effect.
+/// that have settled, opens barriers, picks the steps that are ready, and then syncs the ledger once before
+/// any of it takes effect.
 ///
 /// That one sync gives three promises: a step is durable before it is sent; it is sent only after the end of
 /// those it depends on is durable; and a blob is deleted only after its receipt or successor is durable.
@@ -31,6 +33,9 @@ class Dispatcher {
     Ledger& ledger;
     Tree& tree;
     Planner& planner;
+    RemovedNames& removed;
+    Barriers& barriers;
+    RemovalOrder& removals;
     SpaceAccount& account;
     Retention& retention;
     Rounds& rounds;
@@ -53,8 +58,10 @@ class Dispatcher {
   Result<> apply_mail();
   Result<> apply_answers(size_t count);
   Result<> apply_last_answer();
-  Result<> record_peer(const Peer& peer, const std::string& writer_id);
+  Result<> record_peer(const PeerReport& report, const std::string& writer_id);
   void ripen(Transaction& tx) REQUIRES(spool_lock);
+  bool advance_barriers(Transaction& tx) REQUIRES(spool_lock);
+  void forget_cancellations(Transaction& tx);
   bool plan_next_round(Transaction& tx) REQUIRES(spool_lock);
   Result<> sync_and_act(bool wants_link);
 
@@ -67,6 +74,7 @@ class Dispatcher {
   std::vector<Answer> answers_;
   bool has_applied_answers_ = false;
   Instant last_sync_;
+  Due next_forgetting_ = 0;
   bool is_stopping_ = false;
 };
 

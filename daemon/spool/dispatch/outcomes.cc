@@ -3,6 +3,7 @@
 #include "base/log.h"
 #include "base/text.h"
 #include "spool/dispatch/fences.h"
+#include "spool/names/hidden_names.h"
 #include "spool/queue/queue.h"
 #include "spool/queue/residue.h"
 #include "spool/store/versions.h"
@@ -44,8 +45,10 @@ void Outcomes::apply(Transaction& tx, Id step_id, const Outcome& outcome) {
   } else if (outcome.kind == Kind::done) {
     Queue::erase(tx, step.id);
     if (step.kind == OperationKind::file) record_receipt(tx, step);
-  } else if (cancelled) {
+    if (step.fate != Fate::wanted) tx.cancellations.drop_for(step.id);
+  } else if (cancelled || step.fate != Fate::wanted) {
     Withdrawal::give_up(tx, step);
+    if (step.fate == Fate::finishing) removed_.give_up_finishing(tx, step.user.uid);
   } else if (outcome.kind == Kind::damaged && step.kind == OperationKind::file) {
     Queue::set_in_flight(tx, step, false);
     disposal_.declare_lost(tx, step.version, outcome.error.message);
@@ -59,7 +62,7 @@ void Outcomes::apply(Transaction& tx, Id step_id, const Outcome& outcome) {
 void Outcomes::refuse(Transaction& tx, Step step, const Outcome& outcome) {
   step.maybe_done |= outcome.maybe_done;
   if (outcome.error.message != step.error.message)
-    log::warning("{} is blocked: {}", printable(step.path), outcome.error.message);
+    log::warning("{} is blocked: {}", printable(shown_path(tx, step.path)), outcome.error.message);
   Queue::block(tx, step, outcome.error);
   if (was_renamed_since(tx, step)) withdrawal_.start_over(tx, step.node);
 }

@@ -6,6 +6,7 @@
 #include "spool/dispatch/sender_state.h"
 #include "spool/names/tree.h"
 #include "spool/queue/disposal.h"
+#include "spool/queue/removed_names.h"
 #include "spool/queue/withdrawal.h"
 
 namespace penstock::spool {
@@ -13,11 +14,12 @@ namespace penstock::spool {
 /// What the sender's answers do to the spool.
 class Outcomes {
  public:
-  Outcomes(Tree& tree, Withdrawal& withdrawal, Disposal& disposal, const SenderState& sender,
-           InFlight& in_flight, RemoteCalls& calls)
+  Outcomes(Tree& tree, Withdrawal& withdrawal, Disposal& disposal, RemovedNames& removed,
+           const SenderState& sender, InFlight& in_flight, RemoteCalls& calls)
       : tree_(tree),
         withdrawal_(withdrawal),
         disposal_(disposal),
+        removed_(removed),
         sender_(sender),
         in_flight_(in_flight),
         calls_(calls) {}
@@ -35,6 +37,7 @@ class Outcomes {
   Tree& tree_;
   Withdrawal& withdrawal_;
   Disposal& disposal_;
+  RemovedNames& removed_;
   const SenderState& sender_;
   InFlight& in_flight_;
   RemoteCalls& calls_;

@@ -6,6 +6,7 @@
 #include "spool/names/owners.h"
 #include "spool/queue/preconditions.h"
 #include "spool/queue/queue.h"
+#include "spool/queue/residue.h"
 
 namespace penstock::spool {
 namespace {
@@ -97,6 +98,10 @@ Handoff Picker::handoff_for(Transaction& tx, const Step& step) {
   if (S_ISLNK(step.attributes.mode) && peer.capabilities.has(Capability::preconditions)) {
     if (const std::optional<Node> node = tx.nodes.find(step.node))
       handoff.operation.digest = SentContent::of_link(node->target).digest;
+  }
+  if (step.kind == OperationKind::rename && S_ISDIR(step.attributes.mode) &&
+      peer.capabilities.has(Capability::merge) && is_kept_directory(tx, step.path)) {
+    handoff.operation.merge_last = options_.markers;
   }
   if (step.has_caller) {
     const RemoteCall& call = calls_.at(step.id);

@@ -10,6 +10,7 @@ void RemoteCalls::start(Transaction& tx, Step step, const std::shared_ptr<Remote
   step.has_caller = true;
   step.change_id = 0;
   step.changed_ns = 0;
+  step.ticket = 0;
   Queue::append(tx, step);
   tx.after_commit([this, call, id = step.id]() REQUIRES(spool_lock) {
     call->step = id;

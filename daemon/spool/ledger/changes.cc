@@ -7,7 +7,8 @@ namespace {
 
 /// What a node's state depends on. A directory whose times change is not looked at again.
 auto inputs_of(const Node& node) {
-  return std::tie(node.links, node.draft, node.sealed, node.receipt, node.attributes.uid, node.former_owners);
+  return std::tie(node.links, node.draft, node.sealed, node.receipt, node.attributes.uid, node.former_owners,
+                  node.missing_since);
 }
 
 std::optional<Step> copy_of(const Step* step) {
@@ -54,6 +55,7 @@ void Changes::note(const Step* before, const Step* after) {
     return;
   }
   are_urgent |= after != nullptr && before->is_delayed() && !after->is_delayed();
+  are_urgent |= after != nullptr && after->ticket < before->ticket;
   if (before->node == 0) return;
   if (after == nullptr || after->version != before->version || after->kind != before->kind) {
     touched_nodes[before->node].versions.push_back(before->version);

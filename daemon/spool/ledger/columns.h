@@ -17,11 +17,12 @@ struct Columns<Meta> {
   static constexpr const char* kName = "meta";
   static constexpr const char* kColumns =
       "spool_id, destination, epoch, boot_id, running, paused, missing_since_ns, changes, changed_ns, "
-      "writer_id, receiver_id, receiver_address, home, gap_until_ns, rescued_files";
+      "writer_id, receiver_id, receiver_address, home, gap_until_ns, rescued_files, capabilities, "
+      "allow_delete";
   static auto fields(auto& r) {
     return std::tie(r.spool_id, r.destination, r.epoch, r.boot_id, r.running, r.paused, r.missing_since_ns,
                     r.changes, r.changed_ns, r.writer_id, r.receiver_id, r.receiver_address, r.home,
-                    r.gap_until_ns, r.rescued_files);
+                    r.gap_until_ns, r.rescued_files, r.capabilities.bits, r.allow_delete);
   }
 };
 
@@ -32,11 +33,12 @@ struct Columns<Node> {
   static constexpr const char* kName = "nodes";
   static constexpr const char* kColumns =
       "mode, uid, gid, atime_ns, mtime_ns, ctime_ns, links, size_bytes, target, draft, sealed, receipt, "
-      "state, unmasked_permissions, group_chosen, former_owners";
+      "state, unmasked_permissions, group_chosen, former_owners, missing_since";
   static auto fields(auto& r) {
-    return std::tuple_cat(attribute_fields(r.attributes),
-                          std::tie(r.ctime_ns, r.links, r.size_bytes, r.target, r.draft, r.sealed, r.receipt,
-                                   r.state, r.unmasked_permissions, r.group_chosen, r.former_owners));
+    return std::tuple_cat(
+        attribute_fields(r.attributes),
+        std::tie(r.ctime_ns, r.links, r.size_bytes, r.target, r.draft, r.sealed, r.receipt, r.state,
+                 r.unmasked_permissions, r.group_chosen, r.former_owners, r.missing_since));
   }
 };
 
@@ -44,11 +46,10 @@ template <>
 struct Columns<Name> {
   static constexpr const char* kName = "names";
   static constexpr const char* kColumns =
-      "parent, text, node, is_hard_link, replaces_remote, content, owes_attributes, made_like_temporary, "
-      "turn, "
-      "due, change_id, changed_ns";
+      "parent, text, node, is_hard_link, replaces_remote, hidden_as, content, owes_attributes, "
+      "made_like_temporary, turn, due, change_id, changed_ns, ticket";
   static auto fields(auto& r) {
-    return std::tuple_cat(std::tie(r.parent, r.text, r.node, r.is_hard_link, r.replaces_remote),
+    return std::tuple_cat(std::tie(r.parent, r.text, r.node, r.is_hard_link, r.replaces_remote, r.hidden_as),
                           NameState::fields(r.state));
   }
 };
@@ -72,15 +73,15 @@ struct Columns<Step> {
   static constexpr const char* kColumns =
       "kind, path, source, target, mode, uid, gid, atime_ns, mtime_ns, user_uid, user_gid, node, name, "
       "version, size_bytes, first, replaces, has_caller, change_id, changed_ns, waits_for, due, lane, "
-      "in_flight, "
-      "maybe_done, refusals, refused_at, error_code, error_message, reach_bytes, decided_ns, "
-      "directory_owners";
+      "in_flight, maybe_done, refusals, refused_at, error_code, error_message, reach_bytes, decided_ns, "
+      "directory_owners, gate, ticket, fate";
   static auto fields(auto& r) {
-    return std::tuple_cat(std::tie(r.kind, r.path, r.source, r.target), attribute_fields(r.attributes),
-                          std::tie(r.user.uid, r.user.gid, r.node, r.name, r.version, r.size_bytes, r.first,
-                                   r.replaces, r.has_caller, r.change_id, r.changed_ns, r.waits_for, r.due,
-                                   r.lane, r.in_flight, r.maybe_done, r.refusals, r.refused_at, r.error.code,
-                                   r.error.message, r.reach_bytes, r.decided_ns, r.directory_owners));
+    return std::tuple_cat(
+        std::tie(r.kind, r.path, r.source, r.target), attribute_fields(r.attributes),
+        std::tie(r.user.uid, r.user.gid, r.node, r.name, r.version, r.size_bytes, r.first, r.replaces,
+                 r.has_caller, r.change_id, r.changed_ns, r.waits_for, r.due, r.lane, r.in_flight,
+                 r.maybe_done, r.refusals, r.refused_at, r.error.code, r.error.message, r.reach_bytes,
+                 r.decided_ns, r.directory_owners, r.gate, r.ticket, r.fate));
   }
 };
 

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <algorithm>
 #include <cstdint>
 #include <tuple>
 
@@ -76,6 +77,7 @@ class NameState {
     set_turn(Turn::idle);
     change_id_ = 0;
     changed_ns_ = 0;
+    ticket_ = 0;
   }
 
   /// An id taken at the oldest change that it owes, and the time of that change; both 0 while it is idle.
@@ -87,6 +89,10 @@ class NameState {
     change_id_ = change_id;
     changed_ns_ = changed_ns;
   }
+
+  /// An id taken when it last got its content or its place. As a barrier it waits for what came before.
+  Id ticket() const { return ticket_; }
+  void take_ticket(Id ticket) { ticket_ = std::max(ticket_, ticket); }
 
   /// Created the way mkstemp() does it, and not renamed since. Such a name settles for longer.
   bool is_made_like_temporary() const { return made_like_temporary_; }
@@ -100,7 +106,7 @@ class NameState {
   /// For the ledger, which stores them in this order.
   static auto fields(auto& s) {
     return std::tie(s.content_, s.owes_attributes_, s.made_like_temporary_, s.turn_, s.due_, s.change_id_,
-                    s.changed_ns_);
+                    s.changed_ns_, s.ticket_);
   }
 
  private:
@@ -116,6 +122,7 @@ class NameState {
   Due due_ = 0;
   Id change_id_ = 0;
   int64_t changed_ns_ = 0;
+  Id ticket_ = 0;
 };
 
 }  // namespace penstock::spool

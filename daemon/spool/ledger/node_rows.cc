@@ -17,6 +17,10 @@ std::vector<Node> NodeRows::in_state(FileState state, Id after, size_t most) {
                 state, after, most);
 }
 
+std::vector<Node> NodeRows::missing(Id ticket) {
+  return select("INDEXED BY nodes_missing WHERE missing_since > 0 AND missing_since <= ?", ticket);
+}
+
 bool NodeRows::any_directory_given_away() {
   return flushed().number(
              "SELECT 1 FROM nodes INDEXED BY directories_given_away WHERE former_owners > x'' AND mode >> 12 "

@@ -18,6 +18,8 @@ class NodeRows : public RowTable<Node> {
   std::vector<Node> troubled(std::optional<uint32_t> uid, size_t most);
   /// By id, those in one of these three states.
   std::vector<Node> in_state(FileState state, Id after, size_t most);
+  /// Those that have been missing since `ticket` was taken, or longer.
+  std::vector<Node> missing(Id ticket);
   /// Whether any directory has former owners.
   bool any_directory_given_away();
   /// As of the last commit.

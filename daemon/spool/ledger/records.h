@@ -9,6 +9,7 @@
 #include <vector>
 
 #include "base/attributes.h"
+#include "base/capabilities.h"
 #include "base/digest.h"
 #include "base/result.h"
 #include "spool/api/types.h"
@@ -19,6 +20,9 @@ namespace penstock::spool {
 constexpr Id kRoot = 1;
 /// Above every id, and still a number to SQLite.
 constexpr Id kLastId = INT64_MAX;
+
+/// Of two ids, either of which may be 0 for none.
+constexpr Id older_of(Id one, Id other) { return one == 0 || (other != 0 && other < one) ? other : one; }
 
 // Each kind of record names the one class that may write it.
 class Fences;
@@ -45,6 +49,9 @@ struct Node {
   std::optional<uint32_t> unmasked_permissions;
   bool group_chosen = false;
   std::vector<uint32_t> former_owners;
+  /// A file was closed when this id was taken, and then held, lost or removed. This one is to make up for it,
+  /// and has no good version yet. Otherwise 0.
+  Id missing_since = 0;
 
   bool is_directory() const { return S_ISDIR(attributes.mode); }
   bool is_regular() const { return S_ISREG(attributes.mode); }
@@ -72,6 +79,10 @@ struct Name {
   NameState state;
   /// Until it is promised: of a file that was removed from here, and that this name will replace.
   RemoteOwnership replaces_remote = RemoteOwnership::none;
+  /// Of a renamed directory that is not complete at the destination: what it is called there meanwhile.
+  std::string hidden_as;
+
+  bool is_hidden() const { return !hidden_as.empty(); }
 };
 
 enum class VersionStatus {
@@ -125,6 +136,23 @@ struct Version {
 /// Operations are handed out by lane, so that large files cannot crowd out small ones.
 enum class Lane { small = 0, large = 1, fetch = 2 };
 
+/// A step with a gate is a barrier: it waits for changes that it does not conflict with.
+enum class Gate {
+  none = 0,
+  closed = 1,        ///< It is examined when its delay and its conflicts have ended.
+  parked = 2,        ///< It was examined, and `waits_for` is what it found. That may be a later step.
+  removal = 3,       ///< A user's removals pass in order.
+  late_removal = 4,  ///< One whose ticket has been moved up to make up for changes that it cannot wait for.
+};
+
+/// What becomes of a step whose name has been removed or replaced.
+enum class Fate {
+  wanted = 0,
+  undecided = 1,   ///< It is not sent until it is known whether its directory goes too.
+  finishing = 2,   ///< It completes a directory that was partly sent.
+  superseded = 3,  ///< It goes ahead of its successor, unless it meets with trouble.
+};
+
 /// An Operation in the queue. Its paths are those of the moment it entered.
 struct Step {
   using WrittenBy = Queue;
@@ -161,6 +189,12 @@ struct Step {
   int64_t decided_ns = 0;
   std::vector<DirectoryOwner> directory_owners;
 
+  Gate gate = Gate::none;
+  Id ticket = 0;  ///< A barrier waits for the changes that were made by the time that this was taken.
+  Fate fate = Fate::wanted;
+
+  bool is_barrier() const { return gate != Gate::none; }
+  bool is_waiting_removal() const { return gate == Gate::removal || gate == Gate::late_removal; }
   bool is_blocked() const { return refused_at != 0; }
   bool is_delayed() const { return due != 0; }
   bool only_reads() const {
@@ -196,6 +230,8 @@ struct Meta {
   /// Of the latest receiver, as in Peer.
   std::string receiver_id;
   std::string receiver_address;
+  Capabilities capabilities;
+  bool allow_delete = false;
   std::string home;  ///< Tells the spool from a copy of it.
   /// The latest start at which nothing vouched for the ledger. It may be an old copy, so what has reached the
   /// destination since an earlier change may be a newer version from this very spool.

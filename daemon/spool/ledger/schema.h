@@ -137,9 +137,41 @@ CREATE TABLE step_counts(uid, user_uid, steps, PRIMARY KEY(uid, user_uid)) WITHO
 INSERT INTO step_counts SELECT uid, user_uid, count(*) FROM steps GROUP BY uid, user_uid;
 )sql";
 
+// Barriers. What is queued already gets a gate, which opens at once where it is no marker or link.
+constexpr const char* kFormat4 = R"sql(
+ALTER TABLE meta ADD capabilities DEFAULT 0;
+ALTER TABLE meta ADD allow_delete DEFAULT 0;
+
+ALTER TABLE nodes ADD missing_since DEFAULT 0;
+UPDATE nodes SET missing_since = id WHERE state >= 4 AND (state = 6 OR (state = 5 AND draft > 0));
+CREATE INDEX nodes_missing ON nodes(missing_since) WHERE missing_since > 0;
+
+ALTER TABLE names ADD hidden_as DEFAULT x'';
+ALTER TABLE names ADD ticket DEFAULT 0;
+
+ALTER TABLE steps ADD gate DEFAULT 0;
+ALTER TABLE steps ADD ticket DEFAULT 0;
+ALTER TABLE steps ADD fate DEFAULT 0;
+UPDATE steps SET gate = iif(kind = 5, 3, 1), ticket = id
+  WHERE kind IN (0, 2, 3, 4, 5) AND NOT has_caller AND NOT in_flight;
+DROP INDEX steps_ready;
+CREATE INDEX steps_ready ON steps(lane)
+  WHERE waits_for = 0 AND due = 0 AND in_flight = 0 AND gate = 0 AND fate <> 1;
+CREATE INDEX steps_to_examine ON steps(gate) WHERE gate = 1 AND waits_for = 0 AND due = 0 AND fate <> 1;
+CREATE INDEX steps_gated ON steps(gate, waits_for) WHERE gate > 0;
+CREATE INDEX steps_removing ON steps(user_uid) WHERE gate >= 3;
+CREATE INDEX steps_revealing ON steps(name) WHERE kind = 11;
+CREATE INDEX steps_unwanted ON steps(fate, user_uid) WHERE fate > 0;
+CREATE INDEX steps_by_change ON steps(change_id) WHERE kind NOT IN (5, 7, 8, 9);
+
+CREATE TABLE cancellations(id INTEGER PRIMARY KEY, path, change_id, uid, step);
+CREATE INDEX cancellations_by_path ON cancellations(path);
+CREATE INDEX cancellations_by_step ON cancellations(step) WHERE step > 0;
+)sql";
+
 /// Each leads from the format before it to the next, and a new ledger takes them all. Add one whenever a
 /// stored meaning changes, and never edit one that has been released.
-constexpr std::array kMigrations = {kFormat1, kFormat2, kFormat3};
+constexpr std::array kMigrations = {kFormat1, kFormat2, kFormat3, kFormat4};
 
 /// PRAGMA user_version.
 constexpr auto kVersion = static_cast<int64_t>(kMigrations.size());

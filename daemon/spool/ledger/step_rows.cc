@@ -5,6 +5,7 @@
 namespace penstock::spool {
 
 // The numbers in these queries are those of OperationKind: 0 is `file`, and up to 6 they are changes.
+// 11 is `reveal`, which belongs to no node.
 
 template class RowTable<Step>;
 
@@ -74,7 +75,8 @@ Id StepRows::latest_at(StepEnd end, std::string_view path, Id before, std::optio
       WHERE path = ? AND id < ? AND kind <> ? ORDER BY id DESC LIMIT 1)sql"
                                                : R"sql(
       SELECT id FROM steps INDEXED BY steps_by_source
-      WHERE source = ? AND source > x'' AND id < ? AND kind <> ? ORDER BY id DESC LIMIT 1)sql",
+      WHERE source = ? AND source > x'' AND id < ? AND kind NOT IN (?, 11)
+      ORDER BY id DESC LIMIT 1)sql",
                           path, before, ignored);
 }
 
@@ -83,7 +85,7 @@ Id StepRows::latest_in(StepEnd end, const PathRange& range, Id before) {
       SELECT max(id) FROM steps INDEXED BY steps_by_path WHERE path >= ? AND path < ? AND id < ?)sql"
                                                : R"sql(
       SELECT max(id) FROM steps INDEXED BY steps_by_source
-      WHERE source >= ? AND source < ? AND source > x'' AND id < ?)sql",
+      WHERE source >= ? AND source < ? AND source > x'' AND id < ? AND kind <> 11)sql",
                           range.low, range.high, before);
 }
 
@@ -108,6 +110,12 @@ std::vector<Id> StepRows::ids_in(const PathRange& range, Id after, Id before) {
         WHERE source >= ?1 AND source < ?2 AND source > x'' AND id > ?3 AND id < ?4
       ORDER BY 1)sql",
                            range.low, range.high, after, before);
+}
+
+std::vector<Id> StepRows::ids_containing(std::string_view text, Id after) {
+  return flushed().numbers(
+      "SELECT id FROM steps WHERE id > ?2 AND (instr(path, ?1) OR instr(source, ?1)) ORDER BY id", text,
+      after);
 }
 
 std::vector<Step> StepRows::descending(StepEnd end, std::string_view low, const StepKey& before,
@@ -155,10 +163,10 @@ std::optional<Step> StepRows::previous(Id step) {
 }
 
 std::vector<Step> StepRows::ready(Lane lane, size_t most) {
-  return select(
-      "INDEXED BY steps_ready WHERE waits_for = 0 AND due = 0 AND in_flight = 0 AND lane = ? ORDER BY id "
-      "LIMIT ?",
-      lane, most);
+  return select(R"sql(
+      INDEXED BY steps_ready WHERE waits_for = 0 AND due = 0 AND in_flight = 0 AND gate = 0 AND fate <> 1
+      AND lane = ? ORDER BY id LIMIT ?)sql",
+                lane, most);
 }
 
 std::vector<Step> StepRows::waiting_for(Id step, Id after, size_t most) {
@@ -177,6 +185,84 @@ std::vector<Step> StepRows::in_flight_or_with_caller() { return select("WHERE in
 
 std::vector<Step> StepRows::spooled_uploads(Id after, size_t most) {
   return select("WHERE id > ? AND kind = 0 AND NOT has_caller ORDER BY id LIMIT ?", after, most);
+}
+
+// `for f in $(seq 100000); do echo > $f; touch $f.done; done` has many steps in each marker's range, and few
+// changes before the first marker. A thousand directories with a marker each are the other way round.
+std::vector<Step> StepRows::changes_in(const PathRange& range, const ChangeKey& before, size_t most) {
+  const bool is_crowded =
+      flushed().number(
+          "SELECT 1 FROM steps INDEXED BY steps_by_path WHERE path >= ? AND path < ? LIMIT 1 OFFSET 256",
+          range.low, range.high) != 0;
+  return select(is_crowded ? R"sql(
+      INDEXED BY steps_by_change WHERE kind NOT IN (5, 7, 8, 9) AND path >= ? AND path < ?
+      AND (change_id, id) < (?, ?) ORDER BY change_id DESC, id DESC LIMIT ?)sql"
+                           : R"sql(
+      INDEXED BY steps_by_path WHERE kind NOT IN (5, 7, 8, 9) AND path >= ? AND path < ?
+      AND (change_id, id) < (?, ?) ORDER BY change_id DESC, id DESC LIMIT ?)sql",
+                range.low, range.high, before.change_id, before.id, most);
+}
+
+std::vector<Step> StepRows::changes_by(uint32_t uid, const ChangeKey& after, Id ticket, size_t most) {
+  return select(R"sql(
+      INDEXED BY steps_by_change WHERE kind NOT IN (5, 7, 8, 9) AND ? IN (uid, user_uid)
+      AND (change_id, id) > (?, ?) AND change_id <= ? ORDER BY change_id, id LIMIT ?)sql",
+                uid, after.change_id, after.id, ticket, most);
+}
+
+std::vector<Step> StepRows::to_examine(size_t most) {
+  return select(
+      "INDEXED BY steps_to_examine WHERE gate = 1 AND waits_for = 0 AND due = 0 AND fate <> 1 ORDER BY id "
+      "LIMIT ?",
+      most);
+}
+
+std::vector<Step> StepRows::parked_on(Id step) {
+  return select("INDEXED BY steps_gated WHERE gate > 0 AND gate = 2 AND waits_for = ?", step);
+}
+
+std::vector<Step> StepRows::blocked_barriers() {
+  return select(
+      "INDEXED BY steps_gated WHERE gate > 0 AND gate = 1 AND waits_for = 0 AND refused_at > 0 AND due > 0");
+}
+
+std::vector<Step> StepRows::barriers(std::optional<uint32_t> uid, const PathRange& range, size_t most) {
+  return select(R"sql(
+      INDEXED BY steps_gated WHERE gate > 0 AND ? IN (-1, uid, user_uid) AND path >= ? AND path < ?
+      AND fate = 0 LIMIT ?)sql",
+                uid, range.low, range.high, most);
+}
+
+Id StepRows::lowest_ticket() {
+  return flushed().number("SELECT min(ticket) FROM steps INDEXED BY steps_gated WHERE gate > 0");
+}
+
+std::optional<Step> StepRows::reveal_of(Id name) {
+  return select_one("INDEXED BY steps_revealing WHERE kind = 11 AND name = ? ORDER BY id DESC LIMIT 1", name);
+}
+
+std::vector<Step> StepRows::reveals_of_removed() {
+  return select("INDEXED BY steps_unwanted WHERE fate > 0 AND fate = 3 AND kind = 11");
+}
+
+std::vector<Step> StepRows::waiting_removals(uint32_t uid, size_t most) {
+  return select(R"sql(
+      INDEXED BY steps_removing WHERE gate >= 3 AND user_uid =
+        (SELECT min(user_uid) FROM steps INDEXED BY steps_removing WHERE gate >= 3 AND user_uid >= ?)
+      ORDER BY id LIMIT ?)sql",
+                uid, most);
+}
+
+Id StepRows::last_waiting_removal(uint32_t uid) {
+  return flushed().number(
+      "SELECT id FROM steps INDEXED BY steps_removing WHERE gate >= 3 AND user_uid = ? ORDER BY id DESC "
+      "LIMIT 1",
+      uid);
+}
+
+std::vector<Step> StepRows::with_fate(Fate fate, std::optional<uint32_t> uid, size_t most) {
+  return select("INDEXED BY steps_unwanted WHERE fate > 0 AND fate = ? AND ? IN (-1, user_uid) LIMIT ?", fate,
+                uid, most);
 }
 
 void StepRows::add_vacancy(Id step, WriteKey<Step> /*key*/) {

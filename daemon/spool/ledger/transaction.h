@@ -6,6 +6,7 @@
 
 #include "base/runtime.h"
 #include "spool/ledger/attempt_rows.h"
+#include "spool/ledger/cancellation_rows.h"
 #include "spool/ledger/ids.h"
 #include "spool/ledger/name_rows.h"
 #include "spool/ledger/node_rows.h"
@@ -30,6 +31,7 @@ class Transaction {
   StepRows steps;
   AttemptRows attempts;
   ResidueRows residue;
+  CancellationRows cancellations;
 
   const Meta& meta() const { return changed_meta_ ? *changed_meta_ : meta_; }
   Meta& change_meta();

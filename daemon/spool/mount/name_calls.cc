@@ -181,7 +181,7 @@ Result<> NameCalls::remove(Call& call, Id parent, std::string_view text) {
     return if_still_needed(tx, TRY(existing(tx, parent, text)));
   }));
   TRY(rescue(call, needed));
-  TRY(parts_.ledger.change([&](Transaction& tx) -> Result<> {
+  TRY(parts_.ledger.change([&](Transaction& tx) REQUIRES(spool_lock) -> Result<> {
     const Name name = TRY(existing(tx, parent, text));
     TRY(check_removable(tx, name));
     parts_.renames.remove(tx, name, call.user());
@@ -196,8 +196,12 @@ Result<> NameCalls::rename(Call& call, Id parent, std::string_view text, Id new_
   Id victim_needed = 0;
   Id must_be_durable = 0;
   Id must_be_local = 0;
+  Id goes_under_old_name = 0;
   TRY(parts_.ledger.transact([&](Transaction& tx) REQUIRES(spool_lock) -> Result<> {
-    const Node node = tx.nodes.get(TRY(existing(tx, parent, text)).node);
+    const Name name = TRY(existing(tx, parent, text));
+    const Node node = tx.nodes.get(name.node);
+    if (node.is_directory() && RenamePlanner::is_sent_under_old_name(tx, name, call.user()))
+      goes_under_old_name = node.id;
     const Id file = node.is_regular() ? node.id : 0;
     if (TRY(parts_.tree.check_name(tx, new_parent, new_text)).is_withheld) must_be_local = file;
     if (const std::optional<Name> victim = tx.names.child(new_parent, new_text)) {
@@ -207,9 +211,45 @@ Result<> NameCalls::rename(Call& call, Id parent, std::string_view text, Id new_
     return {};
   }));
   TRY(rescue(call, victim_needed));
+  if (goes_under_old_name != 0) TRY(enqueue_below(call, goes_under_old_name));
   if (must_be_durable != 0) TRY(parts_.handles.sync_content(call, must_be_durable));
   return keeping_content_of(call, must_be_local,
                             [&] { return move_name(call, {parent, text, new_parent, new_text, replace}); });
+}
+
+/// Enqueues what is settling in a directory that is about to be renamed. It goes by the directory's names if
+/// those are few, and else by all that are settling.
+Result<> NameCalls::enqueue_below(Call& call, Id directory) {
+  const Id ticket = parts_.ledger.ids().next();
+  const auto enqueue = [&](Transaction& tx, const Name& name) {
+    if (tx.nodes.get(name.node).is_directory()) {
+      if (!parts_.tree.is_withheld(tx, name)) parts_.planner.enqueue_directory(tx, name.node);
+    } else {
+      parts_.planner.enqueue(tx, name.id);
+    }
+  };
+  const bool has_more = TRY(parts_.ledger.transact([&](Transaction& tx) {
+    TreeWalk walk(directory);
+    for (size_t count = 0; count < Ledger::kRowsPerSlice / 4; ++count) {
+      const std::optional<Name> name = walk.next(tx);
+      if (!name) return false;
+      if (name->state.will_bring(ticket)) enqueue(tx, *name);
+    }
+    return true;
+  }));
+  if (!has_more) return {};
+  Name last;
+  return parts_.ledger.in_slices([&](Transaction& tx) {
+    const std::string path = parts_.tree.place_of_directory(tx, directory).path;
+    const std::vector<Name> page = tx.names.bringing(ticket, last, Ledger::kRowsPerSlice);
+    for (const Name& name : page) {
+      if (is_within(parent_of(parts_.tree.path_of(tx, name)), path)) enqueue(tx, name);
+    }
+    if (page.empty()) return false;
+    call.step_aside();
+    tx.after_commit([&last, name = page.back()] { last = name; });
+    return true;
+  });
 }
 
 Result<> NameCalls::move_name(Call& call, const Move& move) {

@@ -69,6 +69,7 @@ class NameCalls final : public FileSystem {
   Id if_still_needed(Transaction& tx, const Name& name) REQUIRES(spool_lock);
   Result<> rescue(Call& call, Id node);
   Result<> keeping_content_of(Call& call, Id node, const std::function<Result<>()>& action);
+  Result<> enqueue_below(Call& call, Id directory);
   Result<> move_name(Call& call, const Move& move);
   Result<Id> record_move(Transaction& tx, const Move& move, User user) REQUIRES(spool_lock);
   Result<> reschedule_below(Call& call, Id directory);

@@ -6,6 +6,7 @@
 #include "base/patterns.h"
 #include "base/text.h"
 #include "base/units.h"
+#include "spool/names/hidden_names.h"
 
 namespace penstock::spool {
 namespace {
@@ -41,7 +42,7 @@ const Tree::KnownDirectory& Tree::known(Transaction& tx, Id node) {
   }
   const KnownDirectory* parent = above == kRoot ? &root : &directories_.at(above);
   for (auto name = unknown.rbegin(); name != unknown.rend(); ++name) {
-    KnownDirectory directory{name->id, name->parent, extend(parent->place, name->text)};
+    KnownDirectory directory{name->id, name->parent, extend(parent->place, *name)};
     if (directory_bytes_ > kMostDirectoryBytes) forget_directories();
     directory_bytes_ += sizeof directory + directory.place.path.size();
     parent = &directories_.emplace(name->node, std::move(directory)).first->second;
@@ -60,6 +61,16 @@ Place Tree::extend(const Place& directory, std::string_view text) const {
           directory.looks_temporary || looks_temporary(text)};
 }
 
+Place Tree::extend(const Place& directory, const Name& name) const {
+  Place place = extend(directory, name.text);
+  if (name.is_hidden()) place.path = join_path(directory.path, name.hidden_as);
+  return place;
+}
+
+bool Tree::is_marker(std::string_view text) const {
+  return name_hidden_as(text) == 0 && any_component_matches(text, options_.markers);
+}
+
 bool Tree::looks_temporary(std::string_view text) { return any_component_matches(text, kTemporaryPatterns); }
 
 std::optional<Name> Tree::name_of_directory(Transaction& tx, Id node) {
@@ -67,8 +78,14 @@ std::optional<Name> Tree::name_of_directory(Transaction& tx, Id node) {
 }
 
 std::optional<Name> Tree::name_at(Transaction& tx, std::string_view path) {
-  std::optional<Name> name = tx.names.child(kRoot, pop_component(path));
-  while (name && !path.empty()) name = tx.names.child(name->node, pop_component(path));
+  const auto child = [&](Id parent) {
+    const std::string_view text = pop_component(path);
+    const Id hidden = name_hidden_as(text);
+    std::optional<Name> name = hidden != 0 ? tx.names.find(hidden) : tx.names.child(parent, text);
+    return name && name->parent == parent && name->is_hidden() == (hidden != 0) ? name : std::nullopt;
+  };
+  std::optional<Name> name = child(kRoot);
+  while (name && !path.empty()) name = child(name->node);
   return name;
 }
 
@@ -85,7 +102,7 @@ bool Tree::is_withheld(Transaction& tx, const Name& name) {
 }
 
 std::string Tree::path_of(Transaction& tx, const Name& name) {
-  return join_path(known(tx, name.parent).place.path, name.text);
+  return join_path(known(tx, name.parent).place.path, name.is_hidden() ? name.hidden_as : name.text);
 }
 
 std::optional<std::string> Tree::any_path_of(Transaction& tx, Id node) {
@@ -113,7 +130,7 @@ Result<Place> Tree::check_name(Transaction& tx, Id parent, std::string_view text
                 printable(place.path), kMaxNameBytes, kMaxPathBytes);
   }
   if (text.empty() || text == "." || text == ".." || text.find('\0') != std::string_view::npos ||
-      text.starts_with(kTemporaryPrefix)) {
+      text.starts_with(kTemporaryPrefix) || text.starts_with(kHiddenPrefix)) {
     return fail(EINVAL, "{}: this name is reserved. Use another.", printable(place.path));
   }
   return place;
@@ -170,7 +187,18 @@ void Tree::move(Transaction& tx, Id name_id, Id parent, std::string_view text) {
   Node node = tx.nodes.get(name.node);
   node.ctime_ns = tx.now_ns();
   save(tx, node);
-  if (!node.is_directory()) return;
+  if (node.is_directory()) note_new_paths(tx);
+}
+
+void Tree::set_hidden(Transaction& tx, Id name_id, bool hidden) {
+  Name name = tx.names.get(name_id);
+  if (name.is_hidden() == hidden) return;
+  name.hidden_as = hidden ? hidden_text_for(tx, name_id) : "";
+  tx.names.update(name, {});
+  note_new_paths(tx);
+}
+
+void Tree::note_new_paths(Transaction& tx) {
   forget_directories();
   tx.after_rollback([this] { forget_directories(); });
 }
@@ -191,6 +219,12 @@ void Tree::save_state(Transaction& tx, const Name& name) {
   stored->state = name.state;
   stored->replaces_remote = name.replaces_remote;
   tx.names.update(*stored, {});
+}
+
+void Tree::note_missing(Transaction& tx, Id node_id, Id since) {
+  Node node = tx.nodes.get(node_id);
+  node.missing_since = older_of(node.missing_since, since);
+  save(tx, node);
 }
 
 void Tree::touch_directory(Transaction& tx, Id node) {

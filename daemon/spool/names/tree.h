@@ -12,7 +12,7 @@
 
 namespace penstock::spool {
 
-/// A path, and what it says about when it may be published.
+/// A path at the destination, and what it says about when it may be published.
 struct Place {
   std::string path;
   bool is_withheld = false;      ///< A component matches the mount's `hold` patterns.
@@ -34,13 +34,14 @@ class Tree {
   static Id node_at(Transaction& tx, std::string_view path);
 
   Place place_of(Transaction& tx, Id parent, std::string_view text);
-  Place place_of(Transaction& tx, const Name& name) { return place_of(tx, name.parent, name.text); }
+  Place place_of(Transaction& tx, const Name& name) { return extend(known(tx, name.parent).place, name); }
   Place place_of_directory(Transaction& tx, Id node) { return known(tx, node).place; }
   bool is_withheld(Transaction& tx, const Name& name);
   std::string path_of(Transaction& tx, const Name& name);
   /// The path of the node's oldest name; none once it is removed.
   std::optional<std::string> any_path_of(Transaction& tx, Id node);
   static bool looks_temporary(std::string_view text);
+  bool is_marker(std::string_view text) const;
 
   /// A directory that still exists; otherwise ESTALE, which makes the kernel look its path up again.
   static Result<Node> directory(Transaction& tx, Id node);
@@ -56,12 +57,16 @@ class Tree {
   static Name add(Transaction& tx, Id parent, std::string_view text, Node& node);
   static Name add_link(Transaction& tx, Id parent, std::string_view text, Node& node);
   void move(Transaction& tx, Id name, Id parent, std::string_view text);
+  /// For a directory. See hidden_names.h.
+  void set_hidden(Transaction& tx, Id name, bool hidden);
   /// The node stays until the commit.
   void remove(Transaction& tx, const Name& name);
 
   /// Stores what a name owes and replaces.
   static void save_state(Transaction& tx, const Name& name);
   static void save(Transaction& tx, const Node& node) { tx.nodes.update(node, {}); }
+  /// See Node::missing_since. The older id stays.
+  static void note_missing(Transaction& tx, Id node, Id since);
   static void erase(Transaction& tx, const Node& nameless) { tx.nodes.erase(nameless.id, {}); }
 
  private:
@@ -74,7 +79,9 @@ class Tree {
   /// The reference lasts until the next call.
   const KnownDirectory& known(Transaction& tx, Id node);
   Place extend(const Place& directory, std::string_view text) const;
+  Place extend(const Place& directory, const Name& name) const;
   void forget_directories();
+  void note_new_paths(Transaction& tx);
   static void touch_directory(Transaction& tx, Id node);
 
   const Options& options_;

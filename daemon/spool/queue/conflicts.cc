@@ -67,7 +67,7 @@ Id find_conflict(Transaction& tx, const Step& step) {
   }
   Id conflict = step.node != 0 ? tx.steps.latest_of(step.node, step.id) : 0;
   for (const std::string* const path : {&step.path, &step.source}) {
-    if (path->empty()) continue;
+    if (path->empty() || (path == &step.source && step.kind == OperationKind::reveal)) continue;
     for (const StepEnd end : {StepEnd::path, StepEnd::source}) {
       Neighbours neighbours(tx, end, *path, step.id);
       conflict = std::max(conflict, neighbours.next_upwards());
@@ -85,6 +85,10 @@ std::optional<Step> latest_near(Transaction& tx, std::string_view path) {
     while (const Id found = neighbours.next_upwards()) latest = std::max(latest, found);
   }
   return tx.steps.find(latest);
+}
+
+std::optional<Step> latest_at_or_above(Transaction& tx, std::string_view path) {
+  return tx.steps.find(Neighbours(tx, StepEnd::path, path, kLastId).next_upwards());
 }
 
 bool is_in_motion(Transaction& tx, std::string_view directory) {

@@ -5,6 +5,8 @@
 
 #include "base/log.h"
 #include "base/text.h"
+#include "spool/names/hidden_names.h"
+#include "spool/queue/hidden_directories.h"
 #include "spool/queue/residue.h"
 #include "spool/store/versions.h"
 
@@ -15,12 +17,15 @@ void Disposal::declare_lost(Transaction& tx, Id version_id, std::string_view cau
   const std::string text = fmt::format(
       "its copy in the spool is damaged ({}). Write the file again, or `penstock discard` it.", cause);
   Versions::declare_lost(tx, version_id, text);
-  log::error("{} is lost: {}", printable(tree_.any_path_of(tx, node_id).value_or("a removed file")), text);
+  log::error("{} is lost: {}",
+             printable(shown_path(tx, tree_.any_path_of(tx, node_id).value_or("a removed file"))), text);
 
   const std::vector<Step> steps = tx.steps.changes_of(node_id);
   const auto upload = std::ranges::find_if(steps, [&](const Step& step) {
     return step.kind == OperationKind::file && step.version == version_id;
   });
+  if (tx.nodes.has(node_id))
+    Tree::note_missing(tx, node_id, upload != steps.end() ? upload->change_id : version_id);
   if (upload != steps.end() && !upload->in_flight) {
     // `echo a > f; mv f g`, and the upload is lost: drop the rename too. If the destination had an earlier f,
     // that is still to be renamed.
@@ -36,6 +41,7 @@ void Disposal::unlist(Transaction& tx, const Name& name) {
   // `mv held f; penstock discard f` keeps the old f.
   if (name.replaces_remote != RemoteOwnership::none) note_kept(tx, tree_.path_of(tx, name));
   if (tx.nodes.get(name.node).links > 1) kernel_.note_stale(tx, name);
+  if (name.is_hidden()) drop_reveal(tx, name.id);
   tree_.remove(tx, name);
   kernel_.note_changed(tx, name.node);
 }

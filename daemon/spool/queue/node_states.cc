@@ -4,6 +4,7 @@
 
 #include "spool/names/owners.h"
 #include "spool/names/tree.h"
+#include "spool/queue/queue.h"
 
 namespace penstock::spool {
 namespace {
@@ -33,6 +34,7 @@ void derive_node(Transaction& tx, Retention& retention, Id id, const TouchedNode
   std::optional<Node> node = tx.nodes.find(id);
   std::vector<Id> versions = touched.versions;
   if (node) versions.push_back(node->sealed);
+  if (node && node->missing_since != 0) Queue::retry_barriers(tx);
   if (node && node->links == 0 && !retention.keep_if_pinned(id)) {
     versions.insert(versions.end(), {node->draft, node->receipt});
     Tree::erase(tx, *node);
@@ -46,6 +48,7 @@ void derive_node(Transaction& tx, Retention& retention, Id id, const TouchedNode
   }
   if (!node) return;
   node->state = state_of(tx, *node, debts, first);
+  if (node->links == 0 || (node->draft == 0 && node->state != FileState::lost)) node->missing_since = 0;
   if (!first && node->draft == 0 && !debts.content && !debts.attributes) note_owner_delivered(*node);
   Tree::save(tx, *node);
 }

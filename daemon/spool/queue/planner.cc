@@ -4,8 +4,11 @@
 #include <utility>
 #include <vector>
 
+#include "base/path.h"
+#include "spool/names/link_target.h"
 #include "spool/names/owners.h"
 #include "spool/queue/conflicts.h"
+#include "spool/queue/hidden_directories.h"
 #include "spool/queue/queue.h"
 
 namespace penstock::spool {
@@ -13,6 +16,7 @@ namespace {
 
 /// tar keeps an empty file of mode 0 in place of a symbolic link until the whole archive is unpacked.
 constexpr int kPlaceholderFactor = 20;
+constexpr size_t kMostVersionsOfBarrier = 64;
 
 /// Files are due up to a tenth early, so that those which settle at about the same time share their syncs.
 /// A directory is not, so its attributes still follow the files that were closed before they were set.
@@ -36,7 +40,14 @@ bool can_publish(Transaction& tx, const Node& node) {
 }  // namespace
 
 void Planner::added(Transaction& tx, Name name, const Node& node) {
-  name.replaces_remote = absorb_removal(tx, tree_.path_of(tx, name), node);
+  const std::string path = tree_.path_of(tx, name);
+  name.replaces_remote = absorb_removal(tx, path, node);
+  name.state.take_ticket(tx.next_id());
+  // `cp a f; touch DONE; rm f; cp b f`: DONE now waits for the second f.
+  if (const Id cancelled = node.is_directory() ? 0 : tx.cancellations.change_at(path)) {
+    name.state.note_change(cancelled, tx.now_ns());
+    if (node.draft != 0) Tree::note_missing(tx, node.id, cancelled);
+  }
   // `chmod 600 f; ln f g; rm f`: the mode must arrive though the name that it was to go by has gone.
   if (node.links > 1 &&
       (tx.names.debts_of(node).attributes || tx.steps.has_kind(node.id, OperationKind::attributes))) {
@@ -45,20 +56,30 @@ void Planner::added(Transaction& tx, Name name, const Node& node) {
   schedule(tx, std::move(name), node);
 }
 
-void Planner::sealed(Transaction& tx, const Node& node, Id change_id) {
+bool Planner::outlives_successor(Transaction& tx, const Step& step) {
+  return step.is_barrier() && !step.is_blocked() && step.lane == Lane::small &&
+         tx.steps.descending(StepEnd::path, step.path, {step.path, kLastId}, kMostVersionsOfBarrier).size() <
+             kMostVersionsOfBarrier;
+}
+
+void Planner::sealed(Transaction& tx, const Node& node, Id closed_at) {
   // An unsent older version gives up its place in the queue, so a file that keeps changing does not starve.
   const std::optional<Step> last = node.links == 1 ? tx.steps.last_change_of(node.id) : std::nullopt;
-  if (last && last->kind == OperationKind::file && !last->in_flight && !last->has_caller) {
+  if (last && last->kind == OperationKind::file && !last->in_flight && !last->has_caller &&
+      !outlives_successor(tx, *last)) {
     if (std::optional<Name> name = tx.names.find(last->name); name && !name->state.owes_content()) {
       name->state.attributes_passed();
       schedule(tx, *name, node);
       Queue::renew_upload(tx, *last, node);
+      if (tree_.is_marker(name_of(last->path)))
+        Queue::set_gate(tx, tx.steps.get(last->id), Gate::closed, closed_at);
       return;
     }
   }
   for (Name& name : tx.names.of(node.id)) {
     name.state.content_changed();
-    name.state.note_change(change_id, tx.now_ns());
+    name.state.note_change(node.missing_since != 0 ? node.missing_since : closed_at, tx.now_ns());
+    name.state.take_ticket(closed_at);
     schedule(tx, std::move(name), node);
   }
 }
@@ -116,11 +137,19 @@ void Planner::hurry(Transaction& tx, Name name) {
   Tree::save_state(tx, name);
 }
 
+bool Planner::points_to_open_file(Transaction& tx, const Name& name, const Node& node) {
+  if (!S_ISLNK(node.attributes.mode)) return false;
+  const std::optional<Name> end = follow_link(tx, tree_, options_, name.parent, node.target).end;
+  return end && end->id < name.state.ticket() && !end->state.is_promised() &&
+         tx.nodes.get(end->node).state == FileState::writing && !tree_.is_withheld(tx, *end);
+}
+
 void Planner::take_turn(Transaction& tx, Id name_id) {
   Name name = tx.names.get(name_id);
-  const std::optional<Version> draft = tx.versions.find(tx.nodes.get(name.node).draft);
+  const Node node = tx.nodes.get(name.node);
+  const std::optional<Version> draft = tx.versions.find(node.draft);
   const bool rewriting = draft && draft->cause.empty() && waited(tx, name) < options_.settle_temporary;
-  if (!rewriting || !name.state.is_settling()) {
+  if (!name.state.is_settling() || (!rewriting && !points_to_open_file(tx, name, node))) {
     enqueue(tx, name_id);
     return;
   }
@@ -185,6 +214,7 @@ void Planner::enqueue_content(Transaction& tx, Name& name, const Node& node) {
   step.replaces = std::exchange(name.replaces_remote, RemoteOwnership::none);
   name.state.content_enqueued();
   Queue::append(tx, step);
+  if (name.is_hidden()) enqueue_reveal(tx, tree_, name, std::max(name.state.ticket(), step.change_id));
 }
 
 Step Planner::step_for(Transaction& tx, OperationKind kind, const Name& name, const Node& node) {
@@ -199,6 +229,11 @@ Step Planner::step_for(Transaction& tx, OperationKind kind, const Name& name, co
             .changed_ns = name.state.changed_ns()};
   if (node.draft != 0 && node.sealed != 0) step.attributes.mtime_ns = tx.versions.get(node.sealed).mtime_ns;
   add_directory_owners(tx, tree_, name.parent, StepEnd::path, step);
+  const bool brings_name = kind == OperationKind::file || kind == OperationKind::rename;
+  if (brings_name && (S_ISLNK(node.attributes.mode) || tree_.is_marker(name_of(step.path)))) {
+    step.gate = Gate::closed;
+    step.ticket = name.state.ticket();
+  }
   return step;
 }
 
@@ -210,7 +245,8 @@ void Planner::enqueue_removal(Transaction& tx, const Removal& removal) {
             .user = removal.user,
             .replaces = removal.ownership,
             .due = tx.due_in(options_.settle),
-            .reach_bytes = 0};
+            .reach_bytes = 0,
+            .gate = Gate::removal};
   add_directory_owners(tx, tree_, removal.directory, StepEnd::path, step);
   Queue::append(tx, step);
 }

@@ -18,8 +18,8 @@ class Planner {
 
   /// A name has been added. It takes over from a removal of its path that is still settling.
   void added(Transaction& tx, Name name, const Node& node);
-  /// The node has a new sealed version, closed when `change_id` was taken.
-  void sealed(Transaction& tx, const Node& node, Id change_id);
+  /// The node has a new sealed version, closed when `closed_at` was taken.
+  void sealed(Transaction& tx, const Node& node, Id closed_at);
   /// The node is about to get a draft; the caller stores it. An empty version that is still settling was only
   /// a placeholder, as from mktemp or touch, and is dropped so that it cannot go out in place of the draft.
   static void drafting(Transaction& tx, Node& node);
@@ -29,14 +29,15 @@ class Planner {
   void schedule(Transaction& tx, Name name, const Node& node);
   /// Cuts its settling short.
   static void hurry(Transaction& tx, Name name);
-  /// For a name that is ripe: enqueues it, unless its file is being written again.
+  /// For a name that is ripe: enqueues it, unless its file, or the one that it points to, is being written.
   void take_turn(Transaction& tx, Id name_id);
 
   /// Enqueues all that the name owes now, after the directories above it.
   void enqueue(Transaction& tx, Id name_id);
   void enqueue_directory(Transaction& tx, Id node);
 
-  /// A step for the name as it stands, not yet in the queue.
+  /// A step for the name as it stands, not yet in the queue. One that brings a marker or a symbolic link is a
+  /// barrier.
   Step step_for(Transaction& tx, OperationKind kind, const Name& name, const Node& node);
 
   struct Removal {
@@ -53,7 +54,12 @@ class Planner {
   /// stand in for it. Returns what it would have removed.
   static RemoteOwnership absorb_removal(Transaction& tx, const std::string& path, const Node& successor);
 
+  /// Whether a waiting barrier should stay in the queue though a newer version of it has come. With a backlog
+  /// that never ends, `latest` would otherwise never arrive.
+  static bool outlives_successor(Transaction& tx, const Step& step);
+
  private:
+  bool points_to_open_file(Transaction& tx, const Name& name, const Node& node);
   Duration settling_time(Transaction& tx, const Name& name, const Node& node, const Place& place) const;
   void enqueue_content(Transaction& tx, Name& name, const Node& node);
 

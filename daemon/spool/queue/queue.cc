@@ -4,6 +4,7 @@
 #include <vector>
 
 #include "spool/api/outbox.h"
+#include "spool/names/hidden_names.h"
 #include "spool/queue/conflicts.h"
 
 namespace penstock::spool {
@@ -15,15 +16,35 @@ constexpr Duration kPostponement = std::chrono::milliseconds(500);
 /// `mkdir d; cp MILLION_FILES d` in an outage leaves a million steps behind one.
 constexpr size_t kMostMovingUpAtOnce = 32;
 
+void unblock(Step& step) {
+  step.refusals = 0;
+  step.refused_at = 0;
+  step.error = {0, ""};
+}
+
 }  // namespace
 
 void Queue::append(Transaction& tx, Step& step) {
   step.id = tx.next_id();
+  unblock(step);
   if (step.change_id == 0) step.change_id = step.id;
   if (step.changed_ns == 0) step.changed_ns = tx.now_ns();
   step.decided_ns = step.changed_ns;
-  step.waits_for = find_conflict(tx, step);
+  if (step.is_barrier() && step.ticket == 0) step.ticket = step.id;
+  find_place(tx, step);
   tx.steps.insert(step, {});
+  // `echo x > d/f; penstock wait & mv d e`: f has not arrived while it lies under a hidden name.
+  for (const Id name : hidden_names_in(step.path)) {
+    std::optional<Step> reveal = tx.steps.reveal_of(name);
+    if (!reveal || reveal->change_id <= step.change_id) continue;
+    reveal->change_id = step.change_id;
+    tx.steps.update(*reveal, {});
+  }
+}
+
+void Queue::find_place(Transaction& tx, Step& step) {
+  step.waits_for = find_conflict(tx, step);
+  if (step.gate == Gate::parked) step.gate = Gate::closed;
 }
 
 void Queue::erase(Transaction& tx, Id id) {
@@ -40,17 +61,16 @@ bool Queue::fill_vacancy(Transaction& tx, size_t most) {
 
 bool Queue::move_up(Transaction& tx, Id behind, size_t most) {
   std::vector<Step> steps = tx.steps.waiting_for(behind, 0, most);
-  for (Step& step : steps) step.waits_for = find_conflict(tx, step);
+  for (Step& step : steps) find_place(tx, step);
   for (const Step& step : steps) tx.steps.update(step, {});
   return steps.size() == most;
 }
 
 void Queue::rewrite(Transaction& tx, Step step) {
-  step.refusals = 0;
-  step.refused_at = 0;
+  unblock(step);
   step.decided_ns = step.changed_ns;
-  step.error = {0, ""};
-  step.waits_for = find_conflict(tx, step);
+  if (step.is_barrier() && step.ticket == 0) step.ticket = tx.next_id();
+  find_place(tx, step);
   tx.steps.update(step, {});
   move_up(tx, step.id, INT64_MAX);
 }
@@ -71,7 +91,8 @@ void Queue::make_removal(Transaction& tx, const Step& step, const std::string& p
                .changed_ns = step.changed_ns,
                .due = due,
                .reach_bytes = 0,
-               .directory_owners = std::move(owners)});
+               .directory_owners = std::move(owners),
+               .gate = Gate::removal});
 }
 
 void Queue::renew_upload(Transaction& tx, Step step, const Node& node) {
@@ -99,6 +120,39 @@ void Queue::overrule(Transaction& tx, Step step) {
   tx.steps.update(step, {});
 }
 
+void Queue::set_fate(Transaction& tx, Step step, Fate fate) {
+  step.fate = fate;
+  tx.steps.update(step, {});
+}
+
+void Queue::set_gate(Transaction& tx, Step step, Gate gate, Id ticket) {
+  if (step.gate == Gate::parked) step.waits_for = 0;
+  if (step.is_barrier() && step.is_blocked()) {
+    unblock(step);
+    step.due = 0;
+  }
+  step.gate = gate;
+  step.ticket = ticket;
+  tx.steps.update(step, {});
+}
+
+void Queue::park(Transaction& tx, Step step, Id awaited) {
+  unblock(step);
+  step.gate = Gate::parked;
+  step.waits_for = awaited;
+  tx.steps.update(step, {});
+}
+
+void Queue::defer(Transaction& tx, Step step, Duration delay) {
+  unblock(step);
+  step.due = tx.due_in(delay);
+  tx.steps.update(step, {});
+}
+
+void Queue::retry_barriers(Transaction& tx) {
+  for (const Step& step : tx.steps.blocked_barriers()) hasten(tx, step.id);
+}
+
 void Queue::set_in_flight(Transaction& tx, Step step, bool in_flight) {
   step.in_flight = in_flight;
   tx.steps.update(step, {});
@@ -111,6 +165,8 @@ void Queue::block(Transaction& tx, Step step, Error error) {
   step.refused_at = tx.next_id();
   step.error = std::move(error);
   tx.steps.update(step, {});
+  // What they parked for may have gone meanwhile, though this was in front of it.
+  for (const Step& barrier : tx.steps.parked_on(step.id)) set_gate(tx, barrier, Gate::closed, barrier.ticket);
 }
 
 void Queue::take_back_unanswered(Transaction& tx, Step step) {

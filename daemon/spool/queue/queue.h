@@ -31,8 +31,21 @@ class Queue {
   /// Lets a blocked step replace whatever is at its path, and tries it again.
   static void overrule(Transaction& tx, Step step);
 
+  static void set_fate(Transaction& tx, Step step, Fate fate);
+
+  /// Has a barrier wait for the changes before `ticket`. It is looked at anew.
+  static void set_gate(Transaction& tx, Step step, Gate gate, Id ticket);
+  static void open_gate(Transaction& tx, const Step& step) { set_gate(tx, step, Gate::none, step.ticket); }
+  /// Has a barrier examined again when `awaited` has left the queue or been refused.
+  static void park(Transaction& tx, Step step, Id awaited);
+  /// The same after `delay`.
+  static void defer(Transaction& tx, Step step, Duration delay);
+  /// Ends the delay of the barriers that wait for a held or lost file.
+  static void retry_barriers(Transaction& tx);
+
   static void set_in_flight(Transaction& tx, Step step, bool in_flight);
-  /// Parks a step that the destination refused, for a time that doubles with each refusal.
+  /// Sets aside a step that was refused, or a barrier that needs a person, for a time that doubles with each
+  /// refusal.
   static void block(Transaction& tx, Step step, Error error);
   /// Makes a step ready again that was in flight and got no answer.
   static void take_back_unanswered(Transaction& tx, Step step);
@@ -44,6 +57,7 @@ class Queue {
   static Lane lane_for(uint64_t size_bytes);
 
  private:
+  static void find_place(Transaction& tx, Step& step);
   /// Returns whether there may be more than `most`.
   static bool move_up(Transaction& tx, Id behind, size_t most);
 };

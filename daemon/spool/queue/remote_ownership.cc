@@ -29,16 +29,18 @@ std::optional<std::string> moved_by(const std::optional<Step>& step, const std::
   return step->path + path.substr(step->source.size());
 }
 
-void doubt_ownership_at(Transaction& tx, std::string path, Id after) {
+void limit_ownership_at(Transaction& tx, std::string path, Id after, RemoteOwnership most) {
   std::optional<Step> next = next_to_displace(tx, path, after);
   while (std::optional<std::string> moved = moved_by(next, path)) {
     path = std::move(*moved);
     next = next_to_displace(tx, path, next->id);
   }
-  if (next) {
-    Queue::set_replaces(tx, *next, std::min(next->replaces, RemoteOwnership::doubtful));
+  if (next && next->kind == OperationKind::remove && most == RemoteOwnership::none) {
+    Queue::erase(tx, next->id);
+  } else if (next) {
+    Queue::set_replaces(tx, *next, std::min(next->replaces, most));
   } else if (std::optional<Name> name = Tree::name_at(tx, path)) {
-    name->replaces_remote = std::min(name->replaces_remote, RemoteOwnership::doubtful);
+    name->replaces_remote = std::min(name->replaces_remote, most);
     Tree::save_state(tx, *name);
   }
 }
@@ -82,8 +84,12 @@ void weaken_ownership_behind(Transaction& tx, const Step& step) {
   if (S_ISDIR(step.attributes.mode)) {
     if (renames) void_ownership_below(tx, step);
   } else if ((step.first || renames) && step.replaces != RemoteOwnership::sure) {
-    doubt_ownership_at(tx, step.path, step.id);
+    limit_ownership_at(tx, step.path, step.id, RemoteOwnership::doubtful);
   }
+}
+
+void revoke_ownership_behind(Transaction& tx, const Step& step) {
+  if (step.first) limit_ownership_at(tx, step.path, step.id, ownership_left_by(step));
 }
 
 }  // namespace penstock::spool

@@ -17,4 +17,7 @@ RemoteOwnership ownership_left_by(const Step& step);
 /// have moved there is none.
 void weaken_ownership_behind(Transaction& tx, const Step& step);
 
+/// For a step that goes after its name has been removed: that removal has only what the step leaves to take.
+void revoke_ownership_behind(Transaction& tx, const Step& step);
+
 }  // namespace penstock::spool

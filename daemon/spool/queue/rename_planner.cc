@@ -6,6 +6,7 @@
 #include "spool/names/owners.h"
 #include "spool/names/tree_walk.h"
 #include "spool/queue/conflicts.h"
+#include "spool/queue/hidden_directories.h"
 #include "spool/queue/preconditions.h"
 #include "spool/queue/queue.h"
 #include "spool/queue/residue.h"
@@ -17,11 +18,12 @@ RemoteOwnership ownership_of(const Name& name) {
   return name.state.is_promised() ? RemoteOwnership::sure : name.replaces_remote;
 }
 
-/// The node's last step, if that is a rename which is refused or settling, and so may still be changed.
+/// The node's last step, if that is a rename which is refused, settling or a barrier, and so may still be
+/// changed.
 std::optional<Step> open_rename(Transaction& tx, Id node) {
   std::optional<Step> last = tx.steps.last_change_of(node);
   const bool is_open = last && last->kind == OperationKind::rename && !last->in_flight && !last->maybe_done &&
-                       (last->is_blocked() || last->is_delayed()) &&
+                       (last->is_blocked() || last->is_delayed() || last->is_barrier()) &&
                        latest_near(tx, last->path)->id == last->id;
   return is_open ? last : std::nullopt;
 }
@@ -43,31 +45,46 @@ void forget_former_owners_within(Transaction& tx, Id directory) {
 Id oldest_change_of(Transaction& tx, const Name& name) {
   const Node node = tx.nodes.get(name.node);
   // A held or lost version has no change id. It is younger than its node.
-  if (node.draft != 0 || node.state == FileState::lost) return node.id;
-  const Id owed = name.state.change_id();
-  const std::optional<Step> first = tx.steps.first_change_of(node.id);
-  return first && (owed == 0 || first->change_id < owed) ? first->change_id : owed;
+  return node.draft != 0 || node.state == FileState::lost ? older_of(node.id, node.missing_since)
+                                                          : oldest_closed_change(tx, name);
+}
+
+/// `rm -r done; mv new done`, and the export keeps `done`. A receiver that cannot merge the two would refuse
+/// a rename, so the files go straight into it.
+bool must_merge_file_by_file(Transaction& tx, const std::string& path) {
+  if (tx.meta().allow_delete || tx.meta().capabilities.has(Capability::merge)) return false;
+  const std::optional<Step> last = tx.steps.find(tx.steps.latest_at(StepEnd::path, path, kLastId));
+  return (last && last->kind == OperationKind::remove) || is_kept_directory(tx, path);
 }
 
 }  // namespace
 
+bool RenamePlanner::is_sent_under_old_name(Transaction& tx, const Name& directory, User user) {
+  if (directory.is_hidden()) return false;
+  if (directory.state.is_promised()) return true;
+  // `rm -r ckpt; mv new ckpt`: while ckpt goes, `new` must be there to be seen.
+  return tx.meta().allow_delete && tx.steps.last_waiting_removal(user.uid) > directory.id;
+}
+
 void RenamePlanner::remove(Transaction& tx, const Name& name, User user) {
-  withdrawal_.withdraw(tx, name.node, name.id);
-  const std::optional<Step> last = tx.steps.last_change_of(name.node);
-  if (last && last->kind == OperationKind::file && tx.nodes.get(name.node).links == 1)
-    tx.after_commit([this, step = last->id] { cancel_(step); });
+  removed_.take_leave(tx, name, RemovedNames::Cause::removal);
   finish_removal(tx, name.id, user);
 }
 
-void RenamePlanner::displace(Transaction& tx, const Name& victim, Id successor, User user) {
+/// Returns the victim's oldest change, or 0. Whoever waits for that waits for what replaces it.
+Id RenamePlanner::displace(Transaction& tx, const Name& victim, Id successor, User user) {
   const std::optional<Version> shown = tx.versions.find(tx.nodes.get(successor).shown());
+  Id change = 0;
   if (!shown || shown->status == VersionStatus::sealed) {
-    remove(tx, victim, user);
-    return;
+    change = removed_.take_leave(tx, victim, RemovedNames::Cause::replacement);
+  } else {
+    // A doubtful file displaces no good one: after `mv held f`, the old f is still delivered.
+    change = oldest_closed_change(tx, victim);
+    if (const Id since = tx.nodes.get(victim.node).missing_since) Tree::note_missing(tx, successor, since);
+    planner_.enqueue(tx, victim.id);
   }
-  // A doubtful file displaces no good one: after `mv held f`, the old f is still delivered.
-  planner_.enqueue(tx, victim.id);
   finish_removal(tx, victim.id, user);
+  return change;
 }
 
 /// `penstock wait & ln f g; rm f`: whoever waits for the content of f now waits for g.
@@ -94,7 +111,8 @@ void RenamePlanner::finish_removal(Transaction& tx, Id name_id, User user) {
     for (const Name& other : node.links > 1 ? tx.names.links_owing_content(node.id) : std::vector<Name>()) {
       if (other.id != name.id) planner_.enqueue(tx, other.id);
     }
-    if (std::optional<Step> step = open_rename(tx, node.id); step && step->name == name.id) {
+    if (std::optional<Step> step = open_rename(tx, node.id);
+        step && step->name == name.id && !is_detour(*step)) {
       ownership = step->replaces;
       step->user = user;
       // The receiver may have refused the rename because it found something else at the source.
@@ -113,13 +131,7 @@ Result<> RenamePlanner::rename(Transaction& tx, const Name& moving, Id parent, s
   const Origin from{tree_.path_of(tx, moving), moving.parent};
   const Place to = TRY(tree_.check_name(tx, parent, text));
   const bool is_directory = tx.nodes.get(moving.node).is_directory();
-  // Whoever waits for the victim waits for what replaces it.
-  Id victims_change = 0;
-  if (victim) {
-    const std::optional<Step> first = tx.steps.first_change_of(victim->node);
-    victims_change = first ? first->change_id : victim->state.change_id();
-    displace(tx, *victim, moving.node, user);
-  }
+  const Id victims_change = victim ? displace(tx, *victim, moving.node, user) : 0;
   if (is_directory && has_blocked_step_within(tx, from.path)) withdrawal_.withdraw_below(tx, from.path);
   const bool was_blocked = withdrawal_.withdraw(tx, moving.node);
 
@@ -137,7 +149,8 @@ Result<> RenamePlanner::rename(Transaction& tx, const Name& moving, Id parent, s
       !is_directory && (is_placeholder || to.is_withheld || (was_blocked && name.state.owes_content()));
   if (name.state.is_promised() && !starts_over) {
     // Content goes first, so that the new name never shows what the file held earlier.
-    if (name.state.owes_content() && !open_rename(tx, node.id)) planner_.enqueue(tx, name.id);
+    const std::optional<Step> open = open_rename(tx, node.id);
+    if (name.state.owes_content() && (!open || open->is_barrier())) planner_.enqueue(tx, name.id);
     planner_.enqueue_directory(tx, parent);
   } else {
     if (name.state.is_promised()) note_departure(tx, node, from.path, tx.next_id());
@@ -153,23 +166,36 @@ Result<> RenamePlanner::rename(Transaction& tx, const Name& moving, Id parent, s
 
   note_renaming(tx, node);
   tree_.move(tx, name.id, parent, text);
+  if (is_directory) {
+    const bool hides = name.state.is_promised() || (!to.is_withheld && !must_merge_file_by_file(tx, to.path));
+    tree_.set_hidden(tx, name.id, hides);
+  }
   name = tx.names.get(name.id);
-  if (victims_change != 0 && name.state.change_id() != 0) name.state.note_change(victims_change, tx.now_ns());
+  name.state.take_ticket(tx.next_id());
+  // With the victim's time, so that `while :; do date > t; mv t f; done` does not keep f back for ever.
+  if (victims_change != 0 && name.state.change_id() != 0)
+    name.state.note_change(victims_change,
+                           victim->state.is_idle() ? tx.now_ns() : victim->state.changed_ns());
   planner_.schedule(tx, name, node);
-  tx.note({from.path, to.path, name.id, node.id, is_directory, oldest_change_of(tx, tx.names.get(name.id))});
+  const std::string path = tree_.path_of(tx, name);
+  tx.note({from.path, path, name.id, node.id, is_directory, oldest_change_of(tx, tx.names.get(name.id))});
   if (name.state.is_promised()) {
-    enqueue_rename(tx, name, from, user);
+    if (path != from.path) enqueue_rename(tx, name, from, user, victims_change);
+    if (is_directory) enqueue_reveal(tx, tree_, name, tx.next_id());
   } else if (is_directory && user.uid != 0) {
     forget_former_owners_within(tx, node.id);
   }
   return {};
 }
 
-void RenamePlanner::enqueue_rename(Transaction& tx, const Name& name, const Origin& from, User user) {
+void RenamePlanner::enqueue_rename(Transaction& tx, const Name& name, const Origin& from, User user,
+                                   Id victims_change) {
   const Node node = tx.nodes.get(name.node);
   Step step = planner_.step_for(tx, OperationKind::rename, name, node);
   step.source = from.path;
   step.user = user;
+  step.change_id = older_of(step.change_id, victims_change);
+  if (name.is_hidden()) step.gate = Gate::closed;
   step.replaces = Planner::absorb_removal(tx, step.path, node);
   // An editor moves the old file aside and removes it a moment later.
   if (Tree::looks_temporary(name.text)) step.due = tx.due_in(options_.settle);
@@ -191,7 +217,7 @@ void RenamePlanner::enqueue_rename(Transaction& tx, const Name& name, const Orig
     step.source = open->source;
     std::ranges::copy_if(open->directory_owners, std::back_inserter(step.directory_owners),
                          &DirectoryOwner::of_source);
-    step.change_id = open->change_id;
+    step.change_id = older_of(step.change_id, open->change_id);
     step.changed_ns = open->changed_ns;
     Queue::rewrite(tx, step);
   }

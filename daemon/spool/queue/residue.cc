@@ -1,10 +1,14 @@
 #include "spool/queue/residue.h"
 
+#include <algorithm>
 #include <optional>
 #include <set>
 
 namespace penstock::spool {
 namespace {
+
+/// No file has a digest of zeros.
+const SentContent kKeptDirectory;
 
 std::optional<SentContent> sent_content_of(Transaction& tx, Id version_id) {
   const std::optional<Version> version = tx.versions.find(version_id);
@@ -62,13 +66,21 @@ void note_unconfirmed(Transaction& tx, const Step& step) {
 }
 
 void note_confirmed(Transaction& tx, const Step& step, bool removals_take_effect) {
-  if (brings_content(step) || (step.kind == OperationKind::remove && removals_take_effect)) {
+  const bool removes = step.kind == OperationKind::remove;
+  if (brings_content(step) || (removes && removals_take_effect)) {
     tx.residue.drop(step.path, step.id);
-  } else if (step.kind == OperationKind::attributes) {
+  } else if (removes && S_ISDIR(step.attributes.mode)) {
+    tx.residue.add(step.path, kKeptDirectory, 0);
+  } else if (step.kind == OperationKind::attributes || step.kind == OperationKind::directory) {
     tx.residue.drop(step.path, 0);
   } else if (step.kind == OperationKind::rename) {
+    tx.residue.drop(step.path, 0);
     tx.residue.move_below(step.source, step.path, step.id);
   }
+}
+
+bool is_kept_directory(Transaction& tx, const std::string& path) {
+  return std::ranges::count(tx.residue.at(path, Precondition::kMostOwn), kKeptDirectory) > 0;
 }
 
 void note_kept(Transaction& tx, const std::string& path) { tx.residue.drop(path, kLastId); }

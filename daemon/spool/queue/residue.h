@@ -28,6 +28,9 @@ void note_unconfirmed(Transaction& tx, const Step& step);
 /// The step is done. `removals_take_effect` is the export's allow_delete.
 void note_confirmed(Transaction& tx, const Step& step, bool removals_take_effect);
 
+/// Whether this spool has removed a directory at `path`, and the export has kept it.
+bool is_kept_directory(Transaction& tx, const std::string& path);
+
 /// What is at `path` stays there, and no longer counts as removed.
 void note_kept(Transaction& tx, const std::string& path);
 

@@ -6,6 +6,7 @@
 
 #include "base/path.h"
 #include "spool/queue/conflicts.h"
+#include "spool/queue/hidden_directories.h"
 #include "spool/queue/queue.h"
 #include "spool/queue/remote_ownership.h"
 
@@ -54,21 +55,30 @@ void Withdrawal::withdraw_below(Transaction& tx, const std::string& path) {
   for (auto id = ids.rbegin(); id != ids.rend(); ++id) {
     // A step whose name is gone delivers a file that a doubtful one has replaced here.
     const std::optional<Step> step = tx.steps.find(*id);
-    if (step && tx.names.has(step->name)) withdraw(tx, step->node);
+    if (step && step->node != 0 && tx.names.has(step->name)) withdraw(tx, step->node);
   }
 }
 
 void Withdrawal::give_up(Transaction& tx, const Step& step) {
   Queue::erase(tx, step.id);
   weaken_ownership_behind(tx, step);
+  if (step.kind == OperationKind::directory) drop_reveal(tx, step.name);
+  if (is_revealing_rename(step)) enqueue_rename_to_incomplete(tx, step);
+}
+
+void Withdrawal::cancel(Transaction& tx, const Step& step) {
+  Queue::erase(tx, step.id);
+  revoke_ownership_behind(tx, step);
 }
 
 void Withdrawal::undo(Transaction& tx, const Step& step) {
+  const std::optional<Step> reveal =
+      step.kind == OperationKind::directory ? tx.steps.reveal_of(step.name) : std::nullopt;
   give_up(tx, step);
-  restore_debts(tx, step);
+  restore_debts(tx, step, reveal ? reveal->ticket : step.ticket);
 }
 
-void Withdrawal::restore_debts(Transaction& tx, const Step& step) {
+void Withdrawal::restore_debts(Transaction& tx, const Step& step, Id ticket) {
   std::optional<Name> name = tx.names.find(step.name);
   if (!name) return;
   if (step.kind == OperationKind::attributes) {
@@ -86,6 +96,7 @@ void Withdrawal::restore_debts(Transaction& tx, const Step& step) {
     }
   }
   name->state.note_change(step.change_id, step.changed_ns);
+  name->state.take_ticket(ticket);
   planner_.schedule(tx, *name, tx.nodes.get(step.node));
 }
 
@@ -104,7 +115,7 @@ void Withdrawal::start_over(Transaction& tx, Id node) {
       Queue::make_removal(tx, step, step.path, left, 0);
       step.replaces = RemoteOwnership::none;
       step.maybe_done = false;
-      restore_debts(tx, step);
+      restore_debts(tx, step, step.ticket);
     } else {
       if (std::optional<Name> name = tx.names.find(step.name);
           name && renames && left != RemoteOwnership::none) {

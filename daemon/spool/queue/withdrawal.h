@@ -27,9 +27,11 @@ class Withdrawal {
 
   /// Takes out a step that was not confirmed and that nothing owes again.
   static void give_up(Transaction& tx, const Step& step);
+  /// The same for an upload or a symbolic link that is not in flight, and whose name has gone.
+  static void cancel(Transaction& tx, const Step& step);
 
  private:
-  void restore_debts(Transaction& tx, const Step& step);
+  void restore_debts(Transaction& tx, const Step& step, Id ticket);
 
   Planner& planner_;
 };

@@ -148,6 +148,8 @@ void Recovery::recover_rows(Transaction& tx, bool power_cut) {
       Queue::take_back_unanswered(tx, step);
     }
   }
+  for (const Step& step : tx.steps.with_fate(Fate::undecided, {}, INT64_MAX))
+    Withdrawal::cancel(tx, tx.steps.get(step.id));
   for (const Node& node : tx.nodes.removed()) tx.touch(node.id);
   for (const Version& version : tx.versions.local_drafts_and_copies()) {
     tx.touch(version.node);
@@ -163,6 +165,8 @@ void Recovery::recover_draft(Transaction& tx, const Version& version, bool power
                    power_cut ? "it was still open, or not synced, when the power was cut"
                              : "it was still open when penstockd died");
   }
+  // Its close may have come, and not been recorded.
+  Tree::note_missing(tx, version.node, version.id);
   Node node = tx.nodes.get(version.node);
   node.size_bytes = version.size_bytes;
   const auto save_as_of = [&](const struct stat& file) {

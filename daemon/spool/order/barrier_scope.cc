@@ -1,0 +1,109 @@
+#include "spool/order/barrier_scope.h"
+
+#include <algorithm>
+#include <span>
+#include <string>
+#include <utility>
+
+#include "base/path.h"
+#include "spool/names/link_target.h"
+
+namespace penstock::spool {
+
+BarrierScope::BarrierScope(Transaction& tx, Tree& tree, const Options& options, Step barrier)
+    : barrier_(std::move(barrier)) {
+  const std::optional<Name> name = tx.names.find(barrier_.name);
+  if (barrier_.kind == OperationKind::reveal) {
+    for (const std::string& path : {barrier_.source, name ? tree.path_of(tx, *name) : barrier_.target}) {
+      if (std::ranges::count(ranges_, path, &PathRange::low) > 0) continue;
+      ranges_.push_back(PathRange::only(path));
+      add_directory(path);
+    }
+  } else if (S_ISLNK(barrier_.attributes.mode)) {
+    add_link_target(tx, tree, options, name);
+  }
+  announced_ranges_ = ranges_.size();
+  if (!tree.is_marker(name_of(barrier_.path))) return;
+
+  // Steps keep the paths that they were queued with, so after `mv d e` it looks in both.
+  add_directory(parent_of(barrier_.path));
+  if (name && name->text == name_of(barrier_.path))
+    add_directory(tree.place_of_directory(tx, name->parent).path);
+  if (announced_ranges_ == 0) announced_ranges_ = ranges_.size();
+}
+
+void BarrierScope::add_directory(std::string_view path) {
+  PathRange range = PathRange::below(path);
+  if (std::ranges::count(ranges_, range.low, &PathRange::low) == 0) ranges_.push_back(std::move(range));
+}
+
+void BarrierScope::add_link_target(Transaction& tx, Tree& tree, const Options& options,
+                                   const std::optional<Name>& name) {
+  const std::optional<Node> node = tx.nodes.find(barrier_.node);
+  const Id directory = name ? name->parent : Tree::node_at(tx, parent_of(barrier_.path));
+  const std::string& text = node ? node->target : barrier_.target;
+  if (text.empty()) return;
+  if (directory == 0) {  // It is being finished with its directory, so what is beside it will do.
+    add_directory(parent_of(barrier_.path));
+    return;
+  }
+  const std::string own_directory = tree.place_of_directory(tx, directory).path;
+  const LinkTarget target = follow_link(tx, tree, options, directory, text);
+  for (const Name& passed : target.passed) {
+    const std::string path = tree.path_of(tx, passed);
+    if (is_within(own_directory, path)) continue;
+    ranges_.push_back(PathRange::only(path));
+    if (passed.is_hidden())
+      ranges_.push_back(PathRange::only(tree.place_of(tx, passed.parent, passed.text).path));
+  }
+  if (!target.path) return;
+  if (!target.end && !is_within(own_directory, *target.path))
+    ranges_.push_back(PathRange::only(*target.path));
+  add_directory(*target.path);
+  if (target.end && target.end->id < ticket()) first_version_of_ = target.end->node;
+}
+
+bool BarrierScope::depends_on(uint32_t owner) const {
+  return barrier_.kind == OperationKind::reveal || barrier_.attributes.uid == 0 ||
+         barrier_.attributes.uid == owner;
+}
+
+bool BarrierScope::awaits(const Step& step) const {
+  const bool is_same = step.path == barrier_.path || (step.node != 0 && step.node == barrier_.node);
+  if (is_same && step.id >= barrier_.id) return false;
+  // These wait for all that is in the directory, the barrier included.
+  if (step.kind == OperationKind::attributes && S_ISDIR(step.attributes.mode)) return false;
+  // A marker that was written again is as late as its new content.
+  return !step.is_barrier() || S_ISDIR(step.attributes.mode) || step.ticket <= ticket();
+}
+
+bool BarrierScope::any_step(Transaction& tx, const std::function<bool(const Step&)>& visit) const {
+  constexpr size_t kPage = 8;
+  if (const std::optional<Step> first =
+          first_version_of_ != 0 ? tx.steps.first_change_of(first_version_of_) : std::nullopt;
+      first && first->first && first->kind == OperationKind::file && !first->is_barrier() && visit(*first)) {
+    return true;
+  }
+  for (const PathRange& range : ranges_) {
+    ChangeKey before{ticket(), kLastId};
+    for (size_t count = kPage; count == kPage;) {
+      const std::vector<Step> page = tx.steps.changes_in(range, before, kPage);
+      if (std::ranges::any_of(page, [&](const Step& step) { return awaits(step) && visit(step); }))
+        return true;
+      count = page.size();
+      if (count > 0) before = {page.back().change_id, page.back().id};
+    }
+  }
+  return false;
+}
+
+std::optional<Cancellation> BarrierScope::cancellation(Transaction& tx) const {
+  std::optional<Cancellation> latest;
+  for (const PathRange& range : std::span(ranges_).first(announced_ranges_)) {
+    std::optional<Cancellation> found = tx.cancellations.latest_across(ticket(), range);
+    if (found && (!latest || found->id > latest->id)) latest = std::move(found);
+  }
+  return latest;
+}
+
+}  // namespace penstock::spool

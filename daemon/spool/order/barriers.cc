@@ -1,0 +1,260 @@
+#include "spool/order/barriers.h"
+
+#include <algorithm>
+#include <vector>
+
+#include "base/path.h"
+#include "base/text.h"
+#include "spool/names/hidden_names.h"
+#include "spool/names/owners.h"
+#include "spool/queue/hidden_directories.h"
+#include "spool/queue/queue.h"
+
+namespace penstock::spool {
+namespace {
+
+constexpr size_t kBarriersPerSlice = 256;
+/// For what is about to change by itself, and wakes no barrier when it does.
+constexpr Duration kMoment = std::chrono::milliseconds(10);
+constexpr Duration kLookAgain = std::chrono::milliseconds(200);
+/// No change is older.
+constexpr Id kOverruled = 1;
+
+/// What stands in front of a step, seen from a barrier that would wait for it.
+struct Front {
+  /// The end of its conflicts. None while those are moving up behind a step that has gone.
+  std::optional<Step> step;
+  bool needs_barrier = false;
+};
+
+Front front_of(Transaction& tx, const Step& step, const Step& barrier) {
+  Front front{step};
+  while (front.step && front.step->waits_for != 0 && front.step->gate != Gate::parked)
+    front.step = tx.steps.find(front.step->waits_for);
+  if (!front.step) return front;
+  front.needs_barrier = front.step->id == barrier.id;
+  // Of 100,000 markers in one directory each is parked on the one before, and the newest need not ask.
+  if (front.needs_barrier || tx.steps.waiting_for(barrier.id, 0, 1).empty()) return front;
+  for (std::optional<Step> at = front.step; at && at->waits_for != 0; at = tx.steps.find(at->waits_for))
+    front.needs_barrier |= at->waits_for == barrier.id;
+  return front;
+}
+
+void park_at(Transaction& tx, const Step& barrier, const Front& front) {
+  if (front.step) {
+    Queue::park(tx, barrier, front.step->id);
+  } else {
+    Queue::defer(tx, barrier, kMoment);
+  }
+}
+
+/// It waits to become the directory's one rename, unless that would hold others up for as long as a person
+/// takes.
+void examine_detour(Transaction& tx, const Step& detour) {
+  const std::optional<Step> reveal = tx.steps.reveal_of(detour.name);
+  const Front front = reveal ? front_of(tx, *reveal, detour) : Front();
+  if (!reveal || front.needs_barrier ||
+      (Blockers().of(tx, *reveal) && !tx.steps.waiting_for(detour.id, 0, 1).empty())) {
+    Queue::open_gate(tx, detour);
+  } else {
+    park_at(tx, detour, front);
+  }
+}
+
+/// A file that is renamed to a marker's name cannot be sent anew. It waits under a hidden name instead.
+bool split_rename(Transaction& tx, Tree& tree, const Step& rename, const Name& name) {
+  if (rename.kind != OperationKind::rename || S_ISDIR(rename.attributes.mode) ||
+      tx.steps.latest_of(rename.node, kLastId) != rename.id || name_hidden_as(name_of(rename.source)) != 0) {
+    return false;
+  }
+  const std::string hidden = hidden_text_for(tx, name.id);
+  Step aside = rename;
+  aside.path = join_path(parent_of(rename.path), hidden);
+  aside.gate = Gate::none;
+  aside.replaces = RemoteOwnership::none;
+  Queue::rewrite(tx, aside);
+
+  Step back = rename;
+  back.path = tree.path_of(tx, name);
+  back.source = join_path(parent_of(back.path), hidden);
+  back.directory_owners.clear();
+  for (const StepEnd end : {StepEnd::path, StepEnd::source})
+    add_directory_owners(tx, tree, name.parent, end, back);
+  Queue::append(tx, back);
+  return true;
+}
+
+Error missing_file(Transaction& tx, const Step& barrier, const Unqueued::Change& file) {
+  const char* const overrule = "`penstock publish` this to send it anyway";
+  if (barrier.attributes.uid != 0 && barrier.attributes.uid != file.owner)
+    return {EIO,
+            fmt::format("it waits for a held or lost file of another user. Ask its owner, or {}.", overrule)};
+  const std::optional<FileState> state = tx.nodes.get(tx.names.get(file.name).node).state;
+  return {EIO, fmt::format("it waits for {}, which is {}, or {}.", printable(shown_path(tx, file.path)),
+                           state == FileState::held   ? "held. Write that again, publish it or discard it"
+                           : state == FileState::lost ? "lost. Write that again or discard it"
+                                                      : "being written anew. Wait for its close",
+                           overrule)};
+}
+
+}  // namespace
+
+/// At once, though their `reveal` be far from its turn: `rm -r ckpt; mv new ckpt; mkdir new` has the next
+/// `new` waiting for the detour of the last.
+void Barriers::abandon_removed_directories(Transaction& tx) {
+  if (!tx.cancellations.any()) return;
+  for (const Step& listed : tx.steps.reveals_of_removed()) {
+    const Step reveal = tx.steps.get(listed.id);
+    if (BarrierScope(tx, parts_.tree, parts_.options, reveal).cancellation(tx)) abandon_directory(tx, reveal);
+  }
+}
+
+bool Barriers::advance(Transaction& tx) {
+  abandon_removed_directories(tx);
+  const std::vector<Step> due = tx.steps.to_examine(kBarriersPerSlice);
+  if (due.empty()) return false;
+  const Unqueued unqueued(tx, parts_.tree, std::ranges::max(due, {}, &Step::ticket).ticket,
+                          parts_.closing_files());
+  for (const Name& name : unqueued.overflow()) Planner::hurry(tx, name);
+  for (const Step& listed : due) {
+    const std::optional<Step> step = tx.steps.find(listed.id);
+    if (!step || step->gate != Gate::closed || step->waits_for != 0) continue;
+    if (is_detour(*step)) {
+      examine_detour(tx, *step);
+    } else {
+      examine(tx, *step, unqueued);
+    }
+  }
+  return true;
+}
+
+void Barriers::examine(Transaction& tx, const Step& barrier, const Unqueued& unqueued) {
+  if (barrier.ticket != kOverruled) {
+    const BarrierScope scope(tx, parts_.tree, parts_.options, barrier);
+    const std::optional<Cancellation> cancelled = scope.cancellation(tx);
+    if (cancelled && drop_if_superseded(tx, barrier)) return;
+    if (await_unqueued(tx, scope, unqueued)) return;
+    if (scope.any_step(tx, [&](const Step& step) { return await_step(tx, scope, step); })) return;
+    // `rm -r run` may remove the data before the marker.
+    if (cancelled && parts_.removed.may_go_on(*cancelled)) {
+      Queue::defer(tx, barrier, kLookAgain);
+      return;
+    }
+  }
+  if (barrier.kind == OperationKind::reveal) {
+    reveal_directory(tx, parts_.tree, barrier);
+  } else {
+    Queue::open_gate(tx, barrier);
+  }
+}
+
+/// For a barrier whose data will never all arrive. The wait for it passes to its successor, if it has one.
+bool Barriers::drop_if_superseded(Transaction& tx, const Step& barrier) {
+  const std::optional<Name> name = tx.names.find(barrier.name);
+  if (barrier.kind == OperationKind::reveal) {
+    if (!name) abandon_directory(tx, barrier);
+    return !name;
+  }
+  if (name) {
+    const std::optional<Step> newest = tx.steps.last_upload_of(barrier.node);
+    if (name->state.owes_content() || (newest && newest->id > barrier.id))
+      parts_.withdrawal.withdraw(tx, barrier.node);
+    return !tx.steps.has(barrier.id);
+  }
+  if (barrier.kind == OperationKind::rename) return false;
+  for (std::optional<Step> last = tx.steps.last_change_of(barrier.node);
+       last && last->id >= barrier.id && last->kind == barrier.kind && !last->has_caller;
+       last = tx.steps.last_change_of(barrier.node)) {
+    Withdrawal::cancel(tx, *last);
+  }
+  return !tx.steps.has(barrier.id);
+}
+
+bool Barriers::await_unqueued(Transaction& tx, const BarrierScope& scope, const Unqueued& unqueued) {
+  const std::vector<Unqueued::Change> changes = unqueued.in(scope);
+  if (changes.empty() && unqueued.overflow().empty()) return false;
+  if (!changes.empty() && changes.front().kind == Unqueued::Kind::missing) {
+    Queue::block(tx, scope.barrier(), missing_file(tx, scope.barrier(), changes.front()));
+    return true;
+  }
+  for (const Unqueued::Change& change : changes) Planner::hurry(tx, tx.names.get(change.name));
+  Queue::defer(tx, scope.barrier(), kMoment);
+  return true;
+}
+
+/// Returns false if the barrier is not to wait for it.
+bool Barriers::await_step(Transaction& tx, const BarrierScope& scope, const Step& step) {
+  const Step& barrier = scope.barrier();
+  const auto is_own_detour = [&](const Step& other) {
+    return other.is_barrier() && is_detour(other) && other.name == barrier.name;
+  };
+  const Front front = front_of(tx, step, barrier);
+  if (front.step && is_own_detour(*front.step)) {
+    if (front.step->id == step.id) return false;
+    Queue::open_gate(tx, *front.step);
+    Queue::park(tx, barrier, front.step->id);
+    return true;
+  }
+  if (front.needs_barrier) return go_to_end(tx, barrier);
+  if (scope.depends_on(step.attributes.uid) || !front.step) {
+    park_at(tx, barrier, front);
+    return true;
+  }
+  // Another user's file. To be parked on it would mean to be blocked with it.
+  Step first = *front.step;
+  while (const std::optional<Step> next = tx.steps.find(first.waits_for)) first = *next;
+  if (Blockers().of(tx, step) || first.is_waiting_removal() || (first.is_barrier() && first.id > barrier.id))
+    return false;
+  Queue::defer(tx, barrier, kLookAgain);
+  return true;
+}
+
+/// `touch d/DONE; mv d e; penstock publish e/held`: the file needs the rename, and that needs the marker.
+bool Barriers::go_to_end(Transaction& tx, const Step& barrier) {
+  const std::optional<Name> name = tx.names.find(barrier.name);
+  const auto conflicts = [](const Step& behind) { return behind.gate != Gate::parked; };
+  if (!name ||
+      std::ranges::none_of(tx.steps.waiting_for(barrier.id, barrier.id, kBarriersPerSlice), conflicts))
+    return false;
+  if (barrier.kind == OperationKind::reveal) {
+    enqueue_reveal(tx, parts_.tree, *name, barrier.ticket);
+    return true;
+  }
+  parts_.withdrawal.withdraw(tx, barrier.node);
+  if (tx.steps.has(barrier.id)) return split_rename(tx, parts_.tree, barrier, *name);
+  parts_.planner.enqueue(tx, name->id);
+  return true;
+}
+
+std::optional<Barriers::Awaited> Barriers::awaited_by(Transaction& tx, const Step& barrier) const {
+  const BarrierScope scope(tx, parts_.tree, parts_.options, barrier);
+  std::optional<Step> awaited;
+  scope.any_step(tx, [&](const Step& step) {
+    // A file says more than the directory that it goes to.
+    if (!is_detour(step) && (!awaited || !S_ISDIR(step.attributes.mode))) awaited = step;
+    return awaited && !S_ISDIR(awaited->attributes.mode);
+  });
+  const std::optional<Step> detour =
+      barrier.kind == OperationKind::reveal ? waiting_detour_of(tx, barrier) : std::nullopt;
+  if (!awaited)
+    awaited = tx.steps.find(detour && barrier.waits_for == 0 ? detour->waits_for : barrier.waits_for);
+  if (!awaited || awaited->id == barrier.id) return std::nullopt;
+  const std::optional<Name> name = tx.names.find(awaited->name);
+  return Awaited{name ? parts_.tree.path_of(tx, *name) : awaited->path, awaited->attributes.uid};
+}
+
+void Barriers::overrule(Transaction& tx, const Step& barrier) {
+  if (barrier.is_waiting_removal()) {
+    Queue::open_gate(tx, barrier);
+    return;
+  }
+  if (barrier.kind == OperationKind::reveal) {
+    // What is unsent follows under the new name.
+    if (const std::optional<Step> detour = waiting_detour_of(tx, barrier))
+      parts_.withdrawal.withdraw_below(tx, detour->source);
+    parts_.withdrawal.withdraw_below(tx, barrier.source);
+  }
+  Queue::set_gate(tx, tx.steps.get(barrier.id), Gate::closed, kOverruled);
+}
+
+}  // namespace penstock::spool
