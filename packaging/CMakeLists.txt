@@ -15,7 +15,8 @@ install(FILES ${CMAKE_CURRENT_BINARY_DIR}/PenstockConfigVersion.cmake DESTINATIO
 set(systemd ${PROJECT_SOURCE_DIR}/systemd)
 install(FILES ${systemd}/penstock.service DESTINATION lib/systemd/system)
 install(FILES ${systemd}/sysusers.conf DESTINATION lib/sysusers.d RENAME penstock.conf)
-install(FILES ${systemd}/penstock.toml ${systemd}/receive-only.conf DESTINATION ${CMAKE_INSTALL_DATADIR}/penstock)
+install(FILES ${systemd}/penstock.toml ${systemd}/receive-only.conf logrotate.conf
+        DESTINATION ${CMAKE_INSTALL_DATADIR}/penstock)
 install(DIRECTORY examples/ DESTINATION ${CMAKE_INSTALL_DATADIR}/penstock USE_SOURCE_PERMISSIONS)
 
 install(FILES man/penstock.1 DESTINATION ${CMAKE_INSTALL_MANDIR}/man1)
@@ -37,9 +38,10 @@ set(CPACK_DEBIAN_PACKAGE_SECTION net)
 set(CPACK_DEBIAN_PACKAGE_SHLIBDEPS ON)
 # What no linker shows: fusermount3, the adapters' drivers, and the `kill` of the unit's reload.
 set(CPACK_DEBIAN_PACKAGE_DEPENDS "fuse3, ibverbs-providers, procps")
-set(CPACK_DEBIAN_PACKAGE_RECOMMENDS rdma-core)
+set(CPACK_DEBIAN_PACKAGE_RECOMMENDS "logrotate, rdma-core")
 set(CPACK_DEBIAN_PACKAGE_CONTROL_STRICT_PERMISSION ON)
-foreach(file postinst prerm postrm triggers)
+set(CPACK_PRE_BUILD_SCRIPTS ${CMAKE_CURRENT_SOURCE_DIR}/add_etc.cmake)
+foreach(file conffiles postinst prerm postrm triggers)
   list(APPEND CPACK_DEBIAN_PACKAGE_CONTROL_EXTRA ${CMAKE_CURRENT_SOURCE_DIR}/debian/${file})
 endforeach()
 include(CPack)

@@ -14,6 +14,7 @@
 
 #include "base/clock.h"
 #include "base/fd.h"
+#include "base/path.h"
 #include "base/result.h"
 #include "base/text.h"
 #include "receive/export/directory.h"
@@ -61,13 +62,23 @@ std::string line_for(const ExportBinding& binding, const wire::Request& request)
   return line + "}\n";
 }
 
+/// A log that begins after a rotation must outlast a power cut too. Not every directory can be
+/// read and synced.
+Result<> sync_name(const std::string& path) {
+  const Result<Fd> directory = open_path(std::string(parent_of(path)) + '/', O_RDONLY | O_DIRECTORY);
+  const Result<> synced = directory ? sync_fd(directory->get()) : fail(directory.error());
+  return synced || synced.error().code == EACCES || synced.error().code == EINVAL ? Result<>() : synced;
+}
+
 Result<> append(const std::string& path, std::string lines) {
   // Opened each time, so that the log can be rotated by renaming it.
   Fd log = TRY(open_path(path, O_RDWR | O_APPEND | O_CREAT, 0640));
   {
     const InodeLock lock(id_of(TRY(examine(log.get()))));
     // A full disk or a power cut may have left half a line, which must not swallow this one.
-    const off_t size = TRY(examine(log.get())).st_size;
+    const struct stat status = TRY(examine(log.get()));
+    const off_t size = status.st_size;
+    if (size == 0 && S_ISREG(status.st_mode)) TRY(sync_name(path));
     std::byte last{'\n'};
     if (size > 0) TRY(read_at(log.get(), {&last, 1}, size - 1));
     if (last != std::byte{'\n'}) lines.insert(0, "\n");
