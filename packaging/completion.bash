@@ -23,6 +23,7 @@ _penstock() {
       ls) words='--json --state' ;;
       put) words='--recursive --parents --remove-source --timeout --verbose' ;;
       verify) words='--timeout --verbose' ;;
+      forget) words='--older-than' ;;
       doctor) words='--config' ;;
     esac
     words+=' --socket --help'

@@ -204,7 +204,10 @@ Exit run_discard(const Arguments& arguments) {
 }
 
 Exit run_forget(const Arguments& arguments) {
-  return count_files(arguments, "forgot", [](auto& daemon, auto& path) { return daemon.forget(*path); });
+  return count_files(arguments, "forgot", [&](auto& daemon, auto& path) {
+    return arguments.older_than ? daemon.forget_older_than(*path, *arguments.older_than)
+                                : daemon.forget(*path);
+  });
 }
 
 Exit run_retry(const Arguments& arguments) {

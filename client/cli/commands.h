@@ -16,6 +16,7 @@ struct Arguments {
   std::string socket = client::default_socket();
   std::vector<std::string> paths;
   std::optional<std::chrono::milliseconds> timeout;
+  std::optional<std::chrono::milliseconds> older_than;
   std::optional<client::State> state;
   std::string config;
   bool json = false;

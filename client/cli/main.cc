@@ -4,6 +4,7 @@
 #include <algorithm>
 #include <array>
 #include <chrono>
+#include <optional>
 #include <string>
 #include <string_view>
 #include <utility>
@@ -53,13 +54,18 @@ constexpr std::array<Command, 16> kCommands = {{
     {"keygen", "Write a new key", run_keygen, "FILE", 1, 1},
 }};
 
+CLI::Option* add_duration(CLI::App& command, const char* flag, std::optional<std::chrono::milliseconds>& out,
+                          const char* help) {
+  const auto set = [flag, &out](const std::string& text) {
+    const Result<Duration> duration = parse_duration(text);
+    if (!duration) throw CLI::ValidationError(flag, duration.error().message);
+    out = std::chrono::ceil<std::chrono::milliseconds>(*duration);
+  };
+  return command.add_option_function<std::string>(flag, set, help);
+}
+
 void add_flags(CLI::App& app, Arguments& arguments) {
   const auto command = [&](const char* name) -> CLI::App& { return *app.get_subcommand(name); };
-  const auto set_timeout = [&](const std::string& text) {
-    const Result<Duration> timeout = parse_duration(text);
-    if (!timeout) throw CLI::ValidationError("--timeout", timeout.error().message);
-    arguments.timeout = std::chrono::ceil<std::chrono::milliseconds>(*timeout);
-  };
   const auto set_state = [&](const std::string& text) {
     arguments.state = client::parse_state(lower_case(text));
     if (arguments.state) return;
@@ -67,11 +73,12 @@ void add_flags(CLI::App& app, Arguments& arguments) {
                                "choose writing, queued, sending, delivered, blocked, held or lost");
   };
   for (const char* name : {"wait", "put", "verify"}) {
-    command(name)
-        .add_option_function<std::string>("--timeout", set_timeout,
-                                          "Give up after this long, as in 30 or 5min")
+    add_duration(command(name), "--timeout", arguments.timeout, "Give up after this long, as in 30 or 5min")
         ->type_name("SECONDS");
   }
+  add_duration(command("forget"), "--older-than", arguments.older_than,
+               "Only what was delivered at least this long ago, as in 12h or 30d")
+      ->type_name("DURATION");
   for (const char* name : {"status", "ls"}) command(name).add_flag("--json", arguments.json, "Print JSON");
   for (const char* name : {"put", "verify"}) {
     command(name).add_flag("-v,--verbose", arguments.verbose, "Print each file with its digest");

@@ -94,10 +94,14 @@ Request scoped(const std::string& socket, Request::Command command, const Client
   return request;
 }
 
-uint64_t act(const std::string& socket, Request::Command command, const Client::Scope& path) {
+uint64_t act(const std::string& socket, const Request& request) {
   uint64_t count = 0;
-  converse(socket, scoped(socket, command, path), {}, [&](const Reply& reply) { count += reply.count(); });
+  converse(socket, request, {}, [&](const Reply& reply) { count += reply.count(); });
   return count;
+}
+
+uint64_t act(const std::string& socket, Request::Command command, const Client::Scope& path) {
+  return act(socket, scoped(socket, command, path));
 }
 
 /// Moves as many of `paths` as fit one frame into the request.
@@ -225,6 +229,13 @@ uint64_t Client::retry(const Scope& path) const { return act(socket_, Request::R
 void Client::pause(const Scope& path) const { act(socket_, Request::PAUSE, path); }
 void Client::resume(const Scope& path) const { act(socket_, Request::RESUME, path); }
 void Client::acknowledge_power_cut(const Scope& path) const { act(socket_, Request::ACKNOWLEDGE, path); }
+
+uint64_t Client::forget_older_than(const std::string& path, std::chrono::milliseconds age) const {
+  if (age < 0ms) throw Error(EINVAL, "an age cannot be negative");
+  Request request = scoped(socket_, Request::FORGET_OLDER, path);
+  request.set_age_ms(age.count());
+  return act(socket_, request);
+}
 
 BatchResult Client::verify(const std::vector<std::string>& paths, const BatchOptions& options) const {
   const Deadline deadline = deadline_of(options);

@@ -39,7 +39,8 @@ std::string format_duration(Duration duration) {
   if (seconds < 1) return fmt::format("{} ms", duration.count() / 1'000'000);
   if (seconds < 120) return fmt::format("{} s", seconds);
   if (seconds < 3600) return fmt::format("{} min {} s", seconds / 60, seconds % 60);
-  return fmt::format("{} h {} min", seconds / 3600, seconds % 3600 / 60);
+  if (seconds < 172'800) return fmt::format("{} h {} min", seconds / 3600, seconds % 3600 / 60);
+  return fmt::format("{} d {} h", seconds / 86'400, seconds % 86'400 / 3600);
 }
 
 }  // namespace penstock

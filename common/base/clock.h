@@ -23,7 +23,7 @@ timespec to_timespec(int64_t ns);
 /// For example "2031-04-05T06:07:08Z".
 std::string format_time(int64_t wall_ns);
 
-/// For example "250 ms", "42 s", "3 min 5 s" or "2 h 10 min".
+/// For example "250 ms", "42 s", "3 min 5 s", "2 h 10 min" or "30 d 0 h".
 std::string format_duration(Duration duration);
 
 }  // namespace penstock

@@ -52,7 +52,7 @@ std::optional<double> seconds_in(std::string_view unit) {
 }
 
 std::optional<uint64_t> read_bytes(std::string_view text) {
-  if (text == "unlimited" || text == "none") return 0;
+  if (means_unlimited(text)) return 0;
   const std::optional<double> number = take_number(text);
   const std::optional<double> unit = bytes_in(text);
   if (!number || !unit || *number * *unit > kLargestSize) return std::nullopt;
@@ -62,6 +62,11 @@ std::optional<uint64_t> read_bytes(std::string_view text) {
 }
 
 }  // namespace
+
+bool means_unlimited(std::string_view text) {
+  const std::string lower = lower_case(text);
+  return lower == "unlimited" || lower == "none";
+}
 
 std::string lower_case(std::string_view text) {
   std::string lower(text);
@@ -110,7 +115,7 @@ Result<Duration> parse_duration(std::string_view text) {
     const std::string_view name = rest.substr(0, rest.find_first_not_of("abcdefghijklmnopqrstuvwxyz"));
     const std::optional<double> unit = first && rest.empty() ? 1 : seconds_in(name);
     if (!number || !unit) {
-      return fail(EINVAL, R"("{}" is not a duration. Write it like "250ms", "30s" or "5min".)",
+      return fail(EINVAL, R"("{}" is not a duration. Write it like "250ms", "30s", "5min" or "7d".)",
                   printable(text));
     }
     seconds += *number * *unit;

@@ -21,6 +21,9 @@ Result<uint64_t> parse_rate(std::string_view text);
 /// "30", "0.5", "250ms", "30 s", "5min", "2h", "7d" or "1h 30min". A bare number is seconds.
 Result<Duration> parse_duration(std::string_view text);
 
+/// "unlimited" or "none".
+bool means_unlimited(std::string_view text);
+
 std::string lower_case(std::string_view text);
 
 /// Without the white space at either end, no-break spaces included.

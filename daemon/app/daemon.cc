@@ -17,7 +17,7 @@ Result<std::unique_ptr<Daemon>> Daemon::start(config::Config config,
                                               const std::function<void(std::string)>& on_unmounted) {
   std::unique_ptr<Daemon> daemon(new Daemon(std::move(config)));
   config::Config& settings = daemon->config_;
-  for (const config::Mount& mount : settings.mounts) daemon->typed_paths_.push_back(mount.path);
+  daemon->typed_mounts_ = settings.mounts;
   TRY(config::resolve_places(settings));
   const std::vector<link::Key> keys = TRY(config::load_keys(settings));
   daemon->server_ = TRY(control::Server::bind(settings.socket));
@@ -87,13 +87,28 @@ void Daemon::set_problem(const std::string& topic, const std::string& message) {
 Result<> Daemon::apply_config_file() {
   const config::Config fresh = TRY(config::read(config_.file));
   const std::vector<link::Key> keys = TRY(config::load_keys(fresh));
+  struct Update {
+    MountService& service;
+    const config::Mount& mount;
+    bool keeps_spool;  ///< If not, `to` and `spool_limit` are meant for the other one.
+  };
+  std::vector<Update> updates;
+  for (size_t i = 0; i < mounts_.size(); ++i) {
+    const auto mount = std::ranges::find(fresh.mounts, typed_mounts_[i].path, &config::Mount::path);
+    if (mount == fresh.mounts.end()) continue;
+    updates.push_back({*mounts_[i], *mount, mount->spool.directory == typed_mounts_[i].spool.directory});
+    if (updates.back().keeps_spool) TRY(mounts_[i]->check_move_to(*mount));
+  }
+  for (const auto& [service, mount, keeps_spool] : updates) {
+    if (keeps_spool) TRY(service.move_to(mount));
+  }
+  for (const auto& [service, mount, keeps_spool] : updates) {
+    if (keeps_spool) service.set_spool_limit(mount.spool.limit_bytes);
+    service.update(mount, keys);
+  }
   log::set_level(fresh.log_level);
   config_.drain_timeout = fresh.drain_timeout;
   if (receiver_) receiver_->set_keys(keys);
-  for (size_t i = 0; i < mounts_.size(); ++i) {
-    const auto mount = std::ranges::find(fresh.mounts, typed_paths_[i], &config::Mount::path);
-    if (mount != fresh.mounts.end()) mounts_[i]->update(*mount, keys);
-  }
   log::info("reloaded {}", printable(config_.file));
   set_problem("reload", fresh.fixed_settings == config_.fixed_settings
                             ? ""

@@ -35,7 +35,7 @@ class Daemon final : public control::Host {
 
   const config::Config& config() const { return config_; }
 
-  /// Reads the configuration again, and applies log level, drain timeout, rate limits and keys: all of them
+  /// Reads the configuration again, and applies the keys that config::is_reloadable() names: all of them
   /// or, after a mistake, none. Status shows a mistake until a later reload succeeds.
   void reload();
 
@@ -69,7 +69,7 @@ class Daemon final : public control::Host {
   control::ReceiverSnapshot receiver_snapshot(const spool::Caller& caller);
 
   config::Config config_;
-  std::vector<std::string> typed_paths_;  ///< Of the mounts, by which a reload knows them.
+  std::vector<config::Mount> typed_mounts_;  ///< With their places unresolved, by which a reload knows them.
   const int64_t started_ns_ = wall_time_ns();
   std::atomic<bool> draining_ = false;
   bool spools_are_registered_ = false;

@@ -4,6 +4,7 @@
 
 #include <algorithm>
 #include <chrono>
+#include <future>
 
 #include "base/log.h"
 #include "base/text.h"
@@ -59,6 +60,42 @@ Result<> MountService::start_sending(const std::vector<link::Key>& keys) {
   return {};
 }
 
+config::Mount MountService::target() {
+  const Lock lock(target_mutex_);
+  return target_;
+}
+
+Result<> MountService::check_move_to(const config::Mount& settings) {
+  if (settings.spool.destination == target().spool.destination) return {};
+  // The main thread must not wait for a spool that is stuck.
+  if (const std::optional<control::Stall> stuck = stall())
+    return in_mount(path(), {EAGAIN, stuck->cause + " Then reload again."});
+  Result<> fits = send::check_target(settings.send);
+  if (fits) fits = spool_->check_destination(settings.spool.destination);
+  return fits ? fits : in_mount(path(), fits.error());
+}
+
+Result<> MountService::move_to(const config::Mount& settings) {
+  const config::Mount before = target();
+  if (settings.to == before.to) return {};
+  std::packaged_task<void()> on_disconnected([] {});
+  const std::future<void> disconnected = on_disconnected.get_future();
+  sender_->disconnect(std::move(on_disconnected));
+  if (settings.spool.destination != before.spool.destination) {
+    // Until then, the old destination may yet get its first file.
+    disconnected.wait();
+    if (const Result<> changed = spool_->set_destination(settings.spool.destination); !changed) {
+      sender_->connect_to(before.send);
+      return in_mount(path(), changed.error());
+    }
+  }
+  sender_->connect_to(settings.send);
+  log::info("{} now goes to {}", printable(path()), printable(settings.to));
+  const Lock lock(target_mutex_);
+  target_ = settings;
+  return {};
+}
+
 void MountService::update(const config::Mount& settings, const std::vector<link::Key>& keys) {
   sender_->set_rate_limit(settings.send.rate_limit_bytes_per_second);
   sender_->set_keys(config::keys_for(settings, keys));
@@ -76,7 +113,7 @@ control::MountSnapshot MountService::snapshot(const spool::Caller& caller) {
   control::Figures known = figures(caller);
   known.summary.paused = spool_->outbox().paused();
   control::MountSnapshot snapshot{.path = path(),
-                                  .to = settings_.to,
+                                  .to = target().to,
                                   .wanted_transport = settings_.send.link.transport,
                                   .spool = std::move(known.summary),
                                   .is_stale = known.is_stale,

@@ -32,7 +32,12 @@ class MountService final : public control::ServedMount {
                                                      std::function<void()> on_unmounted);
 
   Result<> start_sending(const std::vector<link::Key>& keys);
-  /// Applies what a reload may change.
+  /// Tells whether move_to() would refuse, and changes nothing.
+  Result<> check_move_to(const config::Mount& settings);
+  /// Sends to the `to` of `settings` from now on. After a failure it goes on as before.
+  Result<> move_to(const config::Mount& settings);
+  void set_spool_limit(uint64_t bytes) { spool_->set_limit(bytes); }
+  /// Applies the rate limit and the key.
   void update(const config::Mount& settings, const std::vector<link::Key>& keys);
   /// Call it about once a second. It never waits for the spool.
   void sample();
@@ -63,8 +68,11 @@ class MountService final : public control::ServedMount {
 
  private:
   explicit MountService(config::Mount settings) : settings_(std::move(settings)) {}
+  config::Mount target() EXCLUDES(target_mutex_);
 
-  const config::Mount settings_;
+  const config::Mount settings_;  ///< As at the start.
+  Mutex target_mutex_;
+  config::Mount target_ GUARDED_BY(target_mutex_) = settings_;  ///< Those whose `to` is in force.
   std::unique_ptr<spool::Spool> spool_;
   std::unique_ptr<StallDetector> detector_;
   std::optional<SummaryCache> summaries_;

@@ -214,6 +214,8 @@ std::string describe(const Config& config) {
         fmt::format("mount {} -> {}, {}\n  spool {}, limit {}, rate limit {}\n", printable(mount.path),
                     printable(mount.to), over(mount.send.link), printable(mount.spool.directory),
                     limit(mount.spool.limit_bytes, ""), limit(mount.send.rate_limit_bytes_per_second, "/s"));
+    if (const std::optional<Duration> lifetime = mount.spool.receipt_lifetime)
+      text += fmt::format("  delivered names are forgotten after {}\n", format_duration(*lifetime));
   }
   if (!config.receive) return text;
   text +=

@@ -106,6 +106,17 @@ Reader duration(Duration& out, Duration least) {
   });
 }
 
+Reader time_limit(std::optional<Duration>& out, Duration least) {
+  return scalar([&out, least](std::string_view text) -> Result<> {
+    out.reset();
+    if (means_unlimited(text)) return {};
+    const Result<> read = duration(out.emplace(), least)({.values = {std::string(text)}});
+    if (read) return {};
+    return fail(EINVAL, R"({}{} For no limit, write "unlimited".)", read.error().message,
+                read.error().message.ends_with('.') ? "" : ".");
+  });
+}
+
 Reader mode(uint32_t& out) {
   return scalar([&out](std::string_view text) -> Result<> {
     const std::optional<uint64_t> bits = parse_integer(text.starts_with("0o") ? text.substr(2) : text, 8);

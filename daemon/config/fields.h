@@ -5,6 +5,7 @@
 
 #include <cstdint>
 #include <functional>
+#include <optional>
 #include <string>
 #include <string_view>
 #include <utility>
@@ -38,6 +39,8 @@ Reader path(std::string& out, std::string directory);
 Reader size(uint64_t& out);
 Reader rate(uint64_t& out);
 Reader duration(Duration& out, Duration least = Duration());
+/// "unlimited" is stored as none.
+Reader time_limit(std::optional<Duration>& out, Duration least = Duration());
 /// Octal, however it is typed.
 Reader mode(uint32_t& out);
 

@@ -120,7 +120,8 @@ Fields mount_fields(Mount& mount, const std::string& directory) {
                            {"root_mode", mode(mount.spool.root_mode)},
                            {"settle", duration(mount.spool.settle)},
                            {"settle_temporary", duration(mount.spool.settle_temporary)},
-                           {"stall_timeout", duration(mount.spool.stall_timeout)},
+                           {"stall_timeout", time_limit(mount.spool.stall_timeout)},
+                           {"receipt_lifetime", time_limit(mount.spool.receipt_lifetime, 1ms)},
                            {"hold", words(mount.spool.hold)},
                            {"close", choice(mount.spool.deliver_on_close, {"queue", "deliver"})},
                            {"hold_on_failed_exit", flag(mount.spool.hold_on_failed_exit)},
@@ -133,7 +134,7 @@ Fields mount_fields(Mount& mount, const std::string& directory) {
 
 bool is_reloadable(std::string_view key) {
   return key == "log_level" || key == "rate_limit" || key == "key_file" || key == "key" ||
-         key == "drain_timeout";
+         key == "drain_timeout" || key == "spool_limit" || key == "to";
 }
 
 std::string advice_on(std::string_view key, const Fields& fields) {

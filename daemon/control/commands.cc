@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <atomic>
+#include <chrono>
 #include <cstdint>
 #include <optional>
 #include <string>
@@ -69,7 +70,15 @@ Result<> serve_list(Exchange& exchange, const Request& request) {
   return exchange.finish();
 }
 
-Result<uint64_t> act(Request::Command command, const spool::Caller& caller, const Place& place) {
+Result<Duration> age_in(const Request& request) {
+  using std::chrono::milliseconds;
+  if (!request.has_age_ms()) return fail(EBADMSG, "forget --older-than needs an age");
+  constexpr uint64_t kLongestMs = std::chrono::floor<milliseconds>(Duration::max()).count();
+  return milliseconds(std::min(request.age_ms(), kLongestMs));
+}
+
+Result<uint64_t> act(const Request& request, const spool::Caller& caller, const Place& place) {
+  const Request::Command command = request.command();
   spool::Admin& admin = place.mount->admin();
   if (!place.path.empty() &&
       (command == Request::PAUSE || command == Request::RESUME || command == Request::ACKNOWLEDGE)) {
@@ -83,6 +92,8 @@ Result<uint64_t> act(Request::Command command, const spool::Caller& caller, cons
       return admin.discard(caller, place.path);
     case Request::FORGET:
       return admin.forget(caller, place.path);
+    case Request::FORGET_OLDER:
+      return admin.forget_older_than(caller, place.path, TRY(age_in(request)));
     case Request::RETRY:
       return admin.retry(caller, place.path);
     case Request::ACKNOWLEDGE:
@@ -102,7 +113,7 @@ Result<> serve_action(Exchange& exchange, const Request& request, std::string_vi
   uint64_t count = 0;
   for (const Place& place : places) {
     TRY(exchange.await_entry(*place.mount));
-    count += TRY(act(request.command(), exchange.caller(), place));
+    count += TRY(act(request, exchange.caller(), place));
     log::write(
         request.command() == Request::RETRY ? log::Level::debug : log::Level::info,
         fmt::format("{} {}, asked by user {}", verb, printable(join_path(place.mount->path(), place.path)),
@@ -156,6 +167,8 @@ Result<> serve_request(Exchange& exchange, Duration request_timeout) {
       return serve_action(exchange, request, "discard", true);
     case Request::FORGET:
       return serve_action(exchange, request, "forget", true);
+    case Request::FORGET_OLDER:
+      return serve_action(exchange, request, "forget --older-than", true);
     case Request::RETRY:
       return serve_action(exchange, request, "retry", false);
     case Request::PAUSE:

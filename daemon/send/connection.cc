@@ -93,6 +93,39 @@ void Connection::set_keys(std::vector<link::Key> keys) {
   });
 }
 
+void Connection::disconnect(Task on_done) {
+  post([this, on_done = std::move(on_done)] {
+    dialer_->cancel();
+    timeout_.cancel();
+    report(PeerState::absent, "");
+    scheduler_.interrupt();
+    if (link_) link_->close();
+    link_.reset();
+    state_ = State::disconnected;
+    on_done();
+  });
+}
+
+void Connection::connect_to(Options target) {
+  post([this, target = std::move(target)] {
+    options_.peer = target.peer;
+    options_.export_name = target.export_name;
+    options_.subdirectory = target.subdirectory;
+    peer_ = link::to_string(options_.peer);
+    has_broken_ = false;
+    fallbacks_ = 0;
+    {
+      const Lock lock(mutex_);
+      status_.transport.reset();
+      status_.fallback_reason.clear();
+      status_.missing_protections.clear();
+    }
+    state_ = State::dialing;
+    dialer_ = endpoint_.dial(options_.peer, *this);
+    dialer_->connect();
+  });
+}
+
 void Connection::post(Task task) {
   loop_.post([alive = std::weak_ptr(alive_), task = std::move(task)] {
     if (!alive.expired()) task();

@@ -32,12 +32,14 @@ class Connection final : public Sender, private link::Dialer::Handler, private l
   SenderStatus status() const override;
   void set_rate_limit(uint64_t bytes_per_second) override;
   void set_keys(std::vector<link::Key> keys) override;
+  void disconnect(Task on_done) override;
+  void connect_to(Options target) override;
 
   /// As Scheduler::stop().
   bool stop();
 
  private:
-  enum class State { idle, dialing, awaiting_welcome, connected };
+  enum class State { idle, dialing, awaiting_welcome, connected, disconnected };
 
   void on_link(std::unique_ptr<link::Link> link) override;
   void on_dial_failed(Error cause) override;
@@ -63,9 +65,9 @@ class Connection final : public Sender, private link::Dialer::Handler, private l
 
   EventLoop& loop_;
   link::Endpoint& endpoint_;
-  const Options options_;
+  Options options_;
   spool::Outbox& outbox_;
-  const std::string peer_;
+  std::string peer_;
   const std::shared_ptr<bool> alive_ = std::make_shared<bool>();
   std::atomic<bool> refresh_posted_ = false;
   mutable Mutex mutex_;

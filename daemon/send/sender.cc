@@ -13,9 +13,7 @@ namespace {
 
 Result<std::unique_ptr<Connection>> make_connection(EventLoop& loop, link::Endpoint& endpoint,
                                                     Options options, spool::Outbox& outbox) {
-  if (const Result<> checked = wire::check_path(options.subdirectory); !checked) {
-    return fail(checked.error().code, "the subdirectory in `to` cannot be used: {}", checked.error().message);
-  }
+  TRY(check_target(options));
   return std::make_unique<Connection>(loop, endpoint, std::move(options), outbox);
 }
 
@@ -51,6 +49,8 @@ class ThreadedSender final : public Sender {
   SenderStatus status() const override { return connection_->status(); }
   void set_rate_limit(uint64_t bytes_per_second) override { connection_->set_rate_limit(bytes_per_second); }
   void set_keys(std::vector<link::Key> keys) override { connection_->set_keys(std::move(keys)); }
+  void disconnect(Task on_done) override { connection_->disconnect(std::move(on_done)); }
+  void connect_to(Options target) override { connection_->connect_to(std::move(target)); }
 
  private:
   std::shared_ptr<EventLoop> loop_;
@@ -60,6 +60,12 @@ class ThreadedSender final : public Sender {
 };
 
 }  // namespace
+
+Result<> check_target(const Options& options) {
+  const Result<> checked = wire::check_path(options.subdirectory);
+  if (checked) return {};
+  return fail(checked.error().code, "the subdirectory in `to` cannot be used: {}", checked.error().message);
+}
 
 Result<std::unique_ptr<Sender>> Sender::attach(EventLoop& loop, link::Endpoint& endpoint, Options options,
                                                spool::Outbox& outbox) {

@@ -10,6 +10,7 @@
 #include "base/clock.h"
 #include "base/event_loop.h"
 #include "base/result.h"
+#include "base/task.h"
 #include "disk/engine.h"
 #include "link/address.h"
 #include "link/endpoint.h"
@@ -72,7 +73,17 @@ class Sender {
   virtual void set_rate_limit(uint64_t bytes_per_second) = 0;
   /// Takes effect with the next link. There must be at least one.
   virtual void set_keys(std::vector<link::Key> keys) = 0;
+
+  /// Ends the link as if it had broken, and makes no other until connect_to(). Then it runs `on_done`, on its
+  /// own thread.
+  virtual void disconnect(Task on_done) = 0;
+  /// After disconnect(). It takes peer, export and subdirectory from `target`, which check_target() has
+  /// passed.
+  virtual void connect_to(Options target) = 0;
 };
+
+/// Fails if no receiver would take the subdirectory.
+Result<> check_target(const Options& options);
 
 struct PeerReport {
   link::Transport transport = link::Transport::tcp;

@@ -12,7 +12,9 @@
 #include "base/text.h"
 #include "base/thread_pool.h"
 #include "spool/admin/admin_service.h"
+#include "spool/admin/receipt_expiry.h"
 #include "spool/dispatch/dispatcher.h"
+#include "spool/ledger/shrinker.h"
 #include "spool/mount/file_calls.h"
 #include "spool/mount/name_calls.h"
 #include "spool/queue/node_states.h"
@@ -59,14 +61,19 @@ class AttachedSpool final : public Spool {
     dispatcher_.emplace(Dispatcher::Parts{options_, alarm_, *ledger_file_, ledger_, tree_, planner_, removed_,
                                           barriers_, removals_, account_, retention_, rounds_, sender_,
                                           in_flight_, calls_, previews_, outcomes_, *mailbox_});
-    alarm_.on_ring([this] { dispatcher_->run_round(); });
+    alarm_.on_ring([this] {
+      dispatcher_->run_round();
+      shrinker_.advance();
+    });
     alarm_.ring_now();
     if (recovered.orphans_are_garbage) sweeper_.emplace(options_, ledger_, blobs_, packs_);
+    if (options_.receipt_lifetime) expiry_.emplace(loop_, old_names_, *options_.receipt_lifetime);
     return {};
   }
 
   ~AttachedSpool() override {
     if (!dispatcher_) return;
+    expiry_.reset();
     sweeper_.reset();
     dispatcher_.reset();
     if (const Result<> stopped = recovery_.record_clean_stop(); !stopped)
@@ -76,6 +83,13 @@ class AttachedSpool final : public Spool {
   FileSystem& file_system() override { return name_calls_; }
   Outbox& outbox() override { return *mailbox_; }
   Admin& admin() override { return admin_; }
+  void set_limit(uint64_t bytes) override { account_.set_limit(bytes); }
+  Result<> check_destination(const std::string& destination) override {
+    return destination_.check(destination);
+  }
+  Result<> set_destination(const std::string& destination) override {
+    return destination_.change(destination);
+  }
 
  private:
   EventLoop& loop_;
@@ -87,6 +101,7 @@ class AttachedSpool final : public Spool {
   SpoolMutex mutex_;
   Alarm alarm_{loop_};
   Ledger ledger_{*ledger_file_, mutex_, alarm_, runtime_};
+  Shrinker shrinker_{*ledger_file_, mutex_, alarm_, runtime_};
 
   Tree tree_{options_};
   KernelView kernel_{mutex_};
@@ -133,6 +148,8 @@ class AttachedSpool final : public Spool {
       ledger_, rounds_, in_flight_, discards_, {tree_, open_files_, sender_, hold_ups_, reporter_}};
   FileCommands commands_{{options_, ledger_, tree_, kernel_, planner_, withdrawal_, disposal_, barriers_,
                           open_files_, handles_, reporter_, discards_}};
+  NameClaims claims_{ledger_};
+  const OldNames::Parts old_names_{ledger_, tree_, kernel_, disposal_, commands_, claims_};
   AdminService admin_{{ledger_,
                        alarm_,
                        tree_,
@@ -143,18 +160,23 @@ class AttachedSpool final : public Spool {
                        commands_,
                        {options_, ledger_, blobs_, account_, sender_, in_flight_, open_files_, reporter_},
                        waits_,
-                       {ledger_, tree_, planner_, sender_, hold_ups_, calls_, open_files_, reporter_}}};
+                       {ledger_, tree_, planner_, sender_, hold_ups_, calls_, open_files_, reporter_},
+                       claims_,
+                       old_names_}};
 
-  FileCalls file_calls_{{options_, ledger_, tree_, blobs_, planner_, open_files_, waiter_, handles_, waits_}};
+  FileCalls file_calls_{
+      {options_, ledger_, tree_, blobs_, account_, planner_, open_files_, waiter_, handles_, waits_}};
   NameCalls name_calls_{
       {options_, ledger_, tree_, kernel_, account_, planner_, renames_, open_files_, handles_, file_calls_}};
 
-  Recovery recovery_{
-      {options_, *ledger_file_, ledger_, tree_, blobs_, packs_, account_, planner_, disposal_, calls_}};
+  Destination destination_{options_.directory, *ledger_file_, ledger_};
+  Recovery recovery_{{options_, *ledger_file_, ledger_, tree_, blobs_, packs_, account_, planner_, disposal_,
+                      calls_, destination_}};
   // These begin once it is recovered.
   std::optional<SenderMailbox> mailbox_;
   std::optional<Dispatcher> dispatcher_;
   std::optional<OrphanSweeper> sweeper_;
+  std::optional<ReceiptExpiry> expiry_;
 };
 
 /// A spool on a loop and a thread of its own.
@@ -174,6 +196,13 @@ class ThreadedSpool final : public Spool {
   FileSystem& file_system() override { return spool_->file_system(); }
   Outbox& outbox() override { return spool_->outbox(); }
   Admin& admin() override { return spool_->admin(); }
+  void set_limit(uint64_t bytes) override { spool_->set_limit(bytes); }
+  Result<> check_destination(const std::string& destination) override {
+    return spool_->check_destination(destination);
+  }
+  Result<> set_destination(const std::string& destination) override {
+    return spool_->set_destination(destination);
+  }
 
  private:
   const std::unique_ptr<EventLoop> loop_;
@@ -184,7 +213,7 @@ class ThreadedSpool final : public Spool {
 }  // namespace
 
 Result<> Spool::check(const Options& options) {
-  return check_destination(TRY(LedgerFile::inspect_destination(options.directory)), options);
+  return Destination::check_closed(options.directory, options.destination);
 }
 
 Result<std::unique_ptr<Spool>> Spool::attach(EventLoop& loop, Options options) {

@@ -143,6 +143,9 @@ class Client {
   uint64_t discard(const std::string& path) const;
   uint64_t forget(const std::string& path) const;
   uint64_t retry(const Scope& path = {}) const;
+  /// Forgets only what was delivered, and last changed, at least `age` ago, and passes over all else. Throws
+  /// if the daemon is too old for it, and then nothing is forgotten.
+  uint64_t forget_older_than(const std::string& path, std::chrono::milliseconds age) const;
 
   /// Each acts on the whole mount that holds the path, and is for administrators.
   void pause(const Scope& path = {}) const;

@@ -167,6 +167,15 @@ TEST_F(Commands, ThoseThatLookAtFilesAwaitTheClosesFirst) {
   EXPECT_EQ(other.calls(), Calls{"pause "});
 }
 
+TEST_F(Commands, AnAgeArrivesAsItIsOrAsTheLongestThereIs) {
+  using std::chrono::milliseconds;
+  daemon.forget_older_than(in_mount("a"), milliseconds(5));
+  daemon.forget_older_than(in_mount("b"), milliseconds::max());
+  EXPECT_THROW(daemon.forget_older_than(in_mount("c"), milliseconds(-1)), client::Error);
+  EXPECT_EQ(mount.calls(), (Calls{"await_closes", "forget older than 5000000 ns a", "await_closes",
+                                  "forget older than 9223372036854000000 ns b"}));
+}
+
 TEST_F(Commands, AListingMaySpanManyFrames) {
   mount.files.assign(3000,
                      {.path = std::string(250, 'x'), .state = FileState::delivered, .digest = Digest()});

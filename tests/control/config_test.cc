@@ -253,7 +253,21 @@ TEST(Configuration, KnowsWhichChangesNeedARestart) {
                       "rate_limit = 1\n[[key]]\nname = 'n'\nfile = '/n'"))
                 .fixed_settings,
             before);
-  EXPECT_NE(must(load(kMount + "spool_limit = '1G'")).fixed_settings, before);
+  EXPECT_EQ(must(load(kMount + "spool_limit = '1G'")).fixed_settings, before);
+  EXPECT_NE(must(load(kMount + "settle = 5")).fixed_settings, before);
+}
+
+TEST(Configuration, TimeLimitsMayBeUnlimited) {
+  const auto spool_with = [](const std::string& line) {
+    return must(load(kMount + line)).mounts.at(0).spool;
+  };
+  EXPECT_EQ(spool_with("").receipt_lifetime, std::nullopt);
+  EXPECT_EQ(spool_with("receipt_lifetime = '30d'").receipt_lifetime, std::chrono::days(30));
+  EXPECT_EQ(spool_with("receipt_lifetime = 'unlimited'").receipt_lifetime, std::nullopt);
+  EXPECT_EQ(spool_with("stall_timeout = ' Unlimited'").stall_timeout, std::nullopt);
+  EXPECT_EQ(spool_with("stall_timeout = 0").stall_timeout, Duration());
+  for (const char* line : {"receipt_lifetime = 0", "receipt_lifetime = '1 month'", "stall_timeout = 'never'"})
+    EXPECT_TRUE(mentions(mistake_in(kMount + line), "write \"unlimited\"")) << line;
 }
 
 TEST(Configuration, TheSampleIsValidWithEveryLineSwitchedOn) {

@@ -88,6 +88,10 @@ class FakeMount final : public control::ServedMount, public spool::Admin {
   Result<uint64_t> forget(const spool::Caller& by, const std::string& path) override {
     return note(by, "forget", path);
   }
+  Result<uint64_t> forget_older_than(const spool::Caller& by, const std::string& path,
+                                     Duration age) override {
+    return note(by, fmt::format("forget older than {} ns", age.count()), path);
+  }
   Result<uint64_t> retry(const spool::Caller& by, const std::string& path) override {
     return note(by, "retry", path);
   }

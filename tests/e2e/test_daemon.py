@@ -138,7 +138,7 @@ def test_bad_reload_changes_nothing_and_shows_in_status(sender, receiver):
 
 
 def test_reload_says_when_it_takes_a_restart(sender):
-    sender.config["mount"][0]["spool_limit"] = "1G"
+    sender.config["mount"][0]["settle"] = "5s"
     sender.reload()
     sender.await_problem("Restart the daemon")
 

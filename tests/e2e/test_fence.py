@@ -70,6 +70,18 @@ def test_late_rename_of_an_old_version_replaces_no_newer_one(site, size):
     pair.assert_settled()
 
 
+@pytest.mark.parametrize("size", SIZES)
+def test_receiver_that_a_reload_leaves_behind_is_fenced(site, size):
+    pair = Pair(site, "renameat2")
+    with pair.stalled(lambda: (pair.sender.mount / "f").write_bytes(noise(size, 1))):
+        pair.sender.config["mount"][0]["to"] = f"{pair.second.address}/data"
+        pair.sender.reload()
+        (pair.sender.mount / "f").write_bytes(noise(size, 2))
+        pair.sender.wait()
+    pair.assert_settled()
+    assert (pair.export / "f").read_bytes() == noise(size, 2)
+
+
 @pytest.mark.corrected
 @pytest.mark.parametrize("change", [
     pytest.param("echo old >f", id="small"),

@@ -228,6 +228,45 @@ TEST(Space, WithThePeerAwayAWriteEndsAtItsDeadline) {
   EXPECT_EQ(code_of(rig.store("g", "x")), ENOSPC);
 }
 
+TEST(Space, WithoutATimeoutAWriteWaitsOutAPauseAnOutageAndARefusal) {
+  Rig rig([](spool::Options& options) {
+    options.limit_bytes = 64 * kKiB;
+    options.stall_timeout.reset();
+  });
+  rig.destination.set({.refused = {"f"}});
+  must(rig.store("f", noise(64 * kKiB)));
+  EXPECT_FALSE(rig.delivers());
+  spool::Handle* const handle = must(rig.open("g", O_WRONLY | O_CREAT | O_TRUNC));
+  rig.call.parks = true;
+  EXPECT_TRUE(spool::must_wait(rig.write(handle, 0, "x")));
+  must(rig.admin().set_paused(rig.caller, true));
+  rig.destination.set({.connected = false});
+  for (int round = 0; round < 2; ++round) rig.admin().probe_round();
+  EXPECT_TRUE(spool::must_wait(rig.write(handle, 0, "x")));
+
+  rig.call.parks = false;
+  rig.destination.set({});
+  must(rig.admin().set_paused(rig.caller, false));
+  must(rig.admin().retry(rig.caller, ""));
+  must(rig.write(handle, 0, "x"));
+  must(rig.close(handle));
+  ASSERT_TRUE(rig.delivers());
+  EXPECT_EQ(rig.arrived("g"), "x");
+}
+
+TEST(Space, WithoutATimeoutASpoolFullOfHeldOrOpenFilesStillRefuses) {
+  Rig rig([](spool::Options& options) {
+    options.limit_bytes = 64 * kKiB;
+    options.stall_timeout.reset();
+  });
+  must(rig.admin().set_paused(rig.caller, true));
+  rig.store_killed("held", noise(32 * kKiB));
+  spool::Handle* const handle = must(rig.open("open", O_WRONLY | O_CREAT | O_TRUNC));
+  must(rig.write(handle, 0, noise(32 * kKiB)));
+  EXPECT_EQ(code_of(rig.store("g", "x")), ENOSPC);
+  must(rig.close(handle));
+}
+
 TEST(Space, HolesTakeNone) {
   Rig rig([](spool::Options& options) { options.limit_bytes = 64 * kKiB; });
   must(rig.admin().set_paused(rig.caller, true));

@@ -1,5 +1,7 @@
 #include "spool/admin/admin_service.h"
 
+#include <algorithm>
+
 #include "base/text.h"
 #include "spool/admin/blocked_steps.h"
 #include "spool/admin/directory_check.h"
@@ -42,7 +44,7 @@ Result<std::unique_ptr<Wait>> AdminService::wait(const Caller& caller,
 
 Result<std::unique_ptr<Wait>> AdminService::wait_strictly(const Caller& caller,
                                                           const std::vector<std::string>& paths) {
-  return begin_strict_wait(parts_.waits, parts_.jobs, caller, paths);
+  return begin_strict_wait(parts_.waits, parts_.jobs, parts_.claims, caller, paths);
 }
 
 Result<uint64_t> AdminService::apply_to_files(const Rights& rights, const std::string& path,
@@ -117,6 +119,16 @@ Result<uint64_t> AdminService::forget(const Caller& caller, const std::string& p
                         });
 }
 
+Result<uint64_t> AdminService::forget_older_than(const Caller& caller, const std::string& path,
+                                                 Duration age) {
+  OldNames pass(parts_.old_names, caller, age, OldNames::Reason::command);
+  TRY(pass.begin(path));
+  for (bool has_more = true; has_more;) has_more = TRY(pass.advance());
+  TRY(parts_.ledger.sync());
+  // As for the other commands, directories count as one, and only if there was nothing else.
+  return std::max<uint64_t>(pass.counts().files, pass.counts().directories > 0 ? 1 : 0);
+}
+
 Result<uint64_t> AdminService::retry(const Caller& caller, const std::string& path) {
   const Rights rights(caller);
   Id blocker_of_path = 0;
@@ -164,7 +176,8 @@ Result<> AdminService::acknowledge_power_cut(const Caller& caller) {
 }
 
 std::unique_ptr<Jobs> AdminService::jobs(const Caller& caller) {
-  return std::make_unique<ClientJobs>(parts_.jobs, caller);
+  return std::make_unique<ClientJobs>(parts_.jobs, caller,
+                                      std::make_unique<NameClaims::OnDirectories>(parts_.claims));
 }
 
 void AdminService::probe_lock() { const SpoolLock lock(parts_.ledger.mutex()); }

@@ -9,6 +9,7 @@
 #include "spool/admin/delivery_wait.h"
 #include "spool/admin/file_commands.h"
 #include "spool/admin/jobs.h"
+#include "spool/admin/old_names.h"
 #include "spool/admin/summary.h"
 #include "spool/api/admin.h"
 
@@ -29,6 +30,8 @@ class AdminService final : public Admin {
     Summarizer::Parts summary;
     DeliveryWait::Parts waits;
     ClientJobs::Parts jobs;
+    NameClaims& claims;
+    OldNames::Parts old_names;
   };
 
   explicit AdminService(const Parts& parts) : parts_(parts) {}
@@ -42,6 +45,7 @@ class AdminService final : public Admin {
   Result<uint64_t> publish(const Caller& caller, const std::string& path) override;
   Result<uint64_t> discard(const Caller& caller, const std::string& path) override;
   Result<uint64_t> forget(const Caller& caller, const std::string& path) override;
+  Result<uint64_t> forget_older_than(const Caller& caller, const std::string& path, Duration age) override;
   Result<uint64_t> retry(const Caller& caller, const std::string& path) override;
   Result<> set_paused(const Caller& caller, bool paused) override;
   Result<> acknowledge_power_cut(const Caller& caller) override;

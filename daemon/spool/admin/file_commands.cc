@@ -188,18 +188,19 @@ void FileCommands::discard_step(Transaction& tx, const Step& step) {
   parts_.discards.note_discard(tx, step.path, step.attributes);
 }
 
+bool FileCommands::can_forget(Transaction& tx, const Name& name) const {
+  const Node node = tx.nodes.get(name.node);
+  const bool is_done = node.is_directory() ? Tree::is_empty(tx, node.id) && name.state.is_idle()
+                                           : node.state == FileState::delivered;
+  // A step on a directory above may have yet to move it.
+  return is_done && parts_.open_files.find(node.id) == nullptr && !parts_.kernel.may_be_in_use(node.id) &&
+         !tx.steps.first_of(node.id) && !latest_near(tx, parts_.tree.path_of(tx, name));
+}
+
 Result<bool> FileCommands::forget(Id name_id) {
   return parts_.ledger.transact([&](Transaction& tx) REQUIRES(spool_lock) {
     const std::optional<Name> name = tx.names.find(name_id);
-    if (!name) return false;
-    const Node node = tx.nodes.get(name->node);
-    const bool is_done = node.is_directory() ? Tree::is_empty(tx, node.id) && name->state.is_idle()
-                                             : node.state == FileState::delivered;
-    // A step on a directory above may have yet to move it.
-    if (!is_done || parts_.open_files.find(node.id) != nullptr || parts_.kernel.may_be_in_use(node.id) ||
-        tx.steps.first_of(node.id) || latest_near(tx, parts_.tree.path_of(tx, *name))) {
-      return false;
-    }
+    if (!name || !can_forget(tx, *name)) return false;
     parts_.disposal.unlist(tx, *name);
     parts_.discards.note_forget(tx);
     return true;

@@ -50,6 +50,7 @@ class FileCommands {
 
   /// Takes a delivered name, or a directory that has become empty and is not in use, off the listing.
   Result<bool> forget(Id name_id) EXCLUDES(spool_lock);
+  bool can_forget(Transaction& tx, const Name& name) const REQUIRES(spool_lock);
 
  private:
   Result<bool> try_discard(Transaction& tx, const Rights& rights, Id name_id) REQUIRES(spool_lock);

@@ -6,6 +6,7 @@
 #include <string>
 #include <vector>
 
+#include "spool/admin/name_claims.h"
 #include "spool/admin/reporter.h"
 #include "spool/admin/rights.h"
 #include "spool/api/admin.h"
@@ -33,7 +34,8 @@ class ClientJobs final : public Jobs {
     const Reporter& reporter;
   };
 
-  ClientJobs(const Parts& parts, const Caller& caller) : parts_(parts), rights_(caller) {}
+  ClientJobs(const Parts& parts, const Caller& caller, std::unique_ptr<NameClaims::OnDirectories> claim = {})
+      : parts_(parts), rights_(caller), claim_(std::move(claim)) {}
   ~ClientJobs() override;
 
   std::vector<Result<>> put(std::vector<Put> files) override;
@@ -74,6 +76,7 @@ class ClientJobs final : public Jobs {
 
   const Parts parts_;
   const Rights rights_;
+  const std::unique_ptr<NameClaims::OnDirectories> claim_;
   std::list<Job> jobs_;
   /// `mv new done; penstock put f done`: f would count as delivered while it lies under a hidden name.
   std::list<Source> deferred_;

@@ -22,13 +22,14 @@ constexpr int kMostCheckAttempts = 8;
 class StrictWait final : public Wait {
  public:
   StrictWait(const DeliveryWait::Parts& parts, const ClientJobs::Parts& job_parts, const Caller& caller,
-             Id began, std::unique_ptr<DeliveryWait> delivery)
+             Id began, std::unique_ptr<NameClaims::OnPaths> claim, std::unique_ptr<DeliveryWait> delivery)
       : ledger_(parts.ledger),
         tree_(parts.survey.tree),
         sender_(parts.survey.sender),
         discards_(parts.discards),
         rights_(caller),
         began_(began),
+        claim_(std::move(claim)),
         delivery_(std::move(delivery)),
         jobs_(job_parts, caller) {}
 
@@ -220,6 +221,7 @@ class StrictWait final : public Wait {
   const DiscardLog& discards_;
   const Rights rights_;
   const Id began_;
+  const std::unique_ptr<NameClaims::OnPaths> claim_;
   const std::unique_ptr<DeliveryWait> delivery_;
   ClientJobs jobs_;
   Phase phase_ = Phase::listing;
@@ -236,10 +238,11 @@ class StrictWait final : public Wait {
 }  // namespace
 
 Result<std::unique_ptr<Wait>> begin_strict_wait(const DeliveryWait::Parts& wait_parts,
-                                                const ClientJobs::Parts& job_parts, const Caller& caller,
-                                                const std::vector<std::string>& paths) {
+                                                const ClientJobs::Parts& job_parts, NameClaims& claims,
+                                                const Caller& caller, const std::vector<std::string>& paths) {
+  auto claim = std::make_unique<NameClaims::OnPaths>(claims, paths);
   const Id began = wait_parts.ledger.ids().next();
-  auto wait = std::make_unique<StrictWait>(wait_parts, job_parts, caller, began,
+  auto wait = std::make_unique<StrictWait>(wait_parts, job_parts, caller, began, std::move(claim),
                                            TRY(DeliveryWait::of_paths(wait_parts, caller, paths)));
   TRY(wait->take_snapshot());
   return wait;

@@ -36,7 +36,7 @@ Summary Summarizer::take_figures(Transaction& tx) {
   const NameRows::Pending names = tx.names.pending(uid);
   Summary summary{.by_state = tx.nodes.counts(uid),
                   .spool_bytes = parts_.account.used_bytes(),
-                  .limit_bytes = parts_.options.limit_bytes,
+                  .limit_bytes = parts_.account.limit_bytes(),
                   .operations = tx.steps.count(uid) + names.names,
                   .paused = parts_.sender.is_paused(),
                   .oldest_undelivered_ns = names.oldest_ns,

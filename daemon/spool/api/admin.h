@@ -135,6 +135,9 @@ class Admin {
   virtual Result<uint64_t> discard(const Caller& caller, const std::string& path) = 0;
   virtual Result<uint64_t> forget(const Caller& caller, const std::string& path) = 0;
   virtual Result<uint64_t> retry(const Caller& caller, const std::string& path) = 0;
+  /// Forgets what was delivered, and last changed, at least `age` ago. It passes over all else without an
+  /// error, and over what a strict wait has yet to confirm.
+  virtual Result<uint64_t> forget_older_than(const Caller& caller, const std::string& path, Duration age) = 0;
 
   /// For root and the daemon's own user only. A pause outlasts a restart.
   virtual Result<> set_paused(const Caller& caller, bool paused) = 0;

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <optional>
 #include <string>
 #include <vector>
 
@@ -22,15 +23,18 @@ struct Options {
   /// Permissions of the mount's root when the spool is first made.
   uint32_t root_mode = 0755;
 
-  /// The most file data that the spool holds. 0: whatever the disk has room for.
+  /// The most file data that the spool holds, until Spool::set_limit(). 0: whatever the disk has room for.
   uint64_t limit_bytes = 0;
+  /// How long a delivered name stays in the mount. None: until it is removed or forgotten.
+  std::optional<Duration> receipt_lifetime;
 
   /// How long a sealed file or a removal stays out of the queue, in case it is renamed, reopened or replaced.
   Duration settle = std::chrono::seconds(1);
   /// The same for what looks temporary, and the longest that rewriting a file can keep it back.
   Duration settle_temporary = std::chrono::seconds(30);
   /// How long a write waits for space, a read for its file, or a delivering close, while nothing advances.
-  Duration stall_timeout = std::chrono::seconds(30);
+  /// None: for as long as it takes.
+  std::optional<Duration> stall_timeout = std::chrono::seconds(30);
 
   /// Glob patterns of names that are never published, nor is anything below them.
   std::vector<std::string> hold;

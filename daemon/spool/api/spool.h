@@ -1,6 +1,7 @@
 #pragma once
 
 #include <memory>
+#include <string>
 
 #include "base/event_loop.h"
 #include "base/result.h"
@@ -32,6 +33,13 @@ class Spool {
   virtual FileSystem& file_system() = 0;
   virtual Outbox& outbox() = 0;
   virtual Admin& admin() = 0;
+
+  /// Changes Options::limit_bytes, and never waits. What the spool holds beyond a lower limit stays.
+  virtual void set_limit(uint64_t bytes) = 0;
+  /// Fails as open() would with this as Options::destination.
+  virtual Result<> check_destination(const std::string& destination) = 0;
+  /// The same, and otherwise changes it. The sender must have no link meanwhile.
+  virtual Result<> set_destination(const std::string& destination) = 0;
 };
 
 }  // namespace penstock::spool

@@ -10,15 +10,17 @@ constexpr Duration kLookAgain = std::chrono::milliseconds(50);
 
 Result<> CallWaiter::await(Call& call, const std::function<Result<bool>(Transaction&)>& check) {
   const SpoolLock lock(ledger_.mutex());
+  const std::optional<Duration>& timeout = options_.stall_timeout;
   std::optional<Patience> own;
   std::optional<Patience>& patience = call.can_park() ? call.bookmark.patience : own;
   while (!TRY(ledger_.transact_locked(check))) {
     const Instant now = ledger_.runtime().now();
     const uint64_t activity = in_flight_.activity();
-    if (!patience || patience->activity != activity) patience = {activity, now + options_.stall_timeout};
+    if (!patience || patience->activity != activity)
+      patience = {activity, timeout ? now + *timeout : Instant::max()};
     if (now >= patience->deadline) {
       patience.reset();
-      return fail(ETIMEDOUT, "nothing was delivered for {}", format_duration(options_.stall_timeout));
+      return fail(ETIMEDOUT, "nothing was delivered for {}", format_duration(timeout.value()));
     }
     TRY(pause(call));
   }

@@ -16,7 +16,7 @@ class CallWaiter {
       : options_(options), ledger_(ledger), in_flight_(in_flight) {}
 
   /// Runs `check` until it returns true or fails. Gives up as pause() does, and with ETIMEDOUT once delivery
-  /// has stood still for the stall timeout.
+  /// has stood still for the stall timeout, if there is one.
   Result<> await(Call& call, const std::function<Result<bool>(Transaction&)>& check) EXCLUDES(spool_lock);
 
   /// One pause of a wait. Fails as Call::check_wanted() does, or with kNotYet if the call can be parked.

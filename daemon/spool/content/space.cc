@@ -40,12 +40,15 @@ bool has_unblocked_upload(Transaction& tx) {
 }  // namespace
 
 bool Space::delivery_could_free_space(Transaction& tx) {
-  if (parts_.sender.is_paused() || parts_.sender.is_refused()) return false;
+  // Without a timeout, a writer also waits for a person to resume sending or to cure a refusal.
+  const bool waits_for_ever = !parts_.options.stall_timeout;
+  if (!waits_for_ever && (parts_.sender.is_paused() || parts_.sender.is_refused())) return false;
   cut_settling_short(tx, parts_.options);
   for (const auto& [node, file] : parts_.open_files.all()) {
     if (file->closed_at != 0) return true;
   }
-  return tx.names.will_bring_any_file() || has_unblocked_upload(tx);
+  if (tx.names.will_bring_any_file()) return true;
+  return waits_for_ever ? !tx.steps.spooled_uploads(0, 1).empty() : has_unblocked_upload(tx);
 }
 
 /// Starts to free what can be freed, and returns whether waiting is of any use.
@@ -70,7 +73,7 @@ Result<> Space::reserve(Call& call, uint64_t bytes, const std::function<bool(Tra
       return {};
     }
   }
-  const uint64_t limit = parts_.options.limit_bytes;
+  const uint64_t limit = parts_.account.limit_bytes();
   const auto full = [&](std::string_view why) {
     return fail(ENOSPC, "the spool had no room for {} and {}", format_bytes(bytes), why);
   };

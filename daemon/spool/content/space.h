@@ -32,8 +32,8 @@ class Space {
 
   explicit Space(const Parts& parts) : parts_(parts) {}
 
-  /// If there is no room it waits, but only while delivery could free some and keeps advancing; otherwise it
-  /// fails with ENOSPC. See CallWaiter::await() for the other ways in which the wait ends.
+  /// If there is no room it waits, but only while delivery could free some; otherwise it fails with ENOSPC,
+  /// as it does at the stall timeout. See CallWaiter::await() for the other ways in which the wait ends.
   ///
   /// While it waits it asks `still_needed`; if that says no, it fails with ECANCELED.
   Result<> reserve(Call& call, uint64_t bytes, const std::function<bool(Transaction&)>& still_needed = {})

@@ -21,8 +21,8 @@ constexpr const char* kSettings = R"sql(
     PRAGMA synchronous = NORMAL;
     PRAGMA cache_size = -16384;
     PRAGMA temp_store = MEMORY;
-    PRAGMA secure_delete = OFF;
-    PRAGMA journal_size_limit = 20000000;)sql";
+    PRAGMA secure_delete = OFF;)sql";
+constexpr const char* kUsualLogLimit = "PRAGMA journal_size_limit = 20000000";
 
 constexpr int kCheckpointPages = 4096;
 constexpr int kCatchUpPages = 16384;
@@ -71,6 +71,23 @@ Meta read_meta(sqlite::Database& database) {
   sqlite::Statement statement = database.prepare(RowSql<Meta>::select());
   if (statement.step()) RowSql<Meta>::read(statement, meta);
   return meta;
+}
+
+LedgerFile::Pages read_pages(sqlite::Database& database) {
+  const int64_t free = database.number("PRAGMA freelist_count");
+  return {.used = database.number("PRAGMA page_count") - free, .free = free};
+}
+
+/// Runs `sql` with another setting than the usual one.
+void run_with(sqlite::Database& database, const char* setting, const char* usual, const std::string& sql) {
+  database.script(setting);
+  try {
+    database.script(sql.c_str());
+  } catch (const sqlite::Exception&) {
+    database.script(usual);
+    throw;
+  }
+  database.script(usual);
 }
 
 Failure cannot_open(const std::string& path, const sqlite::Exception& exception) {
@@ -137,8 +154,12 @@ Result<> LedgerFile::prepare() {
   // SQLite gives its log the same permissions.
   ::chmod(path.c_str(), 0600);
   database_->script(kSettings);
+  database_->script(kUsualLogLimit);
   migrate(*database_, version);
   meta_at_start_ = read_meta(*database_);
+  can_shrink_ = database_->number("PRAGMA auto_vacuum") != 0;
+  if (const Result<> rewritten = can_shrink_ ? Result<>() : rewrite(); !rewritten)
+    log::warning("{}", rewritten.error().message);
   // This also switches off SQLite's own checkpoints, which would sync inside a FUSE request.
   sqlite3_wal_hook(
       database_->handle(),
@@ -223,6 +244,67 @@ void LedgerFile::checkpoint_now() {
   if (!moved && failure != checkpoint_failure_) log::error("{}", failure);
   checkpoint_failure_ = failure;
   checkpoint_retry_ = moved ? std::nullopt : std::optional(runtime_.now() + kCheckpointRetry);
+}
+
+Result<LedgerFile::Pages> LedgerFile::count_pages() {
+  try {
+    return read_pages(*database_);
+  } catch (const sqlite::Exception& exception) {
+    return cannot_shrink(exception.code(), exception.what());
+  }
+}
+
+// It is one transaction, so a kill or a full disk leaves the ledger as it was.
+Result<> LedgerFile::rewrite() {
+  try {
+    // One copy goes to a temporary file, which may be on this disk too, and one to the log.
+    const auto needed_bytes =
+        static_cast<uint64_t>(2 * read_pages(*database_).used * database_->number("PRAGMA page_size"));
+    if (free_disk_bytes(reserve_.get()) < needed_bytes + kReserveBytes) {
+      return cannot_shrink(ENOSPC, fmt::format("it must be rewritten once, which takes {} of free space",
+                                               format_bytes(needed_bytes + kReserveBytes)));
+    }
+    run_with(*database_, "PRAGMA temp_store = FILE", "PRAGMA temp_store = MEMORY",
+             "PRAGMA auto_vacuum = INCREMENTAL; VACUUM");
+    can_shrink_ = true;
+    return {};
+  } catch (const sqlite::Exception& exception) {
+    return cannot_shrink(exception.code(),
+                         fmt::format("its rewrite by way of /var/tmp failed: {}", exception.what()));
+  }
+}
+
+Result<> LedgerFile::shrink(int most_pages) {
+  if (sync_errno_ != 0) return fail(EIO, "{}", problem());
+  if (!can_shrink_) return rewrite();
+  try {
+    database_->script(fmt::format("PRAGMA incremental_vacuum({})", most_pages).c_str());
+    return {};
+  } catch (const sqlite::Exception& exception) {
+    return cannot_shrink(exception.code(), exception.what());
+  }
+}
+
+Result<> LedgerFile::cut_log(SpoolMutex& mutex) {
+  // As in checkpoint(), outside the lock only on a log that has pages left.
+  const Result<> moved = log_pages_ > 0 ? move_log() : Result<>();
+  const SpoolLock lock(mutex);
+  if (!moved || log_pages_ > 0) checkpoint_now();
+  if (sync_errno_ != 0) return fail(EIO, "{}", problem());
+  try {
+    // The commit that starts the log over cuts it. An empty log would pass for a lost one after a kill.
+    run_with(*database_, "PRAGMA journal_size_limit = 0", kUsualLogLimit,
+             fmt::format("PRAGMA user_version = {}", schema::kVersion));
+    return {};
+  } catch (const sqlite::Exception& exception) {
+    return cannot_shrink(exception.code(), exception.what());
+  }
+}
+
+Failure LedgerFile::cannot_shrink(int code, std::string_view cause) const {
+  return fail(code, "the ledger {} cannot shrink: {}. {}{}", printable(database_path(directory_)), cause,
+              code == ENOSPC ? "Free some space on that disk." : "Check that disk.",
+              can_shrink_ ? "" : " The next start tries again.");
 }
 
 bool LedgerFile::give_up_reserve() {

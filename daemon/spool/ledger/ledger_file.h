@@ -49,6 +49,8 @@ class LedgerFile {
   Result<> sync();
 
   bool has_unsynced() const { return synced_ < commits_; }
+  /// Counts those that wrote.
+  uint64_t commits() const { return commits_; }
 
   /// Moves the log into the database when it has grown. For the dispatcher only. Takes `mutex` only if
   /// writers keep the log from ever being caught up with.
@@ -58,6 +60,20 @@ class LedgerFile {
   /// The same however short the log is.
   void checkpoint_now() REQUIRES(spool_lock);
 
+  struct Pages {
+    int64_t used = 0;
+    int64_t free = 0;
+  };
+  Result<Pages> count_pages() REQUIRES(spool_lock);
+  /// Whether it can give pages back a few at a time. One from before that was so is rewritten when it is
+  /// opened, if the disk has room for that.
+  bool can_shrink() const { return can_shrink_; }
+  /// Gives back up to `most_pages` free pages, or all by a rewrite unless can_shrink(). The file gets shorter
+  /// at the next checkpoint. For the dispatcher's thread only, as is the next.
+  Result<> shrink(int most_pages) REQUIRES(spool_lock);
+  /// Moves the log however short it is, and then cuts its file short too.
+  Result<> cut_log(SpoolMutex& mutex) EXCLUDES(spool_lock);
+
   /// Returns whether there was one.
   bool give_up_reserve();
   /// Takes the reserve back if it was given up and the disk has room again.
@@ -66,7 +82,9 @@ class LedgerFile {
  private:
   LedgerFile(std::string directory, Fd reserve, bool log_was_missing, const Runtime& runtime);
   Result<> prepare();
+  Result<> rewrite();
   Result<> move_log();
+  Failure cannot_shrink(int code, std::string_view cause) const;
   Error describe(int code, std::string_view cause) const;
 
   const std::string directory_;
@@ -78,6 +96,7 @@ class LedgerFile {
   std::unique_ptr<sqlite::Database> database_;
   std::unique_ptr<sqlite::Database> checkpointer_;
   Fd log_;
+  bool can_shrink_ = false;
   std::string last_failure_ GUARDED_BY(spool_lock);
   std::string checkpoint_failure_ GUARDED_BY(spool_lock);
 

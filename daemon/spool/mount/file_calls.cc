@@ -155,7 +155,7 @@ Result<> FileCalls::allocate(Call& call, Handle& handle, int mode, Extent range)
   }
   if ((mode & ~FALLOC_FL_KEEP_SIZE) != 0) return fail(EOPNOTSUPP, "this kind of fallocate is not supported");
   // Programs use this call to ask, so a refusal is not a failed write.
-  const uint64_t limit = parts_.options.limit_bytes;
+  const uint64_t limit = parts_.account.limit_bytes();
   if (range.length > (limit != 0 ? limit : free_disk_bytes(parts_.blobs.directory())))
     return fail(ENOSPC, "the spool is smaller than that");
   const Node node = TRY(parts_.ledger.transact([&](Transaction& tx) REQUIRES(spool_lock) {

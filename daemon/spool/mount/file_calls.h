@@ -22,6 +22,7 @@ class FileCalls final : public Files {
     Ledger& ledger;
     Tree& tree;
     Blobs& blobs;
+    const SpaceAccount& account;
     Planner& planner;
     const OpenFiles& open_files;
     CallWaiter& waiter;

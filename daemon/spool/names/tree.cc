@@ -213,6 +213,13 @@ void Tree::remove(Transaction& tx, const Name& name) {
   directories_.erase(name.node);
 }
 
+void Tree::restore_times(Transaction& tx, const Node& earlier) {
+  Node node = tx.nodes.get(earlier.id);
+  node.attributes.mtime_ns = earlier.attributes.mtime_ns;
+  node.ctime_ns = earlier.ctime_ns;
+  save(tx, node);
+}
+
 void Tree::save_state(Transaction& tx, const Name& name) {
   std::optional<Name> stored = tx.names.find(name.id);
   if (!stored) return;

@@ -62,6 +62,9 @@ class Tree {
   /// The node stays until the commit.
   void remove(Transaction& tx, const Name& name);
 
+  /// Gives a node the times that it had as `earlier`.
+  static void restore_times(Transaction& tx, const Node& earlier);
+
   /// Stores what a name owes and replaces.
   static void save_state(Transaction& tx, const Name& name);
   static void save(Transaction& tx, const Node& node) { tx.nodes.update(node, {}); }

@@ -1,3 +1,3 @@
 penstock_layer(spool/recovery
-  SOURCES orphans.cc pack_recovery.cc recovery.cc
+  SOURCES destination.cc orphans.cc pack_recovery.cc recovery.cc
   USES penstock_spool_dispatch)

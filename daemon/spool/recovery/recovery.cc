@@ -89,15 +89,6 @@ void log_losses(const Options& options, const Meta& meta, const Orphans& orphans
 
 }  // namespace
 
-Result<> check_destination(const std::optional<std::string>& in_use, const Options& options) {
-  if (!in_use || in_use == options.destination) return {};
-  return fail(
-      EINVAL,
-      "the spool {} has sent files to {}, and its receipts do not hold for {}. Set `to` back, or give "
-      "the mount another spool.",
-      printable(options.directory), printable(*in_use), printable(options.destination));
-}
-
 Result<Meta> Recovery::read_meta() {
   const Options& options = parts_.options;
   return parts_.ledger.transact([&](Transaction& tx) REQUIRES(spool_lock) -> Result<Meta> {
@@ -105,9 +96,8 @@ Result<Meta> Recovery::read_meta() {
       tx.change_meta() = {.spool_id = parts_.ledger.runtime().random_bytes(kSpoolIdBytes),
                           .destination = options.destination};
       Tree::add_root(tx, new_node(tx, {::geteuid(), ::getegid()}, S_IFDIR | options.root_mode));
-    } else if (tx.meta().destination != options.destination) {
-      TRY(check_destination(TRY(parts_.ledger_file.destination_in_use()), options));
     }
+    TRY(parts_.destination.check(tx, options.destination));
     return tx.meta();
   });
 }

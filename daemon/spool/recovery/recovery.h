@@ -1,8 +1,5 @@
 #pragma once
 
-#include <optional>
-#include <string>
-
 #include "spool/api/options.h"
 #include "spool/dispatch/remote_calls.h"
 #include "spool/ledger/ledger.h"
@@ -10,14 +7,12 @@
 #include "spool/names/tree.h"
 #include "spool/queue/disposal.h"
 #include "spool/queue/planner.h"
+#include "spool/recovery/destination.h"
 #include "spool/store/blobs.h"
 #include "spool/store/packs.h"
 #include "spool/store/space_account.h"
 
 namespace penstock::spool {
-
-/// Fails if the spool has receipts from another destination than that of `options`.
-Result<> check_destination(const std::optional<std::string>& in_use, const Options& options);
 
 /// Begins and ends a run of the spool.
 class Recovery {
@@ -33,6 +28,7 @@ class Recovery {
     Planner& planner;
     Disposal& disposal;
     RemoteCalls& calls;
+    Destination& destination;
   };
 
   struct Recovered {

@@ -20,9 +20,14 @@ uint64_t usable_disk_bytes(int fd) {
 
 }  // namespace
 
+void SpaceAccount::set_limit(uint64_t bytes) {
+  // The end of a round wakes those who wait for space.
+  if (limit_bytes_.exchange(bytes) != bytes) alarm_.ring_now();
+}
+
 bool SpaceAccount::try_reserve(uint64_t bytes) {
   if (bytes == 0) return true;
-  if (options_.limit_bytes != 0 && used_bytes_ + bytes > options_.limit_bytes) return false;
+  if (const uint64_t limit = limit_bytes_; limit != 0 && used_bytes_ + bytes > limit) return false;
   if (bytes > disk_allowance_bytes_) {
     disk_allowance_bytes_ = std::min(usable_disk_bytes(blobs_.directory()), bytes + kDiskAllowanceBytes);
     if (bytes > disk_allowance_bytes_) return false;
@@ -41,8 +46,8 @@ void SpaceAccount::correct(uint64_t reserved_bytes, uint64_t taken_bytes) {
 
 uint64_t SpaceAccount::free_bytes() const {
   const uint64_t disk = usable_disk_bytes(blobs_.directory());
-  if (options_.limit_bytes == 0) return disk;
-  return std::min(disk, options_.limit_bytes - std::min(options_.limit_bytes, used_bytes_));
+  const uint64_t limit = limit_bytes_;
+  return limit == 0 ? disk : std::min(disk, limit - std::min(limit, used_bytes_));
 }
 
 void SpaceAccount::add_garbage(Garbage garbage) {

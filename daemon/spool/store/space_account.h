@@ -1,5 +1,6 @@
 #pragma once
 
+#include <atomic>
 #include <utility>
 #include <vector>
 
@@ -23,7 +24,16 @@ struct Garbage {
 class SpaceAccount {
  public:
   SpaceAccount(const Options& options, Blobs& blobs, Packs& packs, SpoolMutex& mutex, Alarm& dispatcher_alarm)
-      : options_(options), blobs_(blobs), packs_(packs), mutex_(mutex), alarm_(dispatcher_alarm) {}
+      : limit_bytes_(options.limit_bytes),
+        blobs_(blobs),
+        packs_(packs),
+        mutex_(mutex),
+        alarm_(dispatcher_alarm) {}
+
+  /// 0 if there is none.
+  uint64_t limit_bytes() const { return limit_bytes_; }
+  /// It never waits for the spool's lock. What is reserved beyond a lower limit stays.
+  void set_limit(uint64_t bytes);
 
   bool try_reserve(uint64_t bytes) REQUIRES(spool_lock);
   /// Corrects a reservation by what was really taken.
@@ -41,7 +51,7 @@ class SpaceAccount {
   bool is_freeing() const REQUIRES(spool_lock) { return garbage_bytes_ > 0 || blobs_.is_reaping(); }
 
  private:
-  const Options& options_;
+  std::atomic<uint64_t> limit_bytes_;
   Blobs& blobs_;
   Packs& packs_;
   SpoolMutex& mutex_;
