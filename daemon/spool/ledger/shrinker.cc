@@ -9,7 +9,7 @@ namespace penstock::spool {
 namespace {
 
 constexpr Duration kLookInterval = std::chrono::milliseconds(500);
-constexpr Duration kRetryInterval = std::chrono::seconds(10);
+constexpr Duration kRetryInterval = std::chrono::seconds(5);
 /// Each takes some microseconds.
 constexpr int kPagesPerSlice = 256;
 /// A rewrite is not done in slices, so a ledger that needs one waits until it is this small.
