@@ -1,6 +1,9 @@
 #include "wire/messages.h"
 
+#include <algorithm>
+
 #include "base/path.h"
+#include "base/patterns.h"
 #include "base/text.h"
 #include "peer.pb.h"
 
@@ -53,6 +56,8 @@ void put(const Request& from, pb::Request& to) {
   if (from.precondition) put(*from.precondition, *to.mutable_precondition());
   put(from.provenance, to);
   if (!from.fenced_writer.empty()) to.set_fenced_writer(from.fenced_writer);
+  if (from.merge_last)
+    to.mutable_merge()->mutable_last()->Add(from.merge_last->begin(), from.merge_last->end());
 }
 
 struct Encoder {
@@ -181,6 +186,15 @@ Result<Provenance> get_provenance(const pb::Request& from) {
   return provenance;
 }
 
+Result<std::vector<std::string>> get(const pb::Merge& from) {
+  const auto is_too_long = [](const std::string& pattern) { return pattern.size() > kMaxNameBytes; };
+  if (static_cast<size_t>(from.last_size()) > kMaxMarkerPatterns ||
+      std::ranges::any_of(from.last(), is_too_long)) {
+    return malformed("too many patterns, or one that is too long");
+  }
+  return std::vector<std::string>(from.last().begin(), from.last().end());
+}
+
 Result<Request> get(pb::Request& from) {
   if (from.id() == 0) return malformed("a request without an id");
   if (from.action() < static_cast<uint32_t>(Action::file) ||
@@ -208,6 +222,7 @@ Result<Request> get(pb::Request& from) {
     return malformed("a fence without a writer id");
   }
   if (from.has_precondition()) request.precondition = TRY(get(from.precondition()));
+  if (from.has_merge()) request.merge_last = TRY(get(from.merge()));
   if (!from.digest().empty()) request.digest = TRY(get_digest(from.digest()));
   return request;
 }
@@ -323,8 +338,9 @@ std::string encode(const Command& command) {
 size_t encoded_size_bound(const Request& request) {
   const size_t owners = request.provenance.former_owners.size() + request.provenance.directory_owners.size();
   const size_t precondition_bytes = request.precondition ? 48 + 48 * request.precondition->own.size() : 0;
+  const size_t merge_bytes = request.merge_last ? 8 + (kMaxNameBytes + 3) * request.merge_last->size() : 0;
   return request.path.size() + request.source.size() + request.fenced_writer.size() + precondition_bytes +
-         16 * owners + 192;
+         merge_bytes + 16 * owners + 192;
 }
 
 Result<std::vector<Command>> decode(std::string_view commands, size_t payload_bytes) {

@@ -78,6 +78,9 @@ struct Request {
   Provenance provenance;
   /// For `fence`: the writer id under which the request with this path and version went unanswered.
   std::string fenced_writer;
+  /// For the `rename` of a directory: it may merge with one that has content, and names that match these
+  /// patterns then go last. Needs Capability::merge.
+  std::optional<std::vector<std::string>> merge_last;
 };
 
 /// Opens the stream of `request.version`, or takes it over. Its Answer follows End, or comes early and ends

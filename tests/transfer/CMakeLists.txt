@@ -7,6 +7,7 @@ penstock_test(transfer
     fence_test.cc
     foreign_test.cc
     hello_test.cc
+    merge_test.cc
     mount_record_test.cc
     names_test.cc
     peer_test.cc

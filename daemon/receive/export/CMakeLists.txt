@@ -13,6 +13,7 @@ penstock_layer(receive/export
     guard.cc
     identity.cc
     lenders.cc
+    merge.cc
     mount_record.cc
     mount_table.cc
     occupant.cc

@@ -25,6 +25,7 @@
 #include "receive/export/export_access.h"
 #include "receive/export/export_binding.h"
 #include "receive/export/identity.h"
+#include "receive/export/merge.h"
 #include "receive/export/occupant.h"
 #include "receive/export/permissions.h"
 #include "receive/export/replace.h"
@@ -208,7 +209,10 @@ Result<> rename(const ExportAccess& access, const Request& request) {
     TRY(access.binding().syncs.join(*target.parent));
     TRY(source.entry().unlink());  // Here rename(2) would do nothing.
   } else {
-    const Result<> moved = move_into_place(access, request, source.entry(), target.entry());
+    Result<> moved = move_into_place(access, request, source.entry(), target.entry());
+    if (!moved && is_directory && target.has_type_of(request) && calls_for_merge(request, moved.error())) {
+      moved = merge_directory(access, request, source.entry(), target.entry());
+    }
     if (is_directory) {  // Even after an error: a file server may do a rename and then lose its reply.
       access.binding().syncs.forget(source.entry());
       access.binding().syncs.forget(target.entry());

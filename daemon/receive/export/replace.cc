@@ -122,18 +122,6 @@ Result<> remove_leftovers(const ExportBinding& binding, const Entry& entry) {
   return {};
 }
 
-/// Fails unless the export and the precondition let `from` take the place of `there`.
-Result<> check_replaceable(const ExportAccess& access, const wire::Request& request, const Entry& from,
-                           const Entry& to, Occupant& there) {
-  if (S_ISLNK(there.status().st_mode)) {
-    const std::optional<std::string> target = from.read_link();
-    if (target && target == to.read_link()) return {};
-  }
-  if (access.binding().may_overwrite_for(request)) return check_precondition(request, there);
-  if (S_ISDIR(request.attributes.mode) || !TRY(there.has_content())) return would_overwrite();
-  return {};
-}
-
 /// Deals with what rename(2) will not replace: an object of the other type, or a directory with entries.
 Result<> clear_the_way(const ExportAccess& access, const wire::Request& request, const Entry& from,
                        const Entry& to) {
@@ -217,6 +205,17 @@ Result<bool> remove_directory(const ExportAccess& access, const Entry& entry) {
 
 bool replaces_unread(const ExportBinding& binding, const wire::Request& request) {
   return binding.may_overwrite_for(request) && !spares_foreign(request);
+}
+
+Result<> check_replaceable(const ExportAccess& access, const wire::Request& request, const Entry& from,
+                           const Entry& to, Occupant& there) {
+  if (S_ISLNK(there.status().st_mode)) {
+    const std::optional<std::string> target = from.read_link();
+    if (target && target == to.read_link()) return {};
+  }
+  if (access.binding().may_overwrite_for(request)) return check_precondition(request, there);
+  if (S_ISDIR(request.attributes.mode) || !TRY(there.has_content())) return would_overwrite();
+  return {};
 }
 
 Result<> move_into_place(const ExportAccess& access, const wire::Request& request, const Entry& from,

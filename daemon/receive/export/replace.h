@@ -8,6 +8,7 @@
 #include "receive/export/directory.h"
 #include "receive/export/export_access.h"
 #include "receive/export/export_binding.h"
+#include "receive/export/occupant.h"
 #include "wire/messages.h"
 
 namespace penstock::receive {
@@ -20,6 +21,10 @@ Result<bool> remove_directory(const ExportAccess& access, const Entry& entry);
 
 /// Whether the request takes the place of any file, without a look at its content.
 bool replaces_unread(const ExportBinding& binding, const wire::Request& request);
+
+/// Fails unless the export and the precondition let `from` take the place of `there`, which is at `to`.
+Result<> check_replaceable(const ExportAccess& access, const wire::Request& request, const Entry& from,
+                           const Entry& to, Occupant& there);
 
 /// Renames `from` to `to` in one step. What is there already gives way only if the export and the
 /// request's precondition allow it.

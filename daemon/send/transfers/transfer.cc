@@ -75,7 +75,8 @@ wire::Request OperationTransfer::make_request(uint64_t id) const {
           .digest = operation_.digest,
           .precondition = operation_.precondition,
           .provenance = operation_.provenance,
-          .fenced_writer = operation_.fenced_writer};
+          .fenced_writer = operation_.fenced_writer,
+          .merge_last = operation_.merge_last};
 }
 
 std::optional<spool::Content> OperationTransfer::open_content() {
