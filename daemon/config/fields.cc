@@ -63,14 +63,16 @@ Reader word(std::string& out) {
   });
 }
 
-Reader words(std::vector<std::string>& out) {
-  return [&out](const Setting& setting) -> Result<> {
+Reader words(std::vector<std::string>& out, size_t most) {
+  return [&out, most](const Setting& setting) -> Result<> {
     const auto is_several = [&](const std::string& value) {
       return value.find_first_of(setting.is_list ? "," : ", ") != std::string::npos;
     };
     if (std::ranges::any_of(setting.values, is_several)) {
       return fail(EINVAL, R"(write several as a list, like ["one", "two"])");
     }
+    if (setting.values.size() > most) return fail(EINVAL, "give at most {} values", most);
+    out.clear();
     for (const std::string& value : setting.values) TRY(word(out.emplace_back())({.values = {value}}));
     return {};
   };

@@ -33,7 +33,8 @@ Reader scalar(std::function<Result<>(std::string_view)> read);
 
 Reader flag(bool& out);
 Reader word(std::string& out);
-Reader words(std::vector<std::string>& out);
+/// They take the place of the default.
+Reader words(std::vector<std::string>& out, size_t most = SIZE_MAX);
 /// Relative to `directory`; without doubled or trailing slashes.
 Reader path(std::string& out, std::string directory);
 Reader size(uint64_t& out);

@@ -7,6 +7,7 @@
 #include <vector>
 
 #include "base/path.h"
+#include "base/patterns.h"
 #include "base/result.h"
 #include "base/text.h"
 
@@ -123,6 +124,7 @@ Fields mount_fields(Mount& mount, const std::string& directory) {
                            {"stall_timeout", time_limit(mount.spool.stall_timeout)},
                            {"receipt_lifetime", time_limit(mount.spool.receipt_lifetime, 1ms)},
                            {"hold", words(mount.spool.hold)},
+                           {"markers", words(mount.spool.markers, kMaxMarkerPatterns)},
                            {"close", choice(mount.spool.deliver_on_close, {"queue", "deliver"})},
                            {"hold_on_failed_exit", flag(mount.spool.hold_on_failed_exit)},
                            {"replace_unseen", flag(mount.spool.replace_unseen)},

@@ -91,6 +91,7 @@ Result<> resolve_places(Config& config) {
 
   for (Mount& mount : config.mounts) {
     mount.path = TRY(survey.add(Kind::mount, "the mount", mount.path, mount.line));
+    mount.spool.mount_path = mount.path;
     std::string& spool = mount.spool.directory;
     if (spool.empty()) spool = join_path(config.state_dir, "spools/" + spool_name(mount.path));
     spool = TRY(survey.add(Kind::spool, "the spool", spool, mount.line));

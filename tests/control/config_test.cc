@@ -1,5 +1,6 @@
 #include "config/config.h"
 
+#include <fmt/format.h>
 #include <unistd.h>
 
 #include <chrono>
@@ -104,6 +105,7 @@ TEST(Configuration, EveryKeyReachesItsSetting) {
     settle_temporary = 4
     stall_timeout = 5
     hold = ["*.part"]
+    markers = ["*.ok"]
     close = "deliver"
     hold_on_failed_exit = false
     replace_unseen = true
@@ -142,6 +144,8 @@ TEST(Configuration, EveryKeyReachesItsSetting) {
                      spool.deliver_on_close, spool.hold_on_failed_exit),
             std::tuple(3s, 4s, 5s, "*.part", true, false));
   EXPECT_TRUE(spool.replace_unseen);
+  EXPECT_EQ(std::tie(spool.markers, spool.mount_path),
+            std::tuple(std::vector<std::string>{"*.ok"}, "/no/mnt"));
   const send::Options& send = mount.send;
   EXPECT_EQ(std::tie(send.export_name, send.subdirectory, send.rate_limit_bytes_per_second, send.idle_timeout,
                      send.disk),
@@ -190,6 +194,9 @@ TEST(Configuration, AMistakeNamesFileLineKeyAndRemedy) {
       {kMount + "spool = '~/s'", "Write the path in full"},
       {kMount + "spool = '/s '", "ends with a space"},
       {kMount + "spool = ['/s']", "not a list"},
+      {kMount + "markers = ['run/DONE']", ":4: markers: a name has no slash"},
+      {kMount + fmt::format("markers = [{}]", fmt::join(std::vector<std::string>(65, "'x'"), ",")),
+       "at most 64"},
       {kMount + "hold = '*.a, *.b'", "write several as a list"},
       {kMount + "hold = ['*.{a,b}']", "write several as a list"},
       {kMount + "spool_limit = 100", ":4: spool_limit: no file fits in 100 bytes"},
