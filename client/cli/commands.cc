@@ -80,6 +80,10 @@ std::string as_row(const client::File& file) {
   return row;
 }
 
+std::string as_waiting(const client::File& barrier, std::string_view name) {
+  return fmt::format("{}: {}", printable(name), barrier.cause);
+}
+
 void complain_of_timeout(const client::Progress& left) {
   if (left.remaining_files == 0) {
     complain("timed out");
@@ -132,10 +136,15 @@ Exit conclude(const client::BatchResult& result, std::string_view verb) {
 
 Exit run_wait(const Arguments& arguments) {
   ProgressBar bar;
-  const client::Patience patience{arguments.timeout,
-                                  [&](const client::Progress& progress) { bar.update(progress); }};
-  const auto wait = arguments.strict ? &client::Client::wait_strictly : &client::Client::wait;
-  const client::WaitResult result = (arguments.daemon().*wait)(arguments.paths, patience);
+  std::vector<client::File> waiting;
+  client::WaitOptions options;
+  options.timeout = arguments.timeout;
+  options.strict = arguments.strict;
+  options.on_waiting = [&](const std::vector<client::File>& barriers) { waiting = barriers; };
+  options.on_progress = [&](const client::Progress& progress) {
+    bar.update(progress, waiting.empty() ? "" : as_waiting(waiting.front(), name_of(waiting.front().path)));
+  };
+  const client::WaitResult result = arguments.daemon().wait_with(arguments.paths, options);
   for (const client::File& file : result.open) {
     complain(fmt::format("{} is not delivered: {}", printable(file.path),
                          file.cause.empty() ? "it is still open for writing" : file.cause));
@@ -153,7 +162,10 @@ Exit run_wait(const Arguments& arguments) {
         arguments.strict ? ", and `penstock verify` for those that the destination has lost" : ""));
   }
   if (result.missing_since_ns != 0) complain(protocol::power_cut_notice(result.missing_since_ns));
-  if (result.timed_out) complain_of_timeout(result.progress);
+  if (result.timed_out) {
+    complain_of_timeout(result.progress);
+    for (const client::File& barrier : waiting) complain(as_waiting(barrier, barrier.path));
+  }
   if (result.delivered()) return Exit::ok;
   return result.timed_out && result.failure_count == 0 ? Exit::timed_out : Exit::failed;
 }

@@ -120,6 +120,9 @@ void add_mount(Page& page, const Json& mount) {
     page.push_back({"sending", fmt::format("{} of {}  {}", bytes(file, "done_bytes"), bytes(file, "size"),
                                            text(file, "path"))});
   }
+  for (const Json& barrier : mount.value("waiting", Json::array())) {  // Release 1 has none.
+    page.push_back({"waiting", text(barrier, "path") + ": " + text(barrier, "error")});
+  }
   for (const Json& file : mount.at("troubled")) {
     page.push_back({text(file, "state"), text(file, "path") + ": " + text(file, "error"), Style::trouble});
   }

@@ -95,7 +95,7 @@ uint64_t ProgressBar::measure_rate(uint64_t done_bytes) {
                                std::chrono::duration<double>(now - then).count());
 }
 
-void ProgressBar::update(const client::Progress& progress) {
+void ProgressBar::update(const client::Progress& progress, std::string_view note) {
   total_bytes_ = std::max(total_bytes_, progress.done_bytes + progress.remaining_bytes);
   const uint64_t done_bytes = total_bytes_ - progress.remaining_bytes;
   const uint64_t rate = measure_rate(done_bytes);
@@ -120,12 +120,15 @@ void ProgressBar::update(const client::Progress& progress) {
   }
   const size_t columns = size_of_terminal(STDERR_FILENO).columns - 1;
   constexpr size_t kTextColumns = 64;
-  if (columns >= kTextColumns + 8) {
+  if (!note.empty()) {
+    line += fmt::format("  {}", note);
+  } else if (columns >= kTextColumns + 8) {
     const size_t width = std::min<size_t>(columns - kTextColumns, 40) - 3;
     const auto filled = static_cast<size_t>(part * static_cast<double>(width));
     line = fmt::format("[{}{}] {}", std::string(filled, '#'), std::string(width - filled, '.'), line);
   }
-  print_error("\r" + line.substr(0, columns) + "\x1b[K");
+  std::string_view rest = line;
+  print_error(fmt::format("\r{}\x1b[K", take_line(rest, columns)));
   bar_is_shown = true;
 }
 

@@ -45,7 +45,8 @@ class ProgressBar {
   ProgressBar& operator=(const ProgressBar&) = delete;
   ~ProgressBar() { erase(); }
 
-  void update(const client::Progress& progress);
+  /// `note` is printable, and takes the place of the bar itself.
+  void update(const client::Progress& progress, std::string_view note = {});
   static void erase();
 
  private:

@@ -39,6 +39,7 @@ std::vector<Mount> mounts_in(const protocol::Reply& reply) {
     mounts.push_back({.path = mount.path(),
                       .device = mount.device(),
                       .hold = {mount.hold().begin(), mount.hold().end()},
+                      .markers = {mount.markers().begin(), mount.markers().end()},
                       .stall = mount.stall().empty()
                                    ? ""
                                    : printable(mount.path()) + ": " + printable_message(mount.stall()),

@@ -31,6 +31,7 @@ struct Mount {
   std::string path;
   dev_t device = 0;
   std::vector<std::string> hold;
+  std::vector<std::string> markers;
   std::string stall;  ///< Why its spool does not answer, as a whole message. Empty if it does.
   bool stall_bars_entry = false;
   bool stall_is_lasting = false;
@@ -89,6 +90,7 @@ Progress from_message(const protocol::Progress& message);
 /// Waits for paths that are already resolved.
 WaitResult wait_for(const std::string& socket, protocol::Request::Command command,
                     std::span<const std::string> paths, Deadline deadline,
-                    const std::function<void(const Progress&)>& on_progress);
+                    const std::function<void(const Progress&)>& on_progress,
+                    const std::function<void(const std::vector<File>&)>& on_waiting = {});
 
 }  // namespace penstock::client

@@ -124,26 +124,6 @@ void add_to(WaitResult& result, const Reply& reply) {
   }
 }
 
-WaitResult wait_by(const std::string& socket, Request::Command command, const std::vector<std::string>& paths,
-                   const Patience& patience) {
-  const Deadline deadline = deadline_of(patience);
-  WaitResult result;
-  const std::optional<std::vector<Mount>> mounts =
-      await_mounts(socket, paths, OnStall::wait, deadline, result.progress, patience.on_progress);
-  result.timed_out = !mounts;
-  if (!mounts) return result;
-  const std::vector<std::string> resolved = with_targets(*mounts, paths);
-  if (command == Request::WAIT_STRICTLY) {
-    std::vector<std::string> scopes = resolved;
-    std::erase_if(scopes, [&](const std::string& path) { return !is_in_mount(*mounts, path); });
-    if (paths.empty()) std::ranges::transform(*mounts, std::back_inserter(scopes), &Mount::path);
-    result.failures = own_writers(scopes);
-    result.failure_count = result.failures.size();
-    if (result.failure_count > 0) return result;
-  }
-  return wait_for(socket, command, resolved, deadline, patience.on_progress);
-}
-
 }  // namespace
 
 std::string_view to_string(State state) { return protocol::kStateNames.at(static_cast<size_t>(state)); }
@@ -173,8 +153,10 @@ std::string digest_of(const std::string& path) {
 
 // Paths that need several frames are awaited frame after frame. A later wait covers no less than an earlier.
 WaitResult wait_for(const std::string& socket, Request::Command command, std::span<const std::string> paths,
-                    Deadline deadline, const std::function<void(const Progress&)>& on_progress) {
+                    Deadline deadline, const std::function<void(const Progress&)>& on_progress,
+                    const std::function<void(const std::vector<File>&)>& on_waiting) {
   WaitResult result;
+  std::vector<File> waiting;
   do {
     Request request = request_for(command);
     take_paths(request, paths);
@@ -183,7 +165,10 @@ WaitResult wait_for(const std::string& socket, Request::Command command, std::sp
     const Deadline backstop = deadline ? Deadline(protocol::after(left + kVerdictGrace)) : std::nullopt;
     const bool answered = converse(socket, request, backstop, [&](const Reply& reply) {
       add_to(result, reply);
+      for (const protocol::File& barrier : reply.waiting()) waiting.push_back(from_message(barrier));
       if (!reply.has_progress()) return;
+      if (on_waiting) on_waiting(waiting);
+      waiting.clear();
       result.progress = from_message(reply.progress());
       if (on_progress && !reply.last()) on_progress(result.progress);
     });
@@ -206,11 +191,31 @@ std::vector<std::string> Client::mounts() const {
 }
 
 WaitResult Client::wait(const std::vector<std::string>& paths, const Patience& patience) const {
-  return wait_by(socket_, Request::WAIT, paths, patience);
+  return wait_with(paths, {patience, false, {}});
 }
 
 WaitResult Client::wait_strictly(const std::vector<std::string>& paths, const Patience& patience) const {
-  return wait_by(socket_, Request::WAIT_STRICTLY, paths, patience);
+  return wait_with(paths, {patience, true, {}});
+}
+
+WaitResult Client::wait_with(const std::vector<std::string>& paths, const WaitOptions& options) const {
+  const Deadline deadline = deadline_of(options);
+  WaitResult result;
+  const std::optional<std::vector<Mount>> mounts =
+      await_mounts(socket_, paths, OnStall::wait, deadline, result.progress, options.on_progress);
+  result.timed_out = !mounts;
+  if (!mounts) return result;
+  const std::vector<std::string> resolved = with_targets(*mounts, paths);
+  if (options.strict) {
+    std::vector<std::string> scopes = resolved;
+    std::erase_if(scopes, [&](const std::string& path) { return !is_in_mount(*mounts, path); });
+    if (paths.empty()) std::ranges::transform(*mounts, std::back_inserter(scopes), &Mount::path);
+    result.failures = own_writers(scopes);
+    result.failure_count = result.failures.size();
+    if (result.failure_count > 0) return result;
+  }
+  return wait_for(socket_, options.strict ? Request::WAIT_STRICTLY : Request::WAIT, resolved, deadline,
+                  options.on_progress, options.on_waiting);
 }
 
 void Client::list(const Scope& path, std::optional<State> state,

@@ -1,237 +1,176 @@
-// The walk of a put. Directories and symbolic links are made through the mount, as any program would make
-// them; regular files go to the daemon as descriptors.
+// The course of a put: a walk that sends the data, and then waves of what announces it.
 
-#include <unistd.h>
+#include <sys/stat.h>
 
 #include <algorithm>
-#include <array>
-#include <climits>
-#include <cstdint>
-#include <functional>
-#include <memory>
 #include <optional>
-#include <set>
 #include <string>
-#include <tuple>
+#include <string_view>
 #include <utility>
 #include <vector>
 
 #include "base/fd.h"
 #include "base/path.h"
+#include "base/patterns.h"
 #include "base/result.h"
 #include "base/text.h"
-#include "common/control/control.pb.h"
 #include "library/mounts.h"
+#include "library/put_names.h"
+#include "library/put_order.h"
 #include "library/put_plan.h"
+#include "library/put_sources.h"
 #include "library/put_stream.h"
 
 namespace penstock::client {
 namespace {
 
-/// An object of the source, reached through its open directory so that no link on the way can be swapped.
-struct Entry {
-  int directory = AT_FDCWD;
-  std::string name;
-  std::string path;  ///< For messages and removal.
-};
-
-Result<std::vector<std::string>> names_in(const Fd& directory, const std::string& path) {
-  std::vector<std::string> names;
-  const Result<> listed = list_directory(directory.get(), [&](const std::string& name) {
-    names.push_back(name);
-    return true;
-  });
-  if (!listed) return fail(listed.error().code, "{}: {}", printable(path), listed.error().message);
-  std::ranges::sort(names);
-  return names;
-}
-
 class Put {
  public:
-  Put(const std::string& socket, const PutOptions& options, Deadline deadline, std::vector<Mount> mounts)
-      : socket_(socket),
-        options_(options),
-        deadline_(deadline),
-        mounts_(std::move(mounts)),
-        stream_(socket, options, deadline_) {}
+  Put(const std::string& socket, const PutOptions& options, Deadline deadline,
+      const std::vector<Mount>& mounts, const std::vector<PutItem>& items)
+      : options_(options),
+        mounts_(mounts),
+        items_(items),
+        sources_(options, mounts),
+        stream_(socket, options, deadline),
+        names_(socket, deadline, mounts, items, stream_) {}
 
-  BatchResult run(const std::vector<PutItem>& items) {
+  BatchResult run() {
     if (options_.measure_first) {
-      for (const PutItem& item : items) measure({AT_FDCWD, item.source, item.source});
+      for (const PutItem& item : items_)
+        stream_.expect(sources_.measure({AT_FDCWD, item.source, item.source}));
     }
-    std::vector<std::string> trees;
-    for (const PutItem& item : items) {
-      const size_t before = made_.size();
-      visit({AT_FDCWD, item.source, item.source}, item.target);
-      if (made_.size() > before) trees.push_back(item.target);
+    for (const PutItem& item : items_) {
+      // The destination itself has nothing of this put beside it, but may have other items inside.
+      visit({AT_FDCWD, item.source, item.source}, item.target,
+            !item.is_destination && is_marker(item.target));
     }
     stream_.finish();
-    if (!stream_.result().timed_out && !trees.empty()) finish_trees(trees);
+    while (has_time() && !order_.empty()) send_wave(order_.next());
+    if (has_time()) names_.complete();
+    if (options_.remove_source) names_.remove_link_sources();
     return stream_.result();
   }
 
  private:
-  struct Directory {
-    std::string target;
-    struct stat status{};
-  };
+  bool has_time() { return !stream_.result().timed_out; }
 
-  /// As with cp, only a put without -r follows links.
-  bool follows_links() const { return !options_.recursive && !options_.remove_source; }
-
-  Result<struct stat> examine(const Entry& entry) const {
-    struct stat status{};
-    if (::fstatat(entry.directory, entry.name.c_str(), &status, follows_links() ? 0 : AT_SYMLINK_NOFOLLOW) !=
-        0) {
-      return fail_errno("cannot put {}", printable(entry.path));
-    }
-    if (std::ranges::any_of(mounts_, [&](const Mount& mount) { return mount.device == status.st_dev; })) {
-      return fail(EXDEV, "cannot put {}: it is in a mount already. Use cp or mv.", printable(entry.path));
-    }
-    return status;
+  bool is_marker(const std::string& target) const {
+    return std::ranges::any_of(mounts_, [&](const Mount& mount) {
+      return is_within(target, mount.path) && any_component_matches(name_of(target), mount.markers);
+    });
   }
 
-  Result<> for_each_child(const Entry& entry, const std::function<void(const Entry&)>& take) {
-    const Result<Fd> directory = open_at(entry.directory, entry.name, O_RDONLY | O_DIRECTORY | O_NOFOLLOW);
-    if (!directory) return unreadable(entry, directory.error());
-    for (const std::string& name : TRY(names_in(*directory, entry.path))) {
-      if (stream_.result().timed_out) break;
-      take({directory->get(), name, join_path(entry.path, name)});
-    }
-    return {};
+  void visit(const Entry& entry, const std::string& target, bool is_marker) {
+    if (!has_time()) return;
+    if (const Result<> done = put(entry, target, is_marker); !done)
+      stream_.report_failure(target, done.error().message);
   }
 
-  static Failure unreadable(const Entry& entry, const penstock::Error& error) {
-    return fail(error.code, "cannot read {}: {}", printable(entry.path), errno_text(error.code));
-  }
-
-  /// Errors are left for visit() to report.
-  void measure(const Entry& entry) {
-    const Result<struct stat> status = examine(entry);
-    if (status && S_ISREG(status->st_mode)) stream_.expect(1, status->st_size);
-    if (status && S_ISDIR(status->st_mode) && options_.recursive) {
-      std::ignore = for_each_child(entry, [this](const Entry& child) { measure(child); });
-    }
-  }
-
-  void visit(const Entry& entry, const std::string& target) {
-    if (stream_.result().timed_out) return;
-    if (const Result<> done = put(entry, target); !done) stream_.report_failure(done.error().message);
-  }
-
-  Result<> put(const Entry& entry, const std::string& target) {
-    const struct stat status = TRY(examine(entry));
+  Result<> check_type(const Entry& entry, mode_t mode) const {
+    if (S_ISREG(mode) || (options_.recursive && (S_ISDIR(mode) || S_ISLNK(mode)))) return {};
     const std::string name = printable(entry.path);
-    if (target.size() > kMaxPathBytes)
-      return fail(ENAMETOOLONG, "cannot put {}: its new path is too long", name);
-    TRY(check_not_withheld(target, mounts_));
-    if (S_ISREG(status.st_mode)) return put_file(entry, target);
-    if (S_ISDIR(status.st_mode)) {
-      if (!options_.recursive) return fail(EISDIR, "cannot put {}: it is a directory. Add -r.", name);
-      return put_directory(entry, status, target);
-    }
-    if (!S_ISLNK(status.st_mode))
-      return fail(EINVAL, "cannot put {}: devices, FIFOs and sockets are not sent", name);
-    if (options_.recursive) return put_symlink(entry, status, target);
+    if (S_ISDIR(mode)) return fail(EISDIR, "cannot put {}: it is a directory. Add -r.", name);
+    if (!S_ISLNK(mode)) return fail(EINVAL, "cannot put {}: devices, FIFOs and sockets are not sent", name);
     return fail(ELOOP, "cannot move {}: it is a symbolic link. Name its target, or add -r to move the link.",
                 name);
   }
 
-  Result<> put_file(const Entry& entry, const std::string& target) {
-    // O_NONBLOCK in case it has just become a FIFO. The daemon's reads must block again.
-    Result<Fd> data =
-        open_at(entry.directory, entry.name, O_RDONLY | O_NONBLOCK | (follows_links() ? 0 : O_NOFOLLOW));
-    if (!data) return unreadable(entry, data.error());
-    Source source{.path = entry.path};
-    if (::fcntl(data->get(), F_SETFL, 0) != 0 || ::fstat(data->get(), &source.status) != 0) {
-      return fail_errno("cannot read {}", printable(entry.path));
+  Result<> put(const Entry& entry, const std::string& target, bool is_marker) {
+    Source source{.path = entry.path, .target = target, .status = TRY(sources_.examine(entry))};
+    if (target.size() > kMaxPathBytes)
+      return fail(ENAMETOOLONG, "cannot put {}: its new path is too long", printable(entry.path));
+    TRY(check_not_withheld(target, mounts_));
+    TRY(check_type(entry, source.status.st_mode));
+    if (is_marker || S_ISLNK(source.status.st_mode)) return postpone(entry, std::move(source), is_marker);
+    return send(entry, std::move(source));
+  }
+
+  /// A regular file, or a directory with all in it that need not wait.
+  Result<> send(const Entry& entry, Source source) {
+    if (S_ISDIR(source.status.st_mode)) {
+      TRY(names_.make_directory(source));
+      return PutSources::for_each_child(entry, [&](const Entry& child) {
+        const std::string target = join_path(source.target, child.name);
+        visit(child, target, is_marker(target));
+        return has_time();
+      });
     }
-    stream_.add(std::move(source), std::move(*data), target);
+    Fd data = TRY(sources_.open_file(entry));
+    if (::fstat(data.get(), &source.status) != 0) return fail_errno("cannot read {}", printable(entry.path));
+    stream_.add(std::move(source), std::move(data));
     return {};
   }
 
-  Result<> put_directory(const Entry& entry, const struct stat& status, const std::string& target) {
-    // It gets its true permissions last, since they may not let us in.
-    const bool created = ::mkdir(target.c_str(), (status.st_mode & 0777) | S_IRWXU) == 0;
-    if (!created && errno != EEXIST) return fail_errno("cannot create {}", printable(target));
-    struct stat existing{};
-    if (!created && (::lstat(target.c_str(), &existing) != 0 || !S_ISDIR(existing.st_mode))) {
-      return fail(ENOTDIR, "cannot put {}: {} is not a directory", printable(entry.path), printable(target));
+  Result<> postpone(const Entry& entry, Source source, bool is_marker) {
+    const mode_t mode = source.status.st_mode;
+    Postponed postponed{.source = std::move(source)};
+    if (S_ISLNK(mode)) {
+      postponed.link_text = TRY(PutSources::read_link(entry));
+    } else {
+      postponed.bookmark = TRY(PutSources::bookmark(entry));
+      if (S_ISREG(mode) || options_.measure_first) postponed.size = sources_.measure(entry);
     }
-    made_.insert(target);
-    const bool is_root =
-        std::ranges::any_of(mounts_, [&](const Mount& mount) { return mount.path == target; });
-    if (created || (!is_root && existing.st_uid == ::geteuid())) directories_.push_back({target, status});
-    return for_each_child(entry, [&](const Entry& child) { visit(child, join_path(target, child.name)); });
-  }
-
-  Result<> put_symlink(const Entry& entry, const struct stat& status, const std::string& target) {
-    // Not on the stack, where each level of a deep tree would have a copy.
-    std::vector<char> text(PATH_MAX + 1);
-    if (::readlinkat(entry.directory, entry.name.c_str(), text.data(), PATH_MAX) < 0) {
-      return fail_errno("cannot read {}", printable(entry.path));
-    }
-    const auto make = [&] { return ::symlink(text.data(), target.c_str()) == 0; };
-    const std::array times = {status.st_atim, status.st_mtim};
-    if (!(make() || (errno == EEXIST && ::unlink(target.c_str()) == 0 && make())) ||
-        ::utimensat(AT_FDCWD, target.c_str(), times.data(), AT_SYMLINK_NOFOLLOW) != 0) {
-      return fail_errno("cannot create {}", printable(target));
-    }
-    made_.insert(target);
-    if (options_.remove_source) symlinks_.push_back({entry.path, status});
+    stream_.postpone(postponed.size);
+    order_.add(std::move(postponed), is_marker);
     return {};
   }
 
-  static Result<> copy_attributes(const Directory& directory) {
-    const std::array times = {directory.status.st_atim, directory.status.st_mtim};
-    if (::utimensat(AT_FDCWD, directory.target.c_str(), times.data(), 0) != 0 ||
-        ::chmod(directory.target.c_str(), directory.status.st_mode & 07777) != 0) {
-      return fail_errno("cannot set the attributes of {}", printable(directory.target));
+  void send_wave(const Wave& wave) {
+    for (const Postponed& link : wave.links) resume(link, false);
+    if (wave.markers.empty()) return;
+    names_.complete_below(wave.directories);
+    for (const Postponed& marker : wave.markers) {
+      if (has_time()) resume(marker, true);
     }
-    return {};
+    stream_.finish();
   }
 
-  /// Whether the trouble is with something that this put made, or with a directory above it. A held file
-  /// that merely lies in the same tree is not. What lies in none of the trees has been moved out of one.
-  bool concerns_us(const File& failure, const std::vector<std::string>& trees) const {
-    if (std::ranges::none_of(trees, [&](const std::string& tree) { return is_within(failure.path, tree); }))
-      return true;
-    return made_.contains(failure.path);
+  void resume(const Postponed& postponed, bool is_marker) {
+    stream_.resume(postponed.size);
+    const Result<> sent = send_postponed(postponed, is_marker);
+    if (sent) return;
+    stream_.expect_no_more(postponed.size);
+    stream_.report_failure(postponed.source.target, sent.error().message);
   }
 
-  void finish_trees(const std::vector<std::string>& trees) {
-    for (auto directory = directories_.rbegin(); directory != directories_.rend(); ++directory) {
-      if (const Result<> set = copy_attributes(*directory); !set) stream_.report_failure(set.error().message);
+  Result<> send_postponed(const Postponed& postponed, bool is_marker) {
+    const Source& source = postponed.source;
+    const auto withheld = [&](std::string_view relation, const std::string& failed) {
+      return fail(ECANCELED,
+                  "{} is not sent, because {} {}, which has failed. Cure that, and run the put again.",
+                  printable(source.path), relation, printable(failed));
+    };
+    if (is_marker) {
+      const std::optional<std::string> failed = stream_.failed().affecting(parent_of(source.target));
+      if (failed) return withheld("it is a marker and would announce", *failed);
     }
-    BatchResult& result = stream_.result();
-    const WaitResult waited =
-        wait_for(socket_, protocol::Request::WAIT, trees, deadline_, [&](Progress progress) {
-          progress.done_bytes = result.bytes;
-          if (options_.on_progress) options_.on_progress(progress);
-        });
-    result.timed_out = waited.timed_out;
-    result.progress = waited.progress;
-
-    const uint64_t failures_before = result.failure_count;
-    for (const File& failure : waited.failures) {
-      if (concerns_us(failure, trees)) stream_.report_failure(printable(failure.path) + ": " + failure.cause);
+    if (!S_ISLNK(source.status.st_mode)) {
+      return sources_.return_to(postponed.bookmark, source.path, source.status,
+                                [&](const Entry& entry) { return send(entry, source); });
     }
-    if (waited.failure_count > waited.failures.size()) {
-      stream_.report_failure(fmt::format(
-          "{} names at the destination are blocked, held or lost. See `penstock ls`.", waited.failure_count));
-    }
-    if (waited.timed_out || result.failure_count > failures_before) return;
-    for (const Source& link : symlinks_) stream_.remove(link);
+    if (const std::optional<std::string> failed = failure_behind(postponed))
+      return withheld("it leads to", *failed);
+    return names_.make_link(source, postponed.link_text);
   }
 
-  const std::string& socket_;
+  std::optional<std::string> failure_behind(const Postponed& link) {
+    const Route route = order_.route_of(link);
+    const FailedTargets& failed = stream_.failed();
+    for (const std::string& passed : route.links) {
+      if (std::optional<std::string> found = failed.at_or_above(passed)) return found;
+    }
+    // A link to a directory above the put, such as /, does not stand for what is in it.
+    return names_.has_made(route.end) ? failed.affecting(route.end) : failed.at_or_above(route.end);
+  }
+
   const PutOptions& options_;
-  const Deadline deadline_;
-  const std::vector<Mount> mounts_;
+  const std::vector<Mount>& mounts_;
+  const std::vector<PutItem>& items_;
+  const PutSources sources_;
   PutStream stream_;
-  std::set<std::string> made_;          ///< The targets of directories and symbolic links.
-  std::vector<Directory> directories_;  ///< Parents first.
-  std::vector<Source> symlinks_;        ///< To be removed.
+  PutNames names_;
+  PutOrder order_;
 };
 
 }  // namespace
@@ -242,11 +181,11 @@ BatchResult Client::put(const std::vector<std::string>& sources, const std::stri
   std::vector<std::string> paths = sources;
   paths.push_back(destination);
   Progress progress;
-  std::optional<std::vector<Mount>> mounts =
+  const std::optional<std::vector<Mount>> mounts =
       await_mounts(socket_, paths, OnStall::fail, deadline, progress, options.on_progress);
   if (!mounts) return {.timed_out = true, .progress = std::move(progress)};
   const std::vector<PutItem> items = or_throw(plan_put(sources, destination, options.parents, *mounts));
-  return Put(socket_, options, deadline, std::move(*mounts)).run(items);
+  return Put(socket_, options, deadline, *mounts, items).run();
 }
 
 }  // namespace penstock::client

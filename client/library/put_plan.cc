@@ -68,7 +68,7 @@ Result<std::vector<PutItem>> plan_put(const std::vector<std::string>& sources, c
   for (const std::string& source : sources) {
     const std::string_view name = name_of(protocol::without_trailing_slashes(source));
     const bool merges = !into || name == "." || name == "..";
-    items.push_back({source, merges ? place : join_path(place, name)});
+    items.push_back({source, merges ? place : join_path(place, name), merges});
     const auto [first, fresh] = source_of.emplace(items.back().target, source);
     if (!fresh) {
       return fail(EEXIST, "{} and {} would both become {}. Put them under different names.",

@@ -10,8 +10,9 @@ namespace penstock::client {
 
 /// One argument of a put.
 struct PutItem {
-  std::string source;  ///< As it was typed.
-  std::string target;  ///< Canonical, in a mount.
+  std::string source;           ///< As it was typed.
+  std::string target;           ///< Canonical, in a mount.
+  bool is_destination = false;  ///< Its target is DEST itself, and not a name in that.
 };
 
 /// Fails if the mount would take `target` but never publish it.

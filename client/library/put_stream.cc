@@ -46,19 +46,31 @@ PutStream::PutStream(const std::string& socket, const PutOptions& options, Deadl
   batch_.set_command(protocol::Request::PUT);
 }
 
-void PutStream::expect(uint64_t files, uint64_t bytes) {
-  expected_files_ += files;
-  expected_bytes_ += bytes;
+Progress PutStream::with_the_rest(Progress waited) const {
+  waited.remaining_files += postponed_.files;
+  waited.remaining_bytes += postponed_.bytes;
+  waited.done_bytes = result_.bytes;
+  return waited;
 }
 
-void PutStream::report_failure(const std::string& message) {
+void PutStream::report_wait(const Progress& progress) const {
+  if (options_.on_progress) options_.on_progress(with_the_rest(progress));
+}
+
+void PutStream::end_wait(const WaitResult& waited) {
+  result_.timed_out = waited.timed_out;
+  result_.progress = with_the_rest(waited.progress);
+}
+
+void PutStream::report_failure(const std::string& target, const std::string& message) {
+  failed_.add(target);
   ++result_.failure_count;
   if (options_.on_failure) options_.on_failure(message);
 }
 
-void PutStream::add(Source source, Fd data, const std::string& target) {
+void PutStream::add(Source source, Fd data) {
   if (result_.timed_out) return;
-  batch_.add_paths(target);
+  batch_.add_paths(source.target);
   batch_data_.push_back(std::move(data));
   batch_bytes_ += source.status.st_size;
   unanswered_.emplace(next_ticket_++, std::move(source));
@@ -85,7 +97,9 @@ void PutStream::finish() {
   flush();
   while (!result_.timed_out && !unanswered_.empty()) await_reply();
   if (call_ && result_.timed_out) call_->hang_up();
+  // The daemon ends a connection that is idle for long, and tickets count from 0 on the next.
   call_.reset();
+  next_ticket_ = taken_ = 0;
   for (const Source& source : hard_links_) remove(source);
   hard_links_.clear();
 }
@@ -109,8 +123,9 @@ bool PutStream::take_reply(Deadline deadline) {
 
   Progress& progress = result_.progress;
   progress = from_message(reply->progress());
-  progress.remaining_files = std::max<uint64_t>(expected_files_, unanswered_.size());
-  progress.remaining_bytes = less(std::max(expected_bytes_, progress.remaining_bytes), progress.done_bytes);
+  progress.remaining_files = std::max<uint64_t>(expected_.files, unanswered_.size() + postponed_.files);
+  progress.remaining_bytes =
+      less(std::max(expected_.bytes, progress.remaining_bytes + postponed_.bytes), progress.done_bytes);
   progress.done_bytes += result_.bytes;
   if (options_.on_progress) options_.on_progress(progress);
   return true;
@@ -120,12 +135,10 @@ void PutStream::take_answer(const protocol::File& answer, bool delivered) {
   auto entry = unanswered_.extract(answer.ticket());
   if (!entry) throw Error(EPROTO, "the daemon answered for a file that was not put");
   Source& source = entry.mapped();
-  const auto size_bytes = static_cast<uint64_t>(source.status.st_size);
-  expected_files_ = less(expected_files_, 1);
-  expected_bytes_ = less(expected_bytes_, size_bytes);
+  expected_.subtract({1, static_cast<uint64_t>(source.status.st_size)});
   if (!delivered) {
-    report_failure(
-        fmt::format("{} is not delivered: {}", printable(source.path), printable_message(answer.cause())));
+    report_failure(source.target, fmt::format("{} is not delivered: {}", printable(source.path),
+                                              printable_message(answer.cause())));
     return;
   }
   ++result_.files;
@@ -143,7 +156,8 @@ void PutStream::take_answer(const protocol::File& answer, bool delivered) {
 }
 
 void PutStream::remove(const Source& source) {
-  if (const Result<> removed = remove_if_unchanged(source); !removed) report_failure(removed.error().message);
+  if (const Result<> removed = remove_if_unchanged(source); !removed)
+    report_failure(source.target, removed.error().message);
 }
 
 /// The daemon skips what the file system calls a hole. That can be wrong for a moment, block count and all,

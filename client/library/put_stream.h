@@ -15,12 +15,15 @@
 #include "base/result.h"
 #include "common/control/control.pb.h"
 #include "library/call.h"
+#include "library/put_failures.h"
+#include "library/put_sources.h"
 
 namespace penstock::client {
 
-/// A local file or symbolic link, as it was when it was read.
+/// A local file, directory or symbolic link, as it was when it was read.
 struct Source {
   std::string path;
+  std::string target;  ///< Canonical, in a mount.
   struct stat status{};
   /// The digest with which a regular file was delivered, if that rests on holes that nobody has read.
   std::optional<std::string> unproven_receipt{};
@@ -33,21 +36,31 @@ class PutStream {
   PutStream(const std::string& socket, const PutOptions& options, Deadline deadline);
 
   /// Announces files that are to come, for the progress report.
-  void expect(uint64_t files, uint64_t bytes);
+  void expect(Tally files) { expected_.add(files); }
+  void expect_no_more(Tally files) { expected_.subtract(files); }
+  /// The same for files that the walk has met and left for later, whether they are expected or not.
+  void postpone(Tally files) { postponed_.add(files); }
+  void resume(Tally files) { postponed_.subtract(files); }
 
   /// May first wait for room. Does nothing once the deadline has passed.
-  void add(Source source, Fd data, const std::string& target);
+  void add(Source source, Fd data);
 
-  /// Waits for every answer, or the deadline.
+  /// Waits for every answer, or the deadline. More files may follow.
   void finish();
+
+  /// Count a wait between two batches as a part of the put.
+  void report_wait(const Progress& progress) const;
+  void end_wait(const WaitResult& waited);
 
   /// Removes a delivered source if it is still the same, unchanged file, and otherwise reports a failure.
   void remove(const Source& source);
 
-  void report_failure(const std::string& message);
+  void report_failure(const std::string& target, const std::string& message);
+  FailedTargets& failed() { return failed_; }
   BatchResult& result() { return result_; }
 
  private:
+  Progress with_the_rest(Progress waited) const;
   void flush();
   bool take_reply(Deadline deadline);
   uint64_t on_their_way() const;
@@ -73,8 +86,9 @@ class PutStream {
   std::vector<Source> hard_links_;
   std::set<std::pair<dev_t, ino_t>> unlinked_inodes_;
 
-  uint64_t expected_files_ = 0;
-  uint64_t expected_bytes_ = 0;
+  Tally expected_;
+  Tally postponed_;
+  FailedTargets failed_;
   BatchResult result_;
 };
 

@@ -55,6 +55,7 @@ class MountService final : public control::ServedMount {
   const std::string& path() const override { return settings_.path; }
   dev_t device() const override { return device_; }
   const std::vector<std::string>& hold_patterns() const override { return settings_.spool.hold; }
+  const std::vector<std::string>& marker_patterns() const override { return settings_.spool.markers; }
   spool::Admin& admin() override { return spool_->admin(); }
   Result<> await_closes() override;
   Result<> check_hides_nothing() const override { return hides_nothing_; }

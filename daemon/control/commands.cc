@@ -42,6 +42,7 @@ Result<> serve_mounts(Exchange& exchange) {
     entry.set_path(mount->path());
     entry.set_device(mount->device());
     for (const std::string& pattern : mount->hold_patterns()) entry.add_hold(pattern);
+    for (const std::string& pattern : mount->marker_patterns()) entry.add_markers(pattern);
     const Stall stall = mount->stall().value_or(Stall());
     entry.set_stall(stall.cause);
     entry.set_stall_bars_entry(stall.bars_entry);

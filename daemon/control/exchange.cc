@@ -119,6 +119,12 @@ Result<> Exchange::add_failure(const ServedMount& mount, const spool::FileReport
   return {};
 }
 
+Result<> Exchange::add_waiting(const ServedMount& mount, const spool::FileReport& barrier) {
+  TRY(make_room());
+  describe(*reply_.add_waiting(), mount, barrier, 0);
+  return {};
+}
+
 void Exchange::add_obstacles(const ServedMount& mount, const std::vector<std::string>& obstacles) {
   protocol::Progress& progress = *reply_.mutable_progress();
   for (const std::string& obstacle : obstacles) {

@@ -67,6 +67,7 @@ class Exchange {
   /// Each adds to the reply, after sending it if it is full. `file.path` is relative to `mount`.
   Result<> add_file(const ServedMount& mount, const spool::FileReport& file, uint64_t ticket = 0);
   Result<> add_failure(const ServedMount& mount, const spool::FileReport& file, uint64_t ticket = 0);
+  Result<> add_waiting(const ServedMount& mount, const spool::FileReport& barrier);
   void add_obstacles(const ServedMount& mount, const std::vector<std::string>& obstacles);
   /// The mount's obstacles and, once the command has run for a while or is ending, the problems of its spool.
   void add_all_obstacles(ServedMount& mount, bool is_ending = false);

@@ -27,6 +27,7 @@ class ServedMount {
   virtual const std::string& path() const = 0;
   virtual dev_t device() const = 0;
   virtual const std::vector<std::string>& hold_patterns() const = 0;
+  virtual const std::vector<std::string>& marker_patterns() const = 0;
   virtual spool::Admin& admin() = 0;
   /// Returns once every file that was closed before the call has reached the spool.
   virtual Result<> await_closes() = 0;

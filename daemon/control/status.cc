@@ -145,6 +145,7 @@ Json to_json(const MountSnapshot& mount, int64_t now_ns) {
       {"bytes", by_state(mount.spool, &spool::FileCount::bytes)},
       {"sending", to_json(mount.path, mount.spool.sending)},
       {"troubled", to_json(mount.path, mount.spool.troubled)},
+      {"waiting", to_json(mount.path, mount.spool.waiting)},
       {"problems", to_json(problems_of(mount))},
       {"buffers", {{"total", sender.buffers}, {"in_use", sender.buffers - sender.free_buffers}}},
   };

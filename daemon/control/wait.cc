@@ -101,7 +101,12 @@ Result<bool> advance(Exchange& exchange, bool is_strict, std::vector<Part>& part
   return false;
 }
 
-void add_progress(Exchange& exchange, const std::vector<Part>& parts, bool is_ending) {
+Result<> add_progress(Exchange& exchange, const std::vector<Part>& parts, bool is_ending) {
+  // First, since they may fill a reply.
+  for (const Part& part : parts) {
+    for (const spool::FileReport& barrier : part.report.waiting)
+      TRY(exchange.add_waiting(*part.mount, barrier));
+  }
   protocol::Progress& progress = *exchange.reply().mutable_progress();
   for (const Part& part : parts) {
     if (part.report.finished) continue;
@@ -113,6 +118,7 @@ void add_progress(Exchange& exchange, const std::vector<Part>& parts, bool is_en
                                                        printable(join_path(part.mount->path(), *path)))});
     }
   }
+  return {};
 }
 
 Result<> conclude(Exchange& exchange, const std::vector<Part>& parts, bool finished) {
@@ -124,7 +130,7 @@ Result<> conclude(Exchange& exchange, const std::vector<Part>& parts, bool finis
     failure_count += std::max<uint64_t>(report.failure_count, report.failures.size());
     missing_since_ns = protocol::earlier_of(missing_since_ns, report.missing_since_ns);
   }
-  add_progress(exchange, parts, true);
+  TRY(add_progress(exchange, parts, true));
   Reply& reply = exchange.reply();
   reply.set_count(failure_count);
   reply.set_missing_since_ns(missing_since_ns);
@@ -168,7 +174,7 @@ Result<> serve_wait(Exchange& exchange, const protocol::Request& request) {
     if (finished) TRY(check_nothing_is_astray(exchange, request, parts));
     if (finished || protocol::has_passed(deadline)) return conclude(exchange, parts, finished);
     TRY(running);
-    add_progress(exchange, parts, false);
+    TRY(add_progress(exchange, parts, false));
     TRY(exchange.flush());
   }
 }

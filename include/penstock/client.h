@@ -49,7 +49,7 @@ struct File {
   uint64_t size_bytes = 0;
   std::string digest;        ///< 32 hexadecimal digits; empty until the file is sealed.
   int64_t delivered_ns = 0;  ///< Since 1970; 0 unless it is delivered.
-  std::string cause;         ///< Why it is blocked, held or lost.
+  std::string cause;         ///< Why it is blocked, held or lost; or, if it is queued, what it waits for.
 };
 
 struct Progress {
@@ -62,6 +62,13 @@ struct Progress {
 struct Patience {
   std::optional<std::chrono::milliseconds> timeout;  ///< Without one, the call takes as long as it takes.
   std::function<void(const Progress&)> on_progress;  ///< Called a few times a second, on the calling thread.
+};
+
+struct WaitOptions : Patience {
+  bool strict = false;  ///< As Client::wait_strictly().
+  /// Called before each `on_progress`, and once at the end, with the first few markers, links, renamed
+  /// directories and removals in scope that wait for other changes. Each one's cause says for which.
+  std::function<void(const std::vector<File>&)> on_waiting;
 };
 
 struct WaitResult {
@@ -135,6 +142,9 @@ class Client {
   [[nodiscard]] WaitResult wait_strictly(const std::vector<std::string>& paths = {},
                                          const Patience& patience = {}) const;
 
+  /// Either of the two, for a caller who also wants to know what waits for what.
+  [[nodiscard]] WaitResult wait_with(const std::vector<std::string>& paths, const WaitOptions& options) const;
+
   void list(const Scope& path, std::optional<State> state,
             const std::function<void(const File&)>& visit) const;
 
@@ -153,6 +163,7 @@ class Client {
   void acknowledge_power_cut(const Scope& path = {}) const;
 
   /// Sends `sources` from where they lie to `destination`, a path in a mount that is named as for `cp`.
+  /// Symbolic links and the mount's markers go last, and not at all if what they stand for has failed.
   [[nodiscard]] BatchResult put(const std::vector<std::string>& sources, const std::string& destination,
                                 const PutOptions& options = {}) const;
 

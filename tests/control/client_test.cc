@@ -13,6 +13,7 @@
 #include "base/fd.h"
 #include "base/result.h"
 #include "control/host.h"
+#include "putting.h"
 #include "served.h"
 #include "spool/api/admin.h"
 
@@ -67,6 +68,30 @@ TEST_F(Waiting, ATimeoutSaysWhatIsLeftAndWhy) {
   }
   EXPECT_TRUE(daemon.wait({mount.path()}, {.timeout = 0ms}).delivered());
   EXPECT_TRUE(daemon.wait({mount.path()}, {.timeout = std::chrono::milliseconds::max()}).delivered());
+}
+
+TEST_F(Waiting, BarriersAreNamedAsTextAndAreNoFailure) {
+  spool::WaitReport report{.waiting = {{.path = "run/DONE", .cause = "it waits for run/\x1b"}}};
+  // More than one reply can hold.
+  report.waiting.resize(40, {.path = "ckpt", .cause = std::string(30'000, 'x')});
+  other.on_poll = [&] { return report; };
+  std::vector<client::File> waiting;
+  client::WaitOptions options;
+  options.timeout = 300ms;
+  options.on_waiting = [&](const std::vector<client::File>& barriers) { waiting = barriers; };
+  options.on_progress = [&](const client::Progress&) { EXPECT_EQ(waiting.size(), 40U); };
+  const client::WaitResult result = daemon.wait_with({}, options);
+  EXPECT_TRUE(result.timed_out);
+  EXPECT_EQ(result.failure_count, 0U);
+  ASSERT_EQ(waiting.size(), 40U);
+  EXPECT_EQ(waiting[0].path, other.path() + "/run/DONE");
+  EXPECT_EQ(waiting[0].cause, "it waits for run/\\x1b");
+}
+
+TEST_F(Commands, PublishTakesARemovedPathAndALinkAsTheyAre) {
+  ASSERT_EQ(::symlink("elsewhere", in_mount("latest").c_str()), 0);
+  EXPECT_EQ(daemon.publish(in_mount("gone/ckpt-1/")) + daemon.publish(in_mount("latest")), 2U);
+  EXPECT_EQ(mount.calls(), (Calls{"await_closes", "publish gone/ckpt-1", "await_closes", "publish latest"}));
 }
 
 TEST_F(Waiting, ATimeoutNamesTheSpoolsProblems) {
@@ -206,35 +231,6 @@ TEST_F(Commands, VerifyReportsEachFileThatDiffersOrHasNoReceipt) {
   EXPECT_TRUE(mentions(failures, "late: it is queued"));
   EXPECT_LE(mount.most_jobs_out, 64U);
 }
-
-class Putting : public Served {
- protected:
-  Putting() {
-    options.on_failure = [this](const std::string& message) { failures += message + '\n'; };
-    must(make_directories(source + "/d/empty", 0755));
-    for (const char* name : {"/a", "/b", "/d/a"}) write_file(source + name, name);
-  }
-
-  bool put(std::vector<std::string> names, const std::string& destination) {
-    for (std::string& name : names) name.insert(0, source + '/');
-    return daemon.put(names, in_mount(destination), options).succeeded();
-  }
-  Calls sent() {
-    Calls paths;
-    for (const std::string& call : mount.calls()) {
-      if (call.starts_with("put ")) paths.push_back(call.substr(4));
-    }
-    return paths;
-  }
-  bool kept(const std::string& name) const {
-    struct stat status{};
-    return ::lstat((source + '/' + name).c_str(), &status) == 0;
-  }
-
-  const std::string source = root + "/source";
-  client::PutOptions options;
-  std::string failures;
-};
 
 TEST_F(Putting, TheDestinationIsNamedAsForCp) {
   EXPECT_TRUE(put({"a"}, "renamed"));

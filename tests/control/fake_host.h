@@ -21,6 +21,7 @@ class FakeMount final : public control::ServedMount, public spool::Admin {
   // Set these before the call that reads them.
   dev_t device_number = 0;
   std::vector<std::string> hold;
+  std::vector<std::string> markers;
   std::vector<std::string> obstacle_list;
   std::vector<std::string> spool_problems;
   std::function<std::optional<control::Stall>()> on_stall = [] { return std::nullopt; };
@@ -45,6 +46,7 @@ class FakeMount final : public control::ServedMount, public spool::Admin {
   const std::string& path() const override { return path_; }
   dev_t device() const override { return device_number; }
   const std::vector<std::string>& hold_patterns() const override { return hold; }
+  const std::vector<std::string>& marker_patterns() const override { return markers; }
   spool::Admin& admin() override { return *this; }
   Result<> check_hides_nothing() const override { return {}; }
   std::vector<std::string> obstacles() override { return obstacle_list; }
