@@ -192,9 +192,10 @@ bool FileCommands::can_forget(Transaction& tx, const Name& name) const {
   const Node node = tx.nodes.get(name.node);
   const bool is_done = node.is_directory() ? Tree::is_empty(tx, node.id) && name.state.is_idle()
                                            : node.state == FileState::delivered;
-  // A step on a directory above may have yet to move it.
-  return is_done && parts_.open_files.find(node.id) == nullptr && !parts_.kernel.may_be_in_use(node.id) &&
-         !tx.steps.first_of(node.id) && !latest_near(tx, parts_.tree.path_of(tx, name));
+  // A step on a directory above may have yet to move it, or to give it its name.
+  const std::string path = parts_.tree.path_of(tx, name);
+  return is_done && hidden_names_in(path).empty() && parts_.open_files.find(node.id) == nullptr &&
+         !parts_.kernel.may_be_in_use(node.id) && !tx.steps.first_of(node.id) && !latest_near(tx, path);
 }
 
 Result<bool> FileCommands::forget(Id name_id) {

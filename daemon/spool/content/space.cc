@@ -27,12 +27,16 @@ void cut_settling_short(Transaction& tx, const Options& options) {
   }
 }
 
-bool has_unblocked_upload(Transaction& tx) {
+/// With `refused_too`, all but those behind a barrier that waits for a held or lost file.
+bool has_upload_to_send(Transaction& tx, bool refused_too) {
   constexpr size_t kPage = 16;
   Blockers blockers;
   for (auto page = tx.steps.spooled_uploads(0, kPage); !page.empty();
        page = tx.steps.spooled_uploads(page.back().id, kPage)) {
-    if (std::ranges::any_of(page, [&](const Step& step) { return !blockers.of(tx, step); })) return true;
+    for (const Step& step : page) {
+      const std::optional<Step> blocker = blockers.of(tx, step);
+      if (!blocker || (refused_too && !blocker->is_barrier())) return true;
+    }
   }
   return false;
 }
@@ -47,8 +51,7 @@ bool Space::delivery_could_free_space(Transaction& tx) {
   for (const auto& [node, file] : parts_.open_files.all()) {
     if (file->closed_at != 0) return true;
   }
-  if (tx.names.will_bring_any_file()) return true;
-  return waits_for_ever ? !tx.steps.spooled_uploads(0, 1).empty() : has_unblocked_upload(tx);
+  return tx.names.will_bring_any_file() || has_upload_to_send(tx, waits_for_ever);
 }
 
 /// Starts to free what can be freed, and returns whether waiting is of any use.

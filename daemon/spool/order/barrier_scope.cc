@@ -73,8 +73,9 @@ bool BarrierScope::awaits(const Step& step) const {
   if (is_same && step.id >= barrier_.id) return false;
   // These wait for all that is in the directory, the barrier included.
   if (step.kind == OperationKind::attributes && S_ISDIR(step.attributes.mode)) return false;
-  // A marker that was written again is as late as its new content.
-  return !step.is_barrier() || S_ISDIR(step.attributes.mode) || step.ticket <= ticket();
+  // `echo 1 > a.done; touch b.done; echo 2 > a.done`: the new a.done waits for b.done.
+  const bool is_later = step.is_barrier() && !S_ISDIR(step.attributes.mode) && step.ticket > ticket();
+  return !is_later || !is_within(barrier_.path, parent_of(step.path));
 }
 
 bool BarrierScope::any_step(Transaction& tx, const std::function<bool(const Step&)>& visit) const {
