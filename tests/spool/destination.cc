@@ -92,6 +92,7 @@ void Destination::detach() {
     wake_.notify_one();
   }
   thread_.join();
+  lingering_.clear();
 }
 
 void Destination::set(Behaviour behaviour) {
@@ -125,11 +126,18 @@ void Destination::serve() {
                             "");
     std::vector<Operation> operations = outbox_->take();
     attempts_ += operations.size();
+    std::ranges::move(std::exchange(lingering_, {}), std::back_inserter(operations));
     std::shuffle(operations.begin(), operations.end(), random);
     std::bernoulli_distribution silent(behaviour_.silence / 2);
     for (const Operation& operation : operations) {
       Outcome outcome;
-      if (std::ranges::count(behaviour_.refused, operation.path) > 0) {
+      if (operation.kind == OperationKind::file &&
+          std::ranges::count(behaviour_.slow, name_of(operation.path)) > 0) {
+        if (!operation.progress->cancelled) {
+          lingering_.push_back(operation);
+          continue;
+        }
+      } else if (std::ranges::count(behaviour_.refused, operation.path) > 0) {
         outcome = {.kind = Outcome::Kind::refused, .error = {EACCES, "not here"}};
       } else if (!silent(random)) {
         outcome = carry_out(operation);

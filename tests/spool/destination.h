@@ -29,6 +29,8 @@ class Destination {
     std::string receiver_id = "first";
     /// Fences on these paths are refused with EBUSY.
     std::vector<std::string> busy;
+    /// Uploads of files with these names stay in flight, in whatever directory, unless they are cancelled.
+    std::vector<std::string> slow;
   };
 
   static constexpr std::string_view kSomebodyElses = "somebody else's";
@@ -61,6 +63,7 @@ class Destination {
   bool stopping_ = false;
   Behaviour behaviour_;
   std::vector<std::string> history_;
+  std::vector<spool::Operation> lingering_;
   size_t attempts_ = 0;
   std::thread thread_;
 };

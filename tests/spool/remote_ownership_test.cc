@@ -127,13 +127,11 @@ TEST(RemoteOwnership, GivingUpTheRenameOfADirectorySparesWhatIsBelowItsTarget) {
 
 TEST(RemoteOwnership, GivingUpARenameGivesUpThoseThatFollowIt) {
   Contested rig;
-  must(rig.symlink("target", "s"));
+  must(rig.store("s", "mine"));
   ASSERT_TRUE(rig.delivers());
   must(rig.admin().set_paused(rig.caller, true));
-  for (const auto& [from, to] : {std::pair("s", "t"), std::pair("t", "u")}) {
-    must(rig.rename(from, to));
-    rig.finish_round();  // Until its barrier has opened, the next change would take its place.
-  }
+  must(rig.rename("s", "t"));
+  must(rig.rename("t", "u"));
   must(rig.remove("u"));
   rig.behave({.refused = {"t"}});
   must(rig.admin().set_paused(rig.caller, false));

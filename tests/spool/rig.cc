@@ -142,6 +142,15 @@ spool::WaitReport Rig::wait(const Lines& paths) {
   return ::testing::AssertionFailure() << waited.failures[0].path << ": " << waited.failures[0].cause;
 }
 
+void Rig::send_what_can_go() {
+  enqueue();
+  for (size_t quiet = 0, seen = SIZE_MAX; quiet < 5; ++quiet) {
+    finish_round();
+    std::this_thread::sleep_for(std::chrono::milliseconds(5));
+    if (std::exchange(seen, destination.attempts()) != destination.attempts()) quiet = 0;
+  }
+}
+
 void Rig::finish_round() {
   admin().probe_round();
   admin().probe_round();
@@ -157,6 +166,18 @@ spool::FileReport Rig::report(const std::string& path) {
   must(admin().list(caller, path, std::nullopt,
                     [&](const spool::FileReport& file) { return found = file, true; }));
   return found;
+}
+
+bool Rig::has_arrived(std::string_view path) const {
+  return std::filesystem::exists(std::filesystem::symlink_status(join_path(directory / "destination", path)));
+}
+
+::testing::AssertionResult Rig::did_in_order(const std::string& first, const std::string& second) const {
+  const Lines history = destination.history();
+  const auto later = std::ranges::find(history, second);
+  if (later != history.end() && std::find(history.begin(), later, first) != later)
+    return ::testing::AssertionSuccess();
+  return ::testing::AssertionFailure() << ::testing::PrintToString(history);
 }
 
 std::string Rig::arrived(std::string_view path) const {

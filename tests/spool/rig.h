@@ -65,10 +65,15 @@ class Rig {
   ::testing::AssertionResult delivers(const Lines& paths = {});
   /// With the peer away: hurries what is settling into the queue. No test may depend on it having got there.
   void enqueue();
+  /// Sends all that can go, and returns when nothing more does.
+  void send_what_can_go();
   /// Returns when a round of the dispatcher has begun and ended.
   void finish_round();
   spool::FileReport report(const std::string& path);
   spool::Summary summary() { return must(admin().summary(caller)); }
+  bool has_arrived(std::string_view path) const;
+  /// Whether the destination has done both, in this order.
+  ::testing::AssertionResult did_in_order(const std::string& first, const std::string& second) const;
   /// The content of a file at the destination, or "(absent)".
   std::string arrived(std::string_view path) const;
   std::string power_cut_marker() const;
