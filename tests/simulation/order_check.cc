@@ -8,13 +8,35 @@
 #include "base/path.h"
 
 namespace penstock::simulation {
+namespace {
+
+bool is_marker(std::string_view path) { return std::ranges::count(markers(), name_of(path)) > 0; }
+
+}  // namespace
+
+/// Whether the file that is owed at `path` may now have to wait for the announcement.
+bool OrderCheck::needs_first(const Announcement& announcement, const std::string& directory,
+                             const std::string& path, const Owed& owed) const {
+  const std::string own_path = join_path(directory, announcement.text);
+  const bool is_rewritten = owed.file->versions.size() > owed.versions_then;
+  if (is_rewritten && is_marker(path) && is_within(own_path, parent_of(path))) return true;
+  // Its content may go by another of its names: a later marker, or one in a directory that is a marker.
+  return std::ranges::any_of(model_.entries(), [&](const auto& entry) {
+    const std::string& other = entry.first;
+    return entry.second.object == owed.file && other != path &&
+           (is_marker(other) || is_within(other, own_path));
+  });
+}
 
 void OrderCheck::note_model() {
   for (Announcement& announcement : announcements_) {
     const std::optional<std::string> directory =
         announcement.directory != nullptr ? model_.path_of(*announcement.directory) : "";
     std::erase_if(announcement.owed, [&](const auto& owed) {
-      return !directory || model_.find(join_path(*directory, owed.first)) != owed.second.file;
+      if (!directory) return true;
+      const std::string path = join_path(*directory, owed.first);
+      return model_.find(path) != owed.second.file ||
+             needs_first(announcement, *directory, path, owed.second);
     });
   }
   const std::vector<Appearance> before = std::exchange(present_, {});
@@ -31,7 +53,7 @@ void OrderCheck::note_model() {
 void OrderCheck::announce(const std::string& path, const Object& object, bool is_new) {
   const std::string directory(parent_of(path));
   std::optional<std::string> scope;
-  if (std::ranges::count(markers(), name_of(path)) > 0) {
+  if (is_marker(path)) {
     scope = directory;
   } else if (object.type == S_IFDIR && !is_new) {
     scope = path;
@@ -48,7 +70,7 @@ void OrderCheck::announce(const std::string& path, const Object& object, bool is
     // `: > f; echo x > f`: an empty version that has not left yet gives way to the draft.
     if (!is_held && file.versions.back().is_empty) continue;
     announcement.owed[other.substr(directory.empty() ? 0 : directory.size() + 1)] = {
-        &file, file.versions.size() - (is_held ? 0 : 1)};
+        &file, file.versions.size() - (is_held ? 0 : 1), file.versions.size()};
   }
 }
 

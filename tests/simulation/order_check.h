@@ -18,7 +18,8 @@ inline std::vector<std::string> markers() { return {"c", "_SUCCESS", "latest"}; 
 
 /// "What announces data comes after the data", for markers, symbolic links and renamed directories.
 ///
-/// A file is owed for as long as it stays where it was. One that is removed or moved no longer is.
+/// A file is owed for as long as it stays where it was. One that is removed or moved no longer is, nor
+/// one that comes to need its announcement first.
 class OrderCheck {
  public:
   OrderCheck(Story& story, const Model& model, const ExportCheck& destination)
@@ -38,6 +39,7 @@ class OrderCheck {
   struct Owed {
     const Object* file = nullptr;
     size_t version = 0;  ///< This or a later one. For a held file it has yet to be made.
+    size_t versions_then = 0;
   };
 
   struct Announcement {
@@ -49,6 +51,8 @@ class OrderCheck {
   };
 
   void announce(const std::string& path, const Object& object, bool is_new);
+  bool needs_first(const Announcement& announcement, const std::string& directory, const std::string& path,
+                   const Owed& owed) const;
   std::string missing_for(const Announcement& announcement, std::string_view directory) const;
 
   Story& story_;

@@ -116,6 +116,17 @@ TEST(Marker, FollowsAHeldFileThatIsPublishedAfterTheirDirectoryWasRenamed) {
   }
 }
 
+TEST(Marker, ThatIsBlockedCanStillBeRead) {
+  Rig rig;
+  must(rig.store("t", "summary"));
+  ASSERT_TRUE(rig.delivers());
+  rig.store_killed("f", "half");
+  must(rig.rename("t", "DONE"));
+  EXPECT_FALSE(rig.delivers());
+  EXPECT_EQ(must(rig.read("DONE")), "summary");
+  EXPECT_FALSE(rig.has_arrived("DONE"));
+}
+
 TEST(Marker, DoesNotSlipOutWhileItsDirectoryIsBeingRemoved) {
   Rig rig;
   rig.destination.set({.allow_delete = false, .slow = {"slow"}});

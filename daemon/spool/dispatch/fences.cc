@@ -68,6 +68,8 @@ Fences::Work Fences::take_work(Transaction& tx) {
     if (!fence.in_flight && (!is_needed || !peer.capabilities.has(Capability::fence))) {
       // Should another receiver take over from this one, it will have to be fenced after all.
       if (peer.has_earlier_work) continue;
+      // Its upload may be about to be cancelled, which leaves a temporary to tidy up.
+      if (!tx.steps.with_fate(Fate::undecided, attempt.user.uid, 1).empty()) continue;
       tx.attempts.erase(attempt.id, {});
       tx.after_commit([this, id = attempt.id] { fences_.erase(id); });
       continue;

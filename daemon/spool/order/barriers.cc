@@ -61,22 +61,38 @@ void examine_detour(Transaction& tx, const Step& detour) {
   }
 }
 
-/// A file that is renamed to a marker's name cannot be sent anew. It waits under a hidden name instead.
-bool split_rename(Transaction& tx, Tree& tree, const Step& rename, const Name& name) {
-  if (rename.kind != OperationKind::rename || S_ISDIR(rename.attributes.mode) ||
-      tx.steps.latest_of(rename.node, kLastId) != rename.id || name_hidden_as(name_of(rename.source)) != 0) {
+/// A delivered file that is renamed or linked to a marker's name cannot be sent anew. It waits under a hidden
+/// name instead, where it can also be read.
+bool set_aside(Transaction& tx, Tree& tree, const Step& barrier, const Name& name) {
+  if (barrier.source.empty() || S_ISDIR(barrier.attributes.mode) ||
+      tx.steps.last_change_of(barrier.node)->id != barrier.id) {
     return false;
   }
-  const std::string hidden = hidden_text_for(tx, name.id);
-  Step aside = rename;
-  aside.path = join_path(parent_of(rename.path), hidden);
+  const bool is_aside = barrier.kind == OperationKind::rename && name_hidden_as(name_of(barrier.source)) != 0;
+  const std::string hidden = is_aside ? std::string(name_of(barrier.source)) : hidden_text_for(tx, name.id);
+  const auto beside = [&](const std::string& path) { return join_path(parent_of(path), hidden); };
+  for (Id id = tx.steps.latest_of(barrier.node, kLastId); id > barrier.id;
+       id = tx.steps.latest_of(barrier.node, id)) {
+    Step read = tx.steps.get(id);
+    if (read.kind != OperationKind::fetch || read.name != name.id) continue;
+    read.path = beside(read.path);
+    Queue::rewrite(tx, read);
+  }
+  Step aside = barrier;
+  aside.path = beside(barrier.path);
   aside.gate = Gate::none;
   aside.replaces = RemoteOwnership::none;
-  Queue::rewrite(tx, aside);
+  if (aside.path == aside.source) {
+    Queue::erase(tx, aside.id);
+  } else {
+    Queue::rewrite(tx, aside);
+  }
 
-  Step back = rename;
+  Step back = barrier;
+  back.kind = OperationKind::rename;
+  back.first = false;
   back.path = tree.path_of(tx, name);
-  back.source = join_path(parent_of(back.path), hidden);
+  back.source = beside(back.path);
   back.directory_owners.clear();
   for (const StepEnd end : {StepEnd::path, StepEnd::source})
     add_directory_owners(tx, tree, name.parent, end, back);
@@ -174,7 +190,9 @@ bool Barriers::await_unqueued(Transaction& tx, const BarrierScope& scope, const 
   const std::vector<Unqueued::Change> changes = unqueued.in(scope);
   if (changes.empty() && unqueued.overflow().empty()) return false;
   if (!changes.empty() && changes.front().kind == Unqueued::Kind::missing) {
-    Queue::block(tx, scope.barrier(), missing_file(tx, scope.barrier(), changes.front()));
+    // A person may take days, and what stands behind it need not wait for that.
+    if (!go_to_end(tx, scope.barrier()))
+      Queue::block(tx, scope.barrier(), missing_file(tx, scope.barrier(), changes.front()));
     return true;
   }
   for (const Unqueued::Change& change : changes) Planner::hurry(tx, tx.names.get(change.name));
@@ -221,7 +239,7 @@ bool Barriers::go_to_end(Transaction& tx, const Step& barrier) {
     return true;
   }
   parts_.withdrawal.withdraw(tx, barrier.node);
-  if (tx.steps.has(barrier.id)) return split_rename(tx, parts_.tree, barrier, *name);
+  if (tx.steps.has(barrier.id)) return set_aside(tx, parts_.tree, barrier, *name);
   parts_.planner.enqueue(tx, name->id);
   return true;
 }

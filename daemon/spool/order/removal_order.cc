@@ -13,19 +13,27 @@ namespace {
 
 constexpr size_t kRemovalsPerSlice = 256;
 
-enum class Outlook { on_its_way, blocked, needs_removal };
+/// Both are empty for a step that is on its way.
+struct Outlook {
+  bool is_blocked = false;
+  Id needs_removal = 0;
+
+  bool is_on_its_way() const { return !is_blocked && needs_removal == 0; }
+};
 
 Outlook outlook_of(Transaction& tx, const Step& step, std::unordered_map<Id, Outlook>& known) {
   std::vector<Id> way;
-  std::optional<Outlook> outlook;
-  for (std::optional<Step> at = step; at && !outlook; at = tx.steps.find(at->waits_for)) {
-    if (const auto found = known.find(at->id); found != known.end()) outlook = found->second;
-    if (at->is_blocked()) outlook = Outlook::blocked;
-    if (at->is_waiting_removal()) outlook = Outlook::needs_removal;
+  Outlook outlook;
+  for (std::optional<Step> at = step; at && outlook.is_on_its_way(); at = tx.steps.find(at->waits_for)) {
+    if (const auto found = known.find(at->id); found != known.end()) {
+      outlook = found->second;
+      break;
+    }
+    outlook = {at->is_blocked(), at->is_waiting_removal() ? at->id : 0};
     way.push_back(at->id);
   }
-  for (const Id id : way) known.emplace(id, outlook.value_or(Outlook::on_its_way));
-  return outlook.value_or(Outlook::on_its_way);
+  for (const Id id : way) known.emplace(id, outlook);
+  return outlook;
 }
 
 /// A receiver of release 1 does not say whether it removes.
@@ -71,6 +79,7 @@ RemovalOrder::Progress RemovalOrder::advance_user(Transaction& tx, const std::ve
 
   const auto cancellations = tx.cancellations.after(oldest.ticket, uid);
   Id clear_up_to = 0;
+  Id first_needed = 0;
   for (const Step& listed : removals) {
     const Step removal = tx.steps.get(listed.id);
     if (const Id ticket = pass_on(removal.ticket, cancellations); ticket > clear_up_to) {
@@ -89,8 +98,11 @@ RemovalOrder::Progress RemovalOrder::advance_user(Transaction& tx, const std::ve
         return Progress::more;
       }
       clear_up_to = ticket;
+      first_needed = older_of(first_needed, found.first_needed);
     }
     let_pass(tx, removal);
+    // What needed it is now on its way, and the next must wait for that.
+    if (removal.id == first_needed) break;
   }
   return Progress::more;
 }
@@ -103,8 +115,9 @@ RemovalOrder::Finding RemovalOrder::look_through_queue(Transaction& tx, uint32_t
     const std::vector<Step> page = tx.steps.changes_by(uid, read, ticket, kPage);
     for (const Step& step : page) {
       const Outlook outlook = outlook_of(tx, step, known);
-      found.has_passed_over |= outlook == Outlook::needs_removal && step.kind == OperationKind::file;
-      if (outlook != Outlook::on_its_way) continue;
+      found.first_needed = older_of(found.first_needed, outlook.needs_removal);
+      found.has_passed_over |= outlook.needs_removal != 0 && step.kind == OperationKind::file;
+      if (!outlook.is_on_its_way()) continue;
       found.on_its_way = step;
       return found;
     }

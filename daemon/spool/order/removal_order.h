@@ -36,6 +36,7 @@ class RemovalOrder {
   /// What a user's changes up to a ticket come to.
   struct Finding {
     std::optional<Step> on_its_way;
+    Id first_needed = 0;           ///< The first waiting removal that one of them needs.
     bool has_passed_over = false;  ///< An upload that needs a removal first.
   };
 
