@@ -57,7 +57,7 @@ Digest store(Simulation& sim, const std::string& path, uint64_t most_bytes) {
 }  // namespace
 
 Checkpoints::Checkpoints(Chance& chance)
-    : style_(static_cast<Style>(chance.below(3))), kept_(1 + chance.below(2)) {}
+    : style_(static_cast<Style>(chance.below(6))), kept_(1 + chance.below(2)) {}
 
 void Checkpoints::fill(Simulation& sim, const std::string& directory) {
   std::map<std::string, Digest> shards;
@@ -66,23 +66,30 @@ void Checkpoints::fill(Simulation& sim, const std::string& directory) {
   make_directory(sim, join_path(directory, "rank"));
   shards["rank/two"] = store(sim, join_path(directory, "rank/two"), 4 * kKiB);
   shards_.push_back(std::move(shards));
-  if (style_ == Style::marked) store(sim, join_path(directory, "_SUCCESS"), 1);
+  if (is_written_in_place()) store(sim, join_path(directory, "_SUCCESS"), 1);
 }
 
 void Checkpoints::write(Simulation& sim) {
   if (shards_.empty()) make_directory(sim, std::string(kCheckpointDirectory));
   const size_t number = shards_.size();
-  const std::string text = std::to_string(style_ == Style::swapped ? 0 : number);
-  fill(sim, inside(style_ == Style::marked ? text : "new"));
-  if (style_ == Style::swapped && number > 0) remove_tree(sim, inside(text));
-  if (style_ != Style::marked) move(sim, inside("new"), inside(text));
-  if (style_ == Style::swapped) return;
+  const bool is_numbered = is_written_in_place() || style_ == Style::renamed;
+  const std::string text = std::to_string(is_numbered ? number : 0);
+  fill(sim, inside(is_written_in_place() ? text : "new"));
+  if (style_ == Style::swapped && number > 0) remove_tree(sim, inside("0"));
+  if (style_ == Style::rotated && number > 1) remove_tree(sim, inside("1"));
+  if (is_renamed_twice() && number > 0) move(sim, inside("0"), inside("1"));
+  if (!is_written_in_place()) move(sim, inside("new"), inside(text));
+  if (style_ == Style::shifted && number > 0) remove_tree(sim, inside("1"));
+  if (!is_numbered) return;
 
   const std::string link = inside(".latest.Ab12Cd");
   run(sim, ::symlink(text.c_str(), sim.model.at(link).c_str()), fmt::format("ln -s {} {}", text, link),
       [&] { return sim.mount.make(link, S_IFLNK | 0777, text); });
   move(sim, link, inside("latest"));
-  if (number >= kept_) remove_tree(sim, inside(std::to_string(number - kept_)));
+  if (number < kept_) return;
+  const std::string oldest = inside(std::to_string(number - kept_));
+  if (style_ == Style::trashed) move(sim, oldest, inside("trash"));
+  remove_tree(sim, style_ == Style::trashed ? inside("trash") : oldest);
 }
 
 bool Checkpoints::is_whole(const Simulation& sim, const std::string& directory) const {
@@ -95,13 +102,27 @@ bool Checkpoints::is_whole(const Simulation& sim, const std::string& directory) 
                              [&](const auto& shards) { return std::ranges::all_of(shards, is_there); });
 }
 
+bool Checkpoints::has_hidden_one(const Simulation& sim) const {
+  const std::string root = sim.cluster.export_root();
+  const auto tree = list_tree(root);
+  return std::ranges::any_of(tree, [&](const auto& entry) {
+    const auto is_there = [&](const auto& shard) {
+      const std::string path = join_path(entry.first, shard.first);
+      return tree.contains(path) && digest_at(join_path(root, path), S_IFREG) == shard.second;
+    };
+    return is_hidden(entry.first) && std::ranges::any_of(shards_, [&](const auto& shards) {
+             return std::ranges::all_of(shards, is_there);
+           });
+  });
+}
+
 void Checkpoints::check(Simulation& sim, const std::vector<std::string>& news) {
   if (sim.story.met().contains(fmt::format("a change in {} is refused", kCheckpointDirectory))) return;
   const auto& shown = sim.destination.shown();
   for (const std::string& path : news) {
     std::string announced;
     if (name_of(path) == "_SUCCESS") announced = parent_of(path);
-    if (style_ != Style::marked && parent_of(path) == kCheckpointDirectory &&
+    if (!is_written_in_place() && parent_of(path) == kCheckpointDirectory &&
         std::isdigit(name_of(path)[0]) != 0)
       announced = path;
     if (announced.empty()) continue;
@@ -117,8 +138,9 @@ void Checkpoints::check(Simulation& sim, const std::vector<std::string>& news) {
   const bool has_one = std::ranges::any_of(shown, [&](const auto& entry) {
     return parent_of(entry.first) == kCheckpointDirectory && is_whole(sim, entry.first);
   });
-  if (has_had_one_ && !has_one) violation("the destination has no whole checkpoint left");
-  has_had_one_ = has_one;
+  if (has_had_one_ && !has_one && !(is_renamed_twice() && has_hidden_one(sim)))
+    violation("the destination has no whole checkpoint left");
+  has_had_one_ |= has_one;
 }
 
 }  // namespace penstock::simulation

@@ -32,8 +32,15 @@ class Checkpoints {
     marked,   ///< mkdir N; write; touch N/_SUCCESS
     renamed,  ///< mkdir new; write; mv new N
     swapped,  ///< mkdir new; write; rm -r N; mv new N, always with the same N
+    rotated,  ///< mkdir new; write; rm -r 1; mv 0 1; mv new 0
+    shifted,  ///< mkdir new; write; mv 0 1; mv new 0; rm -r 1
+    trashed,  ///< As `marked`, but mv N trash; rm -r trash
   };
 
+  bool is_written_in_place() const { return style_ == Style::marked || style_ == Style::trashed; }
+  /// Then the only whole one may have to stay hidden while the one whose name it takes is removed.
+  bool is_renamed_twice() const { return style_ == Style::rotated || style_ == Style::shifted; }
+  bool has_hidden_one(const Simulation& sim) const;
   void fill(Simulation& sim, const std::string& directory);
   bool is_whole(const Simulation& sim, const std::string& directory) const;
 

@@ -14,8 +14,9 @@ struct Cancellation {
   Id id = 0;  ///< Taken at that removal.
   std::string path;
   Id change_id = 0;
-  uint32_t uid = 0;  ///< Whose change it was.
-  Id step = 0;       ///< While this is in the queue the change may still arrive, and the row does not count.
+  std::optional<uint32_t> uid;  ///< Whose change it was. None for a directory that only went by another name.
+  bool is_also_roots = false;
+  Id step = 0;  ///< While this is in the queue the change may still arrive, and the row does not count.
 };
 
 /// They are kept while there is a barrier that may have waited for them.

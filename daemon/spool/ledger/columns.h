@@ -74,14 +74,14 @@ struct Columns<Step> {
       "kind, path, source, target, mode, uid, gid, atime_ns, mtime_ns, user_uid, user_gid, node, name, "
       "version, size_bytes, first, replaces, has_caller, change_id, changed_ns, waits_for, due, lane, "
       "in_flight, maybe_done, refusals, refused_at, error_code, error_message, reach_bytes, decided_ns, "
-      "directory_owners, gate, ticket, fate";
+      "directory_owners, is_also_roots, gate, ticket, fate";
   static auto fields(auto& r) {
     return std::tuple_cat(
         std::tie(r.kind, r.path, r.source, r.target), attribute_fields(r.attributes),
         std::tie(r.user.uid, r.user.gid, r.node, r.name, r.version, r.size_bytes, r.first, r.replaces,
                  r.has_caller, r.change_id, r.changed_ns, r.waits_for, r.due, r.lane, r.in_flight,
                  r.maybe_done, r.refusals, r.refused_at, r.error.code, r.error.message, r.reach_bytes,
-                 r.decided_ns, r.directory_owners, r.gate, r.ticket, r.fate));
+                 r.decided_ns, r.directory_owners, r.is_also_roots, r.gate, r.ticket, r.fate));
   }
 };
 

@@ -104,14 +104,19 @@ std::vector<Name> NameRows::bringing(Id ticket, const Name& after, size_t most) 
 std::vector<Name> NameRows::unqueued(Id ticket, std::optional<uint32_t> uid, size_t most) {
   return select(R"sql(
       INDEXED BY names_waiting WHERE turn > 0 AND turn <= 3 AND change_id <= ?1
-      AND (SELECT ?2 IN (-1, uid) AND (content <> 1 OR mode >> 12 <> 4) FROM nodes WHERE nodes.id = node)
-      LIMIT ?3)sql",
+      AND (SELECT ?2 IN (-1, uid, iif(former_owners > x'', 0, uid)) AND (content <> 1 OR mode >> 12 <> 4)
+           FROM nodes WHERE nodes.id = node) LIMIT ?3)sql",
                 ticket, uid, most);
 }
 
 Id NameRows::oldest_change() {
   return flushed().number(
       "SELECT min(change_id) FROM names INDEXED BY names_waiting WHERE turn > 0 AND turn <= 3");
+}
+
+Id NameRows::newest_change() {
+  return flushed().number(
+      "SELECT max(change_id) FROM names INDEXED BY names_waiting WHERE turn > 0 AND turn <= 3");
 }
 
 std::vector<Name> NameRows::settling_files(Due after, Due until, size_t most) {

@@ -45,8 +45,9 @@ class NameRows : public RowTable<Name> {
   /// Of one user or of all: those that will bring a change from before `ticket`, other than a directory's
   /// attributes.
   std::vector<Name> unqueued(Id ticket, std::optional<uint32_t> uid, size_t most);
-  /// The oldest change that any will bring, or 0.
+  /// Of the changes that any will bring; 0 if there is none.
   Id oldest_change();
+  Id newest_change();
   /// Regular files that settle after `after` and up to `until`, and owe their content.
   std::vector<Name> settling_files(Due after, Due until, size_t most);
   /// Whether any regular file is urgent or settling, and owes its content.

@@ -55,6 +55,10 @@ struct Node {
 
   bool is_directory() const { return S_ISDIR(attributes.mode); }
   bool is_regular() const { return S_ISREG(attributes.mode); }
+  /// Whether its changes count as this user's: the owner's, and root's if root has given it away.
+  bool is_work_of(uint32_t uid) const {
+    return uid == attributes.uid || (uid == 0 && !former_owners.empty());
+  }
   /// The version that the mount shows.
   Id shown() const { return draft != 0 ? draft : sealed; }
 };
@@ -189,6 +193,7 @@ struct Step {
   int64_t decided_ns = 0;
   std::vector<DirectoryOwner> directory_owners;
 
+  bool is_also_roots = false;  ///< See Node::is_work_of().
   Gate gate = Gate::none;
   Id ticket = 0;  ///< A barrier waits for the changes that were made by the time that this was taken.
   Fate fate = Fate::wanted;

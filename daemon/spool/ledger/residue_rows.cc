@@ -1,6 +1,5 @@
 #include "spool/ledger/residue_rows.h"
 
-#include "spool/ledger/path_range.h"
 #include "spool/ledger/sqlite.h"
 
 namespace penstock::spool {
@@ -31,6 +30,17 @@ std::vector<SentContent> ResidueRows::at(std::string_view path, size_t most) {
     contents.push_back(content);
   }
   return contents;
+}
+
+std::vector<std::string> ResidueRows::links_to(std::string_view target, const PathRange& range) {
+  const Digest digest = SentContent::of_link(target).digest;
+  sqlite::Statement statement = begun().prepare(
+      "SELECT path FROM residue INDEXED BY residue_of_links WHERE mtime_ns = 0 AND digest = ? AND path >= ? "
+      "AND path < ?");
+  std::vector<std::string> paths;
+  for (statement.bind(digest.raw(), range.low, range.high); statement.step();)
+    statement.read(paths.emplace_back());
+  return paths;
 }
 
 void ResidueRows::drop(std::string_view path, Id as_of) {

@@ -1,9 +1,11 @@
 #pragma once
 
+#include <string>
 #include <string_view>
 #include <vector>
 
 #include "base/precondition.h"
+#include "spool/ledger/path_range.h"
 #include "spool/ledger/row_table.h"
 
 namespace penstock::spool {
@@ -19,6 +21,8 @@ class ResidueRows {
   void add(std::string_view path, const SentContent& content, Id as_of);
   /// The latest first.
   std::vector<SentContent> at(std::string_view path, size_t most);
+  /// The paths in `range` that may have a symbolic link to `target`.
+  std::vector<std::string> links_to(std::string_view target, const PathRange& range);
   void drop(std::string_view path, Id as_of);
   void move_below(std::string_view from, std::string_view to, Id as_of);
 

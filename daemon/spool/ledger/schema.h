@@ -149,6 +149,7 @@ CREATE INDEX nodes_missing ON nodes(missing_since) WHERE missing_since > 0;
 ALTER TABLE names ADD hidden_as DEFAULT x'';
 ALTER TABLE names ADD ticket DEFAULT 0;
 
+ALTER TABLE steps ADD is_also_roots DEFAULT 0;
 ALTER TABLE steps ADD gate DEFAULT 0;
 ALTER TABLE steps ADD ticket DEFAULT 0;
 ALTER TABLE steps ADD fate DEFAULT 0;
@@ -164,7 +165,9 @@ CREATE INDEX steps_revealing ON steps(name) WHERE kind = 11;
 CREATE INDEX steps_unwanted ON steps(fate, user_uid) WHERE fate > 0;
 CREATE INDEX steps_by_change ON steps(change_id) WHERE kind NOT IN (5, 7, 8, 9);
 
-CREATE TABLE cancellations(id INTEGER PRIMARY KEY, path, change_id, uid, step);
+CREATE INDEX residue_of_links ON residue(digest, path) WHERE mtime_ns = 0;
+
+CREATE TABLE cancellations(id INTEGER PRIMARY KEY, path, change_id, uid, is_also_roots, step);
 CREATE INDEX cancellations_by_path ON cancellations(path);
 CREATE INDEX cancellations_by_step ON cancellations(step) WHERE step > 0;
 )sql";

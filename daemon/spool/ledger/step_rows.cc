@@ -205,7 +205,7 @@ std::vector<Step> StepRows::changes_in(const PathRange& range, const ChangeKey& 
 
 std::vector<Step> StepRows::changes_by(uint32_t uid, const ChangeKey& after, Id ticket, size_t most) {
   return select(R"sql(
-      INDEXED BY steps_by_change WHERE kind NOT IN (5, 7, 8, 9) AND ? IN (uid, user_uid)
+      INDEXED BY steps_by_change WHERE kind NOT IN (5, 7, 8, 9) AND ? IN (uid, user_uid, iif(is_also_roots, 0, uid))
       AND (change_id, id) > (?, ?) AND change_id <= ? ORDER BY change_id, id LIMIT ?)sql",
                 uid, after.change_id, after.id, ticket, most);
 }

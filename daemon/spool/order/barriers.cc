@@ -151,6 +151,7 @@ void Barriers::examine(Transaction& tx, const Step& barrier, const Unqueued& unq
     if (cancelled && drop_if_superseded(tx, barrier)) return;
     if (await_unqueued(tx, scope, unqueued)) return;
     if (scope.any_step(tx, [&](const Step& step) { return await_step(tx, scope, step); })) return;
+    if (barrier.kind == OperationKind::reveal && await_relinks(tx, scope)) return;
     // `rm -r run` may remove the data before the marker.
     if (cancelled && parts_.removed.may_go_on(*cancelled)) {
       Queue::defer(tx, barrier, kLookAgain);
@@ -225,6 +226,23 @@ bool Barriers::await_step(Transaction& tx, const BarrierScope& scope, const Step
     return false;
   Queue::defer(tx, barrier, kLookAgain);
   return true;
+}
+
+/// `ln -sfn c2 latest; mv c1 old`: at the destination `latest` points to c1 until it has been replaced.
+bool Barriers::await_relinks(Transaction& tx, const BarrierScope& scope) {
+  const std::optional<Step> detour = waiting_detour_of(tx, scope.barrier());
+  if (!detour) return false;
+  const std::string_view directory = parent_of(detour->source);
+  for (const std::string& path : tx.residue.links_to(name_of(detour->source), PathRange::below(directory))) {
+    if (parent_of(path) != directory) continue;
+    if (const std::optional<Name> name = Tree::name_at(tx, path); name && name->state.owes_content())
+      parts_.planner.enqueue(tx, name->id);
+    const std::optional<Step> link = tx.steps.find(tx.steps.latest_at(StepEnd::path, path, kLastId));
+    if (link && link->kind != OperationKind::remove && !Blockers().of(tx, *link) &&
+        await_step(tx, scope, *link))
+      return true;
+  }
+  return false;
 }
 
 /// `touch d/DONE; mv d e; penstock publish e/held`: the file needs the rename, and that needs the marker.

@@ -53,6 +53,7 @@ class Barriers {
   bool drop_if_superseded(Transaction& tx, const Step& barrier);
   bool await_unqueued(Transaction& tx, const BarrierScope& scope, const Unqueued& unqueued);
   bool await_step(Transaction& tx, const BarrierScope& scope, const Step& step);
+  bool await_relinks(Transaction& tx, const BarrierScope& scope);
   bool go_to_end(Transaction& tx, const Step& barrier);
 
   const Parts parts_;

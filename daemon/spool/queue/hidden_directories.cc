@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <string>
+#include <utility>
 #include <vector>
 
 #include "base/path.h"
@@ -38,6 +39,7 @@ Step reveal_for(Transaction& tx, Tree& tree, const Name& name) {
             .attributes = attributes,
             .user = {attributes.uid, attributes.gid},
             .name = name.id,
+            .is_also_roots = tx.nodes.get(name.node).is_work_of(0),
             .gate = Gate::closed};
   add_directory_owners(tx, tree, name.parent, StepEnd::path, step);
   return step;
@@ -52,7 +54,8 @@ Step rename_for(const Step& reveal, std::string_view text) {
               .user = reveal.user,
               .name = reveal.name,
               .change_id = reveal.change_id,
-              .changed_ns = reveal.changed_ns};
+              .changed_ns = reveal.changed_ns,
+              .is_also_roots = reveal.is_also_roots};
   for (DirectoryOwner owner : reveal.directory_owners) {
     if (owner.of_source) continue;
     rename.directory_owners.push_back(owner);
@@ -60,6 +63,14 @@ Step rename_for(const Step& reveal, std::string_view text) {
     rename.directory_owners.push_back(owner);
   }
   return rename;
+}
+
+/// Ascending: the steps after `after` at or below `path`.
+std::vector<Id> ids_within(Transaction& tx, const std::string& path, Id after) {
+  std::vector<Id> ids;
+  std::ranges::set_union(tx.steps.ids_in(PathRange::only(path), after, kLastId),
+                         tx.steps.ids_in(PathRange::below(path), after, kLastId), std::back_inserter(ids));
+  return ids;
 }
 
 void replace_component(std::string& path, std::string_view hidden, std::string_view text) {
@@ -84,15 +95,9 @@ void rename_in_place(Transaction& tx, const Step& reveal, const std::string& las
     rename = rename_for(reveal, text);
     rename->id = reveal.id;
   }
-  std::vector<Id> later;
-  if (beside(rename->path, hidden) == last_path) {
-    later = tx.steps.ids_in(PathRange::only(last_path), rename->id, kLastId);
-    std::ranges::copy(tx.steps.ids_in(PathRange::below(last_path), rename->id, kLastId),
-                      std::back_inserter(later));
-    std::ranges::sort(later);
-  } else {
-    later = tx.steps.ids_containing(hidden, rename->id);
-  }
+  const std::vector<Id> later = beside(rename->path, hidden) == last_path
+                                    ? ids_within(tx, last_path, rename->id)
+                                    : tx.steps.ids_containing(hidden, rename->id);
 
   rename->path = beside(rename->path, text);
   if (rename->path == rename->source) {
@@ -175,6 +180,20 @@ void abandon_directory(Transaction& tx, const Step& reveal) {
     Queue::erase(tx, reveal.id);
   } else {
     rename_in_place(tx, reveal, reveal.target, incomplete_text(reveal));
+  }
+}
+
+void divert_to_incomplete(Transaction& tx, Step refused) {
+  const std::string taken = std::exchange(refused.path, beside(refused.path, incomplete_text(refused)));
+  const std::vector<Id> later = ids_within(tx, taken, refused.id);
+  Queue::rewrite(tx, refused);
+  for (const Id id : later) {
+    Step step = tx.steps.get(id);
+    for (std::string* const path : {&step.path, &step.source, &step.target}) {
+      const bool is_path = path != &step.target || step.kind == OperationKind::reveal;
+      if (is_path && is_within(*path, taken)) path->replace(0, taken.size(), refused.path);
+    }
+    Queue::rewrite(tx, std::move(step));
   }
 }
 

@@ -32,7 +32,9 @@ void reveal_directory(Transaction& tx, Tree& tree, const Step& reveal);
 /// The directory has been removed, and will never be complete. If the export is going to keep it, it gets a
 /// name that says so.
 void abandon_directory(Transaction& tx, const Step& reveal);
-/// The same when its revealing rename has been discarded.
+/// The same when the destination has refused its revealing rename. What waits behind that follows.
+void divert_to_incomplete(Transaction& tx, Step refused);
+/// The same when that rename has been discarded.
 void enqueue_rename_to_incomplete(Transaction& tx, const Step& discarded);
 
 }  // namespace penstock::spool

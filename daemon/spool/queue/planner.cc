@@ -5,11 +5,13 @@
 #include <vector>
 
 #include "base/path.h"
+#include "spool/names/hidden_names.h"
 #include "spool/names/link_target.h"
 #include "spool/names/owners.h"
 #include "spool/queue/conflicts.h"
 #include "spool/queue/hidden_directories.h"
 #include "spool/queue/queue.h"
+#include "spool/queue/residue.h"
 
 namespace penstock::spool {
 namespace {
@@ -39,9 +41,18 @@ bool can_publish(Transaction& tx, const Node& node) {
 
 }  // namespace
 
+/// `rm DONE; rewrite; touch DONE`: the old DONE must go, or it would announce data that is half rewritten.
+bool Planner::is_marker_taken_back(Transaction& tx, const std::string& path, const Node& successor) const {
+  if (!tx.meta().allow_delete || !successor.is_regular() || !tree_.is_marker(name_of(path))) return false;
+  const Id removal = tx.steps.latest_at(StepEnd::path, path, kLastId);
+  return removal != 0 &&
+         (tx.names.newest_change() > removal ||
+          !tx.steps.changes_by(successor.attributes.uid, {removal, kLastId}, kLastId, 1).empty());
+}
+
 void Planner::added(Transaction& tx, Name name, const Node& node) {
   const std::string path = tree_.path_of(tx, name);
-  name.replaces_remote = absorb_removal(tx, path, node);
+  if (!is_marker_taken_back(tx, path, node)) name.replaces_remote = absorb_removal(tx, path, node);
   name.state.take_ticket(tx.next_id());
   // `cp a f; touch DONE; rm f; cp b f`: DONE now waits for the second f.
   if (const Id cancelled = node.is_directory() ? 0 : tx.cancellations.change_at(path)) {
@@ -167,6 +178,7 @@ void Planner::enqueue(Transaction& tx, Id name_id) {
   }
 
   enqueue_directory(tx, name.parent);
+  if (name.state.owes_content()) merge_before_sparing(tx, name, node);
   if (name.state.owes_content()) enqueue_content(tx, name, node);
   if (name.state.owes_attributes()) {
     Step step = step_for(tx, OperationKind::attributes, name, node);
@@ -175,6 +187,17 @@ void Planner::enqueue(Transaction& tx, Id name_id) {
   }
   name.state.end_turn();
   Tree::save_state(tx, name);
+}
+
+/// `rm -r d; mkdir n; touch n/log; mv n d`, and the export has kept a d/log that is somebody else's. A merge
+/// would replace that unseen, so it comes first, and the file goes straight to its name.
+void Planner::merge_before_sparing(Transaction& tx, const Name& name, const Node& node) {
+  if (!node.is_regular() || options_.replace_unseen || !tx.versions.get(node.sealed).reach.up_to_bytes)
+    return;
+  for (const Id hidden : hidden_names_in(tree_.path_of(tx, name))) {
+    const std::optional<Step> reveal = tx.steps.reveal_of(hidden);
+    if (reveal && will_be_kept(tx, reveal->path, reveal->id)) reveal_directory(tx, tree_, *reveal);
+  }
 }
 
 void Planner::enqueue_directory(Transaction& tx, Id node) {
@@ -226,7 +249,8 @@ Step Planner::step_for(Transaction& tx, OperationKind kind, const Name& name, co
             .name = name.id,
             .version = node.sealed,
             .change_id = name.state.change_id(),
-            .changed_ns = name.state.changed_ns()};
+            .changed_ns = name.state.changed_ns(),
+            .is_also_roots = node.is_work_of(0)};
   if (node.draft != 0 && node.sealed != 0) step.attributes.mtime_ns = tx.versions.get(node.sealed).mtime_ns;
   add_directory_owners(tx, tree_, name.parent, StepEnd::path, step);
   const bool brings_name = kind == OperationKind::file || kind == OperationKind::rename;
@@ -247,6 +271,9 @@ void Planner::enqueue_removal(Transaction& tx, const Removal& removal) {
             .due = tx.due_in(options_.settle),
             .reach_bytes = 0,
             .gate = Gate::removal};
+  // It is to go before the changes that follow it have settled.
+  if (tx.meta().allow_delete && S_ISREG(step.attributes.mode) && tree_.is_marker(name_of(step.path)))
+    step.due = 0;
   add_directory_owners(tx, tree_, removal.directory, StepEnd::path, step);
   Queue::append(tx, step);
 }

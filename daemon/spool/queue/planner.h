@@ -59,8 +59,10 @@ class Planner {
   static bool outlives_successor(Transaction& tx, const Step& step);
 
  private:
+  bool is_marker_taken_back(Transaction& tx, const std::string& path, const Node& successor) const;
   bool points_to_open_file(Transaction& tx, const Name& name, const Node& node);
   Duration settling_time(Transaction& tx, const Name& name, const Node& node, const Place& place) const;
+  void merge_before_sparing(Transaction& tx, const Name& name, const Node& node);
   void enqueue_content(Transaction& tx, Name& name, const Node& node);
 
   const Options& options_;

@@ -102,6 +102,7 @@ void Queue::renew_upload(Transaction& tx, Step step, const Node& node) {
   step.lane = lane_for(sealed.size_bytes);
   step.attributes = node.attributes;
   step.user = {node.attributes.uid, node.attributes.gid};
+  step.is_also_roots = node.is_work_of(0);
   step.reach_bytes = sealed.reach.up_to_bytes;
   // After `>>` it is as outdated as what it goes on from. Only a version that began empty has its blob's id.
   if (sealed.blob == sealed.id) step.decided_ns = tx.now_ns();

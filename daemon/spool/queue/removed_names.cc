@@ -101,6 +101,7 @@ Id RemovedNames::leave_file(Transaction& tx, const Name& name, Cause cause, Rema
                         .path = tree_.path_of(tx, name),
                         .change_id = oldest,
                         .uid = node.attributes.uid,
+                        .is_also_roots = node.is_work_of(0),
                         .step = brings_all ? kept->id : 0});
   return brings_all && !remains.has_cancelled ? 0 : oldest;
 }
@@ -120,6 +121,7 @@ void RemovedNames::leave_directory(Transaction& tx, const Name& name, Remains& r
                           .path = tree_.place_of(tx, name.parent, name.text).path,
                           .change_id = oldest,
                           .uid = uid,
+                          .is_also_roots = tx.nodes.get(name.node).is_work_of(0),
                           .step = reveal ? reveal->id : 0});
   }
 

@@ -52,9 +52,7 @@ Id oldest_change_of(Transaction& tx, const Name& name) {
 /// `rm -r done; mv new done`, and the export keeps `done`. A receiver that cannot merge the two would refuse
 /// a rename, so the files go straight into it.
 bool must_merge_file_by_file(Transaction& tx, const std::string& path) {
-  if (tx.meta().allow_delete || tx.meta().capabilities.has(Capability::merge)) return false;
-  const std::optional<Step> last = tx.steps.find(tx.steps.latest_at(StepEnd::path, path, kLastId));
-  return (last && last->kind == OperationKind::remove) || is_kept_directory(tx, path);
+  return !tx.meta().capabilities.has(Capability::merge) && will_be_kept(tx, path, kLastId);
 }
 
 }  // namespace
@@ -68,7 +66,13 @@ bool RenamePlanner::is_sent_under_old_name(Transaction& tx, const Name& director
 
 void RenamePlanner::remove(Transaction& tx, const Name& name, User user) {
   removed_.take_leave(tx, name, RemovedNames::Cause::removal);
+  // `mv new done` is refused; `rm -r done` must not wait for it.
+  const std::optional<Step> first = tx.steps.first_change_of(name.node);
+  const bool is_refused = first && S_ISDIR(first->attributes.mode) && is_revealing_rename(*first) &&
+                          first->is_blocked() && !first->in_flight && !first->maybe_done &&
+                          first->path == tree_.path_of(tx, name);
   finish_removal(tx, name.id, user);
+  if (is_refused) divert_to_incomplete(tx, tx.steps.get(first->id));
 }
 
 /// Returns the victim's oldest change, or 0. Whoever waits for that waits for what replaces it.
@@ -112,7 +116,8 @@ void RenamePlanner::finish_removal(Transaction& tx, Id name_id, User user) {
       if (other.id != name.id) planner_.enqueue(tx, other.id);
     }
     if (std::optional<Step> step = open_rename(tx, node.id);
-        step && step->name == name.id && !is_detour(*step)) {
+        step && step->name == name.id && !is_detour(*step) &&
+        !(node.is_directory() && is_revealing_rename(*step))) {
       ownership = step->replaces;
       step->user = user;
       // The receiver may have refused the rename because it found something else at the source.
@@ -164,6 +169,8 @@ Result<> RenamePlanner::rename(Transaction& tx, const Name& moving, Id parent, s
     Tree::save(tx, node);
   }
 
+  // A link to the old name that is superseded and still waits must not appear any more.
+  if (is_directory) tx.cancellations.add({.id = tx.next_id(), .path = from.path, .change_id = node.id});
   note_renaming(tx, node);
   tree_.move(tx, name.id, parent, text);
   if (is_directory) {

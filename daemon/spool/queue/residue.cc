@@ -83,6 +83,12 @@ bool is_kept_directory(Transaction& tx, const std::string& path) {
   return std::ranges::count(tx.residue.at(path, Precondition::kMostOwn), kKeptDirectory) > 0;
 }
 
+bool will_be_kept(Transaction& tx, const std::string& path, Id before) {
+  if (tx.meta().allow_delete) return false;
+  const std::optional<Step> last = tx.steps.find(tx.steps.latest_at(StepEnd::path, path, before));
+  return (last && last->kind == OperationKind::remove) || is_kept_directory(tx, path);
+}
+
 void note_kept(Transaction& tx, const std::string& path) { tx.residue.drop(path, kLastId); }
 
 std::vector<SentContent> own_contents_at(Transaction& tx, const Step& step) {

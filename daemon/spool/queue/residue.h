@@ -31,6 +31,9 @@ void note_confirmed(Transaction& tx, const Step& step, bool removals_take_effect
 /// Whether this spool has removed a directory at `path`, and the export has kept it.
 bool is_kept_directory(Transaction& tx, const std::string& path);
 
+/// The same once the steps before `before` have run.
+bool will_be_kept(Transaction& tx, const std::string& path, Id before);
+
 /// What is at `path` stays there, and no longer counts as removed.
 void note_kept(Transaction& tx, const std::string& path);
 
