@@ -1,10 +1,12 @@
-"""Random operations go to the mount and to a plain directory, with faults between them. Both must agree.
+"""Random operations go to the mount and to a plain directory, with faults between them. Both must agree,
+and at no moment may the destination have a marker, a renamed directory or a symbolic link without its data.
 
 PENSTOCK_SEED is the first seed and PENSTOCK_MODEL_RUNS the number of seeds. A seed fixes the operations and
 the faults, though not the daemons' timing.
 """
 
 import errno
+import fnmatch
 import hashlib
 import os
 import random
@@ -13,6 +15,7 @@ import stat
 import pytest
 
 from harness import KIB, MIB, assert_same_tree, names_in, noise
+from harness.order import DIRECTORY, File, Link, OutOfOrder, is_within, observed_receiver, outline, thing_at
 
 FIRST_SEED = int(os.environ.get("PENSTOCK_SEED", 1))
 SEEDS = range(FIRST_SEED, FIRST_SEED + int(os.environ.get("PENSTOCK_MODEL_RUNS", 4)))
@@ -20,6 +23,8 @@ STEPS = 400
 
 # Times that the test sets lie before this; later ones come from the clock, and differ between the trees.
 CLOCK_TIMES_NS = 10**18
+
+MARKERS = ["DONE", "*.done"]  # Two of the defaults.
 
 
 def write(path, flags, offset, size, seed):
@@ -62,22 +67,87 @@ def outcome(root, function, paths, arguments):
         return errno.errorcode[error.errno]
 
 
+def is_marker(path):
+    return any(fnmatch.fnmatchcase(os.path.basename(path), pattern) for pattern in MARKERS)
+
+
+class Order:
+    """Tells the observer what is certain about the order, going by the plain directory."""
+
+    def __init__(self, plain, observer):
+        self._plain = plain
+        self._observer = observer
+        self._things = {}  # What each path in the plain directory is.
+        self._history = set()  # Each last component with each outline that it has had.
+
+    def _resolve(self, path):
+        return os.path.relpath(os.path.realpath(self._plain / path), self._plain)
+
+    def changed_by(self, function, paths):
+        """The paths, free of symbolic links, that an operation would make, remove or give other content."""
+        if function in (read, describe, os.chmod, set_times):
+            return []
+        if function is os.truncate:
+            return [self._resolve(paths[0])]
+        return [os.path.normpath(os.path.join(self._resolve(os.path.dirname(path)), os.path.basename(path)))
+                for path in (paths[1:] if function is link else paths)]
+
+    def note(self, function, changed):
+        """Call it once the plain directory has changed, and before the mount does."""
+        for path in changed:
+            self._observer.withdraw(path)
+        self._things = {path: thing_at(self._plain / path) if any(is_within(path, top) for top in changed)
+                        else self._things[path] for path in names_in(self._plain)}
+        path = changed[-1]
+        thing = self._things.get(path)
+        # What the name has been before may still be at the destination, and cannot be told from what it is now.
+        if (os.path.basename(path), outline(thing)) not in self._history:
+            if data := self._announced(function, path, thing):
+                self._observer.promise(path, thing, data)
+        self._history |= {(os.path.basename(path), outline(thing)) for path, thing in self._things.items()}
+
+    def _announced(self, function, path, thing):
+        data = {}
+        if function is os.rename and thing == DIRECTORY:
+            data = self._files_in(path)
+        elif isinstance(thing, Link):
+            target = os.path.join(os.path.dirname(path), thing.target)
+            data = self._files_in(target) | {name: self._things[name] for name in [target] if name in self._things}
+        if function in (write, symlink, os.rename) and isinstance(thing, (File, Link)) and is_marker(path):
+            data |= self._files_in(os.path.dirname(path))
+        return {name: thing for name, thing in data.items() if name != path}
+
+    def _files_in(self, top):
+        return {path: thing for path, thing in self._things.items() if isinstance(thing, File) and is_within(path, top)}
+
+
 class Model:
-    def __init__(self, site, seed):
+    def __init__(self, site, seed, **mount):
         self.random = random.Random(seed)
-        self.plain = site.directory("plain")
-        self.receiver = site.receiver(export={"allow_delete": True})
+        self.plain = site.directory(f"plain{seed}")
+        self.receiver, self.observer = observed_receiver(site, allow_delete=True)
+        self.order = Order(self.plain, self.observer)
         self.proxy = site.proxy(self.receiver)
-        self.sender = site.sender(self.proxy, mount={"settle": self.random.choice(["0ms", "5ms", "50ms", "1s"])})
+        settle = self.random.choice(["0ms", "5ms", "50ms", "1s"])
+        self.sender = site.sender(self.proxy, mount={"settle": settle, **mount})
 
     def _existing_path(self):
         return self.random.choice(names_in(self.plain) or ["a"])
 
-    def _any_path(self):
+    def _directories(self):
+        return [name for name in names_in(self.plain) if (self.plain / name).is_dir()]
+
+    def _any_path(self, names="abcde"):
         """Mostly in a directory that exists; there are few names, so they often collide."""
-        parents = [""] + [name for name in names_in(self.plain) if (self.plain / name).is_dir()]
+        parents = ["", *self._directories()]
         parent = self.random.choice(parents) if self.random.random() < 0.95 else self._existing_path()
-        return os.path.join(parent, self.random.choice("abcde"))
+        return os.path.join(parent, self.random.choice(names))
+
+    def _link_to(self, target, name):
+        """A path and a target for a symbolic link. It points downwards, so that no rename leads it out of the tree."""
+        components = target.split("/")
+        depth = self.random.randrange(len(components))
+        return [os.path.join(*components[:depth], name)], ["/".join(components[depth:])]
 
     def _size(self):
         limit = self.random.choices([1, 100, 70 * KIB, 3 * MIB, 12 * MIB], [10, 40, 35, 13, 2])[0]
@@ -86,6 +156,8 @@ class Model:
     def _operation(self):
         """A function, its paths and its other arguments."""
         old, new, size, seed = self._existing_path(), self._any_path(), self._size(), self.random.getrandbits(32)
+        marker, directory = self._any_path(["DONE", "a.done"]), self.random.choice(self._directories() or ["a"])
+        unused = f"n{seed}"
         weighted = [
             (20, write, [new], [os.O_WRONLY | os.O_CREAT | os.O_TRUNC, 0, size, seed]),
             (3, write, [new], [os.O_RDWR | os.O_CREAT | os.O_EXCL, 0, size, seed]),
@@ -99,6 +171,10 @@ class Model:
             (6, os.mkdir, [new], []),
             (5, os.rmdir, [old], []),
             (2, symlink, [new], [f"nowhere/{seed}"]),
+            (5, write, [marker], [os.O_WRONLY | os.O_CREAT | os.O_TRUNC, 0, seed % 5000, seed]),
+            (2, os.rename, [old, marker], []),
+            (4, os.rename, [directory, self._any_path([unused])], []),
+            (4, symlink, *self._link_to(old, self.random.choice([unused, *"abcde"]))),
             (3, link, [old, new], []),
             (4, os.chmod, [old], [0o700 | seed & 0o77]),
             (4, set_times, [old], [self.random.randrange(CLOCK_TIMES_NS)]),
@@ -113,7 +189,10 @@ class Model:
         function, paths, arguments = operation = self._operation()
         print(function.__name__, *paths, *arguments)
         modifies = function is os.truncate or (function is write and not arguments[0] & os.O_EXCL)
-        expected = "EPERM" if modifies and self._is_linked_file(paths[0]) else outcome(self.plain, *operation)
+        changed = self.order.changed_by(function, paths)
+        expected = "EPERM" if modifies and self._is_linked_file(changed[0]) else outcome(self.plain, *operation)
+        if changed and expected is None:
+            self.order.note(function, changed)
         assert outcome(self.sender.mount, *operation) == expected
 
     def kill_sender(self):
@@ -121,6 +200,7 @@ class Model:
         self.sender.start()
         # A file whose release was still on its way is held, although it is whole.
         while held := self.sender.ls("--state", "held"):
+            self.observer.withdraw(min(held))  # To publish a marker is to overrule it.
             self.sender.cli("publish", self.sender.mount / min(held))
 
     def kill_receiver(self):
@@ -129,6 +209,7 @@ class Model:
 
     def compare(self):
         self.sender.wait()
+        assert self.observer.unseen() == []
         assert names_in(self.sender.mount) == names_in(self.plain)
         assert_same_tree(self.receiver.export, self.plain, temporaries=False)
         for name in names_in(self.plain):
@@ -142,14 +223,24 @@ class Model:
         print(fault.__name__)
         fault()
 
+    def run(self):
+        for _ in range(STEPS):
+            self.step()
+            if self.random.random() < 0.05:
+                self.disturb()
+        self.compare()
+
 
 @pytest.mark.semantics
 @pytest.mark.parametrize("seed", SEEDS)
 def test_mount_and_destination_agree_with_a_plain_directory(site, seed):
     model = Model(site, seed)
-    for _ in range(STEPS):
-        model.step()
-        if model.random.random() < 0.05:
-            model.disturb()
-    model.compare()
+    model.run()
     assert_same_tree(model.sender.mount, model.plain)
+
+
+def test_model_test_fails_when_markers_are_taken_out(site):
+    # A marker may also come last by chance, so there are several seeds.
+    with pytest.raises(OutOfOrder, match=r"(DONE|\.done) was in the"):
+        for seed in range(10):
+            Model(site, seed, markers=[]).run()
