@@ -13,7 +13,7 @@ from . import report
 from .host import BenchmarkError, Host
 from .results import Results, Sample
 from .rows import ROWS, Work
-from .trial import REPOSITORY, Bench, Data, NotInstalled, Trial, make_data
+from .trial import REPOSITORY, Bench, Data, NotInstalled, Trial, make_data, make_marked_data
 
 GUEST_ADDRESS = "192.0.2.1"
 
@@ -63,6 +63,8 @@ def describe(host: Host, directory: str) -> str:
 
 
 def prepare(host: Host, directory: str, work: Work) -> Data:
+    if work.files_per_marker:
+        return make_marked_data(host, directory, work.files, work.file_bytes, work.files_per_marker)
     if work.has_source:
         return make_data(host, directory, work.files, work.file_bytes)
     return Data("", work.files, work.files * work.file_bytes, "")

@@ -17,6 +17,7 @@ class Work:
     files: int
     file_bytes: int
     has_source: bool = True  # If not, the contender makes up the files as it writes them.
+    files_per_marker: int = 0  # If not 0, each so many files lie in a directory with a marker.
 
     def scaled(self, scale: float) -> "Work":
         """Small files become fewer, large ones smaller."""
@@ -50,6 +51,7 @@ def _tiny(files: int) -> Work:
 
 
 LARGE, SMALL, OVER_RDMA = Work(1, GIB), Work(10_000, 4 * KIB), Work(1, 128 * MIB)
+MARKED = replace(SMALL, files_per_marker=10)
 
 ROWS = {
     "large": Row("One large file, until durable", _on(LARGE, {
@@ -58,6 +60,9 @@ ROWS = {
     "stage": Row("One large file, until cp returns", _on(LARGE, {
         "penstock-paused": penstock.cp_while_paused, "local-cp": others.local_cp})),
     "small": Row("Small files, until durable", _on(SMALL, {
+        "penstock-cp": penstock.cp_then_wait, "penstock-put": penstock.put, "rsync-fsync": others.rsync_fsync,
+        "rsync-then-sync": others.rsync_then_sync, "sshfs": others.sshfs})),
+    "markers": Row("Small files in directories with a marker each, until durable", _on(MARKED, {
         "penstock-cp": penstock.cp_then_wait, "penstock-put": penstock.put, "rsync-fsync": others.rsync_fsync,
         "rsync-then-sync": others.rsync_then_sync, "sshfs": others.sshfs})),
     "rdma-memory": Row("RDMA into memory", _on(OVER_RDMA, {
@@ -122,21 +127,25 @@ def _peak_memory_mib(samples: list[Sample]) -> float:
     return max(peaks) / MIB
 
 
+def _small_file_targets(row: str, title: str) -> list[Target]:
+    cp, put = f"{title}, `cp -r` then `wait`: time against", f"{title}, `put -r`: time against"
+    return [
+        Target(f"{cp} `rsync --fsync`", _cost_ratio(row, "penstock-cp", "rsync-fsync"), 0.5),
+        Target(f"{put} `rsync --fsync`", _cost_ratio(row, "penstock-put", "rsync-fsync"), 0.33),
+        Target(f"{put} plain rsync and one `sync -f`", _cost_ratio(row, "penstock-put", "rsync-then-sync"), 1.25),
+        Target(f"{cp} plain rsync and one `sync -f`", _cost_ratio(row, "penstock-cp", "rsync-then-sync"), 2.5),
+        Target(f"{cp} sshfs", _cost_ratio(row, "penstock-cp", "sshfs"), 1),
+    ]
+
+
 TARGETS = [
     Target("Large file, `cp` then `wait`: time against `rsync --fsync`",
            _cost_ratio("large", "penstock-cp", "rsync-fsync"), 0.75),
     Target("Large file, `put`: time against `rsync --fsync`", _cost_ratio("large", "penstock-put", "rsync-fsync"), 0.5),
     Target("Large file, `cp` alone: time against a local `cp`",
            _cost_ratio("stage", "penstock-paused", "local-cp"), 1.5),
-    Target("Small files, `cp -r` then `wait`: time against `rsync --fsync`",
-           _cost_ratio("small", "penstock-cp", "rsync-fsync"), 0.5),
-    Target("Small files, `put -r`: time against `rsync --fsync`",
-           _cost_ratio("small", "penstock-put", "rsync-fsync"), 0.33),
-    Target("Small files, `put -r`: time against plain rsync and one `sync -f`",
-           _cost_ratio("small", "penstock-put", "rsync-then-sync"), 1.25),
-    Target("Small files, `cp -r` then `wait`: time against plain rsync and one `sync -f`",
-           _cost_ratio("small", "penstock-cp", "rsync-then-sync"), 2.5),
-    Target("Small files, `cp -r` then `wait`: time against sshfs", _cost_ratio("small", "penstock-cp", "sshfs"), 1),
+    *_small_file_targets("small", "Small files"),
+    *_small_file_targets("markers", "Directories with markers"),
     Target("RDMA, `put` to tmpfs: rate against `ib_send_bw`",
            _cost_ratio("rdma-memory", "ib_send_bw", "penstock-put"), 0.8, at_least=True),
     Target("RDMA, `put` to disk: time against NFS over RDMA", _cost_ratio("rdma-disk", "penstock-put", "nfs-rdma"), 1),

@@ -9,6 +9,7 @@ from .host import BenchmarkError, Host, Process
 from .results import Sample
 
 REPOSITORY = Path(__file__).resolve().parents[2]
+MARKER = "_SUCCESS"
 
 
 class NotInstalled(Exception):
@@ -52,6 +53,27 @@ def make_data(host: Host, parent: str, files: int, file_bytes: int) -> Data:
     host.run(f"""
         mkdir -p {path}; cd {path}
         head -c {files * file_bytes} /dev/urandom | split -b {file_bytes} -d -a 6 - file""")
+    return Data(path, files, files * file_bytes, checksum(host, path))
+
+
+def make_marked_data(host: Host, parent: str, files: int, file_bytes: int, files_per_marker: int) -> Data:
+    """Directories with an empty marker each, which is not counted among the files.
+
+    `cp -r` goes by inode numbers, so the file with the highest becomes the marker and is copied last.
+    """
+    path = f"{parent}/{files}x{file_bytes}-marked/data"
+    host.run(f"""
+        for ((left = {files}, run = 0; left > 0; left -= count, run++)); do
+          count=$((left < {files_per_marker} ? left : {files_per_marker}))
+          mkdir -p {path}/run$run; cd {path}/run$run
+          head -c $(((count + 1) * {file_bytes})) /dev/urandom | split -b {file_bytes} -d -a 6 - file
+          mv $(ls -i | sort -n | awk 'END {{ print $2 }}') {MARKER}; : >{MARKER}
+        done""")
+    with host.directory(parent) as rehearsal:
+        copied = host.run(f"cd {path}; cp -rv --attributes-only . {rehearsal}").splitlines()
+    last = {directory: name for directory, _, name in (line.split("'")[1].rpartition("/") for line in copied)}
+    if any(name != MARKER for directory, name in last.items() if "run" in directory):
+        raise BenchmarkError("this cp does not copy each marker after its files")
     return Data(path, files, files * file_bytes, checksum(host, path))
 
 

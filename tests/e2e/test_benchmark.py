@@ -2,6 +2,8 @@
 
 import json
 import os
+import re
+import shutil
 import sys
 from xml.etree import ElementTree
 
@@ -59,6 +61,24 @@ def test_benchmark_gives_no_time_for_a_wrong_copy(site):
                         env={"PATH": f"{site.root}/bin:{os.environ['PATH']}"})
     assert results["samples"] == []
     assert "differs from its source" in results["failures"][0]
+
+
+def test_benchmark_has_cp_write_each_marker_after_its_ten_files(site):
+    script(site.directory("bin") / "cp", f'{shutil.which("cp")} -v "$@" | tee {site.root}/copied')
+    results = benchmark(site, "--runs", 1, "--only", "penstock,rsync-then-sync", "markers",
+                        env={"PATH": f"{site.root}/bin:{os.environ['PATH']}"})
+    assert [(sample["contender"], sample["files"]) for sample in results["samples"]] == [
+        ("penstock-cp", 20), ("penstock-put", 20), ("rsync-then-sync", 20)]
+    copied = re.findall(r"-> '.*/mount0/data/run\d+/(file|_SUCCESS)", (site.root / "copied").read_text())
+    assert copied == (["file"] * 10 + ["_SUCCESS"]) * 2
+    assert (site.root / "output/results.md").read_text().count("| Directories with markers, ") == 2
+
+
+def test_benchmark_gives_no_time_if_cp_would_write_a_marker_early(site):
+    script(site.directory("bin") / "cp", f'{shutil.which("cp")} "$@" | tac')
+    results = benchmark(site, "--runs", 1, "markers", expect=1, env={"PATH": f"{site.root}/bin:{os.environ['PATH']}"})
+    assert results["samples"] == []
+    assert "does not copy each marker after its files" in results["failures"][0]
 
 
 def test_benchmark_gives_the_cpu_time_of_work_that_is_shorter_than_a_clock_tick(site):
