@@ -80,6 +80,10 @@ class Order:
         self._things = {}  # What each path in the plain directory is.
         self._history = set()  # Each last component with each outline that it has had.
 
+    @property
+    def names(self):
+        return list(self._things)
+
     def _resolve(self, path):
         return os.path.relpath(os.path.realpath(self._plain / path), self._plain)
 
@@ -132,10 +136,10 @@ class Model:
         self.sender = site.sender(self.proxy, mount={"settle": settle, **mount})
 
     def _existing_path(self):
-        return self.random.choice(names_in(self.plain) or ["a"])
+        return self.random.choice(self.order.names or ["a"])
 
     def _directories(self):
-        return [name for name in names_in(self.plain) if (self.plain / name).is_dir()]
+        return [name for name in self.order.names if os.path.isdir(f"{self.plain}/{name}")]
 
     def _any_path(self, names="abcde"):
         """Mostly in a directory that exists; there are few names, so they often collide."""

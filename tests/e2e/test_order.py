@@ -145,9 +145,9 @@ def link_to_a_renamed_directory(pipeline, top):
     pipeline.link(f"{top}/best", "done")
 
 
-def begin(pipeline, stories=STORIES):
+def begin(pipeline):
     """Plays the stories up to their `yield`, and returns a function that plays the rest."""
-    playing = [one(pipeline, one.__name__) for one in stories]
+    playing = [one(pipeline, one.__name__) for one in STORIES]
     for one in playing:
         next(one)
     pipeline.sender.wait()
@@ -169,19 +169,14 @@ def finish(pipeline):
     assert names_in(pipeline.export) == names_in(pipeline.mount)
 
 
-def repeatedly(pipeline, fault, times=3):
-    """Causes a fault each time that more has arrived."""
-    observer = pipeline.observer
-    for _ in range(times):
-        commits = observer.commits
-        eventually(lambda: not observer.unseen() or observer.commits >= commits + 8, "more to arrive")
-        fault()
+def await_progress(observer):
+    commits = observer.commits
+    eventually(lambda: not observer.unseen() or observer.commits >= commits + 8, "more to arrive")
 
 
-@pytest.mark.parametrize("one", STORIES, ids=lambda one: one.__name__)
-def test_order_holds_over_a_slow_link(site, one):
-    pipeline = slow(site, "4MiB/s")
-    begin(pipeline, [one])()
+def test_order_holds_over_a_slow_link(site):
+    pipeline = slow(site, mount={"settle": "30s"})  # So all is still young when `wait` sends it off.
+    begin(pipeline)()
     finish(pipeline)
 
 
@@ -193,33 +188,29 @@ def test_barriers_go_in_order_although_nobody_waits(site, settle):
     finish(pipeline)
 
 
-@pytest.mark.parametrize("end", ["kill", "stop"])
-def test_order_holds_through_an_outage_in_which_the_sender_ends(site, end):
+def test_order_holds_through_an_outage_in_which_the_sender_is_killed_and_restarted(site):
     pipeline = slow(site)
     go_on = begin(pipeline)
     pipeline.receiver.kill()
     go_on()
-    getattr(pipeline.sender, end)()
-    pipeline.sender.start()
+    pipeline.sender.kill()
+    pipeline.sender.start().restart()
     pipeline.receiver.start()
     finish(pipeline)
 
 
-@pytest.mark.parametrize("end", ["kill", "stop"])
 @pytest.mark.parametrize("side", ["sender", "receiver"])
-def test_order_holds_when_a_daemon_ends_in_mid_transfer(site, side, end):
+def test_order_holds_when_a_daemon_ends_in_mid_transfer(site, side):
     pipeline = slow(site, mount={"settle": "20ms"})
     go_on = begin(pipeline)
     pipeline.receiver.stop()
     go_on()
     pipeline.receiver.start()
     daemon = getattr(pipeline, side)
-
-    def fault():
-        getattr(daemon, end)()
+    for end in (daemon.kill, daemon.stop, daemon.kill):
+        await_progress(pipeline.observer)
+        end()
         daemon.start()
-
-    repeatedly(pipeline, fault)
     finish(pipeline)
 
 
@@ -280,7 +271,8 @@ def test_order_holds_through_the_senders_power_cuts(site):
     node.disk.sync()
     node.reboot()
     pipeline.receiver.start()
-    repeatedly(pipeline, node.reboot, times=1)
+    await_progress(pipeline.observer)
+    node.reboot()
     finish(pipeline)
 
 

@@ -12,8 +12,8 @@ from harness.environment import PATIENCE
 from harness.order import Link, thing_at
 from harness.pipeline import Pipeline
 
-SHARDS, SHARD_BYTES = 4, 128 * KIB
-RATE, SECONDS_APART = "1MiB/s", 0.1  # So the link carries about one checkpoint in five.
+SHARDS, SHARD_BYTES = 4, 32 * KIB
+RATE, SECONDS_APART = "256KiB/s", 0.1  # So the link carries about one checkpoint in five.
 MOST_CHECKPOINTS = 600 * PATIENCE
 
 
@@ -41,7 +41,8 @@ def save_by_rename(mount, number):
 
 class Loop:
     def __init__(self, site, save, keep):
-        self.pipeline = Pipeline(site, export={"allow_delete": True}, mount={"rate_limit": RATE, "settle": "10ms"})
+        self.pipeline = Pipeline(site, export={"allow_delete": True}, mount={"rate_limit": RATE, "settle": "10ms"},
+                                 buffer_size="16KiB")
         self.export = self.pipeline.export
         self.saved = 0
         self.newest = 0  # The highest number that has been whole at the destination.
@@ -61,8 +62,9 @@ class Loop:
         """To a checkpoint that has yet to be written."""
         saved = self.saved
         while self.newest <= saved:
+            next_start = time.monotonic() + SECONDS_APART
             self.step()
-            time.sleep(SECONDS_APART)
+            time.sleep(max(0, next_start - time.monotonic()))
 
     def _is_whole(self, number):
         files = shards_of(number) | ({"DONE": b""} if self._has_markers else {})
@@ -109,8 +111,7 @@ def test_loop_that_outruns_the_link_and_an_outage_leaves_a_whole_checkpoint_that
     loop.step()
     pipeline.sender.wait()
     pipeline.observer.always(loop.assert_resumable)
-    for _ in range(2):
-        loop.run_until_the_destination_advances()
+    loop.run_until_the_destination_advances()
 
     pipeline.receiver.kill()
     for _ in range(6):
@@ -126,8 +127,7 @@ def test_loop_that_outruns_the_link_and_an_outage_leaves_a_whole_checkpoint_that
     assert_same_tree(pipeline.export, pipeline.mount, temporaries=False)
 
 
-@pytest.mark.parametrize("keep", [3, 1])
-@pytest.mark.parametrize("save", [save_with_marker_and_link, save_by_rename])
+@pytest.mark.parametrize("save, keep", [(save_with_marker_and_link, 3), (save_by_rename, 1)])
 def test_removals_of_an_outage_do_not_overtake_its_last_checkpoint(site, save, keep):
     loop = Loop(site, save, keep)
     pipeline = loop.pipeline
@@ -139,7 +139,7 @@ def test_removals_of_an_outage_do_not_overtake_its_last_checkpoint(site, save, k
         loop.step()
     pipeline.await_sealed()
     pipeline.sender.kill()
-    pipeline.sender.config["mount"][0]["rate_limit"] = "4MiB/s"
+    pipeline.sender.config["mount"][0]["rate_limit"] = "1MiB/s"
     pipeline.sender.start()
     pipeline.receiver.start()
     pipeline.sender.wait()

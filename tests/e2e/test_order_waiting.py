@@ -106,10 +106,9 @@ def test_waiting_barrier_names_its_data_and_lets_unrelated_files_pass(site, anno
     assert sender.status()["problems"] == []
     assert waiting["error"] in words(sender.cli("status").stdout)
     assert waiting["error"] in words(sender.wait(barrier, timeout=0.3, expect=3).output)
-    if announce is not rename:  # `ls` lists a directory only while it is blocked.
-        listed = sender.ls()[barrier]
-        assert (listed["state"], listed["error"]) == ("queued", waiting["error"])
-        assert waiting["error"] in words(sender.cli("ls").stdout)
+    listed = sender.ls()[barrier]
+    assert (listed["state"], listed["error"]) == ("queued", waiting["error"])
+    assert waiting["error"] in words(sender.cli("ls").stdout)
 
     hasten_and_finish(pipeline)
     assert sender.mount_status()["waiting"] == []
@@ -182,15 +181,20 @@ def test_publish_overrules_a_blocked_barrier(site, trouble, announce):
     assert pipeline.sender.state_of(culprit) == state
 
 
-@pytest.mark.parametrize("announce", [mark, link, rename])
-def test_publish_overrules_a_waiting_barrier(site, announce):
+@pytest.mark.parametrize("announce, state", [(mark, "sending"), (link, "sending"), (rename, "sending"),
+                                             (rename, "queued")])
+def test_publish_overrules_a_waiting_barrier(site, announce, state):
     pipeline = crawling(site)
+    if state == "queued":
+        pipeline.sender.cli("pause")
     write_endless(pipeline, "run/raw3")
+    pipeline.sender.await_state("run/raw3", state)
     barrier = announce(pipeline)
     pipeline.await_sealed()
     culprit = "final/raw3" if announce is rename else "run/raw3"
     pipeline.observer.withdraw(culprit)
     publish(pipeline, barrier)
+    pipeline.sender.cli("resume")
     pipeline.observer.await_all()
     assert not (pipeline.export / culprit).exists()
     hasten_and_finish(pipeline)

@@ -95,8 +95,10 @@ class Observer:
         site.cleanup.callback(self._done.set)
 
     def promise(self, path, thing, data):
+        """It takes the place of any earlier promise for that path."""
         with self._lock:
             self._replay()
+            self.promises = [promise for promise in self.promises if promise.path != path]
             self.promises.append(Promise(path, thing, dict(data)))
 
     def withdraw(self, top):
@@ -190,7 +192,7 @@ class Observer:
     def _check_arrivals(self, made):
         for promise in self.promises:
             if promise.thing == DIRECTORY:
-                has_arrived = any(is_within(path, promise.path) for path in made)
+                has_arrived = any(path.startswith(f"{promise.path}/") for path in made)
             else:
                 has_arrived = made.get(promise.path) == outline(promise.thing)
             if has_arrived and (lacking := [path for path, thing in promise.data.items()
