@@ -119,7 +119,9 @@ class Order:
             data = self._files_in(target) | {name: self._things[name] for name in [target] if name in self._things}
         if function in (write, symlink, os.rename) and isinstance(thing, (File, Link)) and is_marker(path):
             data |= self._files_in(os.path.dirname(path))
-        return {name: thing for name, thing in data.items() if name != path}
+        # Nothing waits for itself, under whatever name.
+        itself = os.lstat(self._plain / path) if data else None
+        return {name: data[name] for name in data if not os.path.samestat(os.lstat(self._plain / name), itself)}
 
     def _files_in(self, top):
         return {path: thing for path, thing in self._things.items() if isinstance(thing, File) and is_within(path, top)}
