@@ -114,12 +114,12 @@ class AttachedSpool final : public Spool {
   Planner planner_{options_, tree_};
   Withdrawal withdrawal_{planner_};
   Disposal disposal_{tree_, kernel_, planner_, withdrawal_};
-  RemovedNames removed_{tree_, planner_, withdrawal_,
-                        [this](Id step) REQUIRES(spool_lock) { in_flight_.cancel(step); }};
+  const std::function<void(Id)> cancel_ = [this](Id step) REQUIRES(spool_lock) { in_flight_.cancel(step); };
+  RemovedNames removed_{tree_, planner_, withdrawal_, cancel_};
   RenamePlanner renames_{options_, tree_, planner_, withdrawal_, removed_};
 
   const ClosingFiles closing_files_ = [this]() REQUIRES(spool_lock) { return open_files_.closing(); };
-  Barriers barriers_{{options_, tree_, planner_, withdrawal_, removed_, closing_files_}};
+  Barriers barriers_{{options_, tree_, planner_, withdrawal_, removed_, closing_files_, cancel_}};
   RemovalOrder removals_{options_, tree_, closing_files_};
 
   Rounds rounds_;

@@ -166,3 +166,15 @@ def test_replace_unseen_overrules(site, receiver):
     shell("echo x >> a", sender.mount)
     sender.wait()
     assert (receiver.export / "a").read_text() == "x\n"
+
+
+@pytest.mark.parametrize("command", ["touch n/log; mv n d", "mv n d; echo x >> d/log"])
+def test_merge_into_a_directory_that_the_export_has_kept_spares_what_is_unseen(sender, receiver, command):
+    shell("mkdir d; echo a > d/a", sender.mount)
+    sender.wait()
+    (receiver.export / "d/log").write_text(OLD)
+    shell(f"rm -r d; mkdir n; echo b > n/b; {command}", sender.mount)
+    sender.wait(expect=1)
+    assert sender.state_of("d/log") == "blocked"
+    assert (receiver.export / "d/log").read_text() == OLD
+    assert (receiver.export / "d/b").read_text() == "b\n"

@@ -141,6 +141,34 @@ TEST(Marker, DoesNotSlipOutWhileItsDirectoryIsBeingRemoved) {
   EXPECT_FALSE(rig.has_arrived("run/DONE"));
 }
 
+TEST(Marker, ThatIsTakenBackGoesBeforeItsDataIsWrittenAgain) {
+  Rig rig;
+  for (const char* const path : {"slow", "DONE"}) must(rig.store(path, "old"));
+  ASSERT_TRUE(rig.delivers());
+  must(rig.admin().set_paused(rig.caller, true));
+  must(rig.remove("DONE"));
+  for (const char* const path : {"slow", "DONE"}) must(rig.store(path, "new"));
+  rig.destination.set({.slow = {"slow"}});
+  must(rig.admin().set_paused(rig.caller, false));
+  EXPECT_TRUE(comes_true([&] { return !rig.has_arrived("DONE"); }));
+}
+
+TEST(Link, KeepsItsTargetUntilItHasBeenReplaced) {
+  Rig rig;
+  must(rig.mkdir("1"));
+  must(rig.symlink("1", "latest"));
+  ASSERT_TRUE(rig.delivers());
+  rig.destination.set({.slow = {"slow"}});
+  make_run(rig, "2");
+  must(rig.symlink("2", "t"));
+  must(rig.rename("t", "latest"));
+  must(rig.rename("1", "old"));
+  rig.send_what_can_go();
+  rig.destination.set({});
+  EXPECT_TRUE(rig.delivers());
+  EXPECT_TRUE(rig.did_in_order("symlink 2 latest", "rename 1 old"));
+}
+
 TEST(Link, FollowsWhatItPointsToHoweverThatIsSpelled) {
   Rig rig([](spool::Options& options) { options.mount_path = "/mnt/outbox"; });
   rig.destination.set({.slow = {"slow"}});
@@ -278,6 +306,18 @@ TEST(RenamedDirectory, ThatIsRemovedHalfSentIsKeptAsIncomplete) {
   const Lines names = names_at_destination(rig);
   ASSERT_EQ(names.size(), 2U);
   EXPECT_TRUE(names[0].starts_with("incomplete.done.")) << names[0];
+}
+
+TEST(RenamedDirectory, ThatIsRefusedCanBeRemoved) {
+  Rig rig;
+  must(make_directories(rig.directory / "destination/done/theirs", 0755));
+  make_run(rig, "new");
+  must(rig.rename("new", "done"));
+  EXPECT_FALSE(rig.delivers());
+  EXPECT_EQ(rig.report("done/fast").state, FileState::blocked);
+  for (const char* const path : {"done/slow", "done/fast", "done"}) must(rig.remove(path));
+  EXPECT_TRUE(rig.delivers());
+  EXPECT_EQ(names_at_destination(rig), (Lines{"done", "done/theirs"}));
 }
 
 TEST(RenamedDirectory, ThatIsRemovedCompleteKeepsItsNewName) {

@@ -48,6 +48,18 @@ TEST(Removal, WaitsForTheSameUsersEarlierChangesOnly) {
   EXPECT_TRUE(comes_true([&] { return !rig.has_arrived("1002"); }));
 }
 
+TEST(Removal, ByRootWaitsForWhatRootHasGivenAway) {
+  Rig rig;
+  must(rig.store("old", "x"));
+  ASSERT_TRUE(rig.delivers());
+  rig.destination.set({.slow = {"slow"}});
+  must(rig.store("slow", "x"));
+  must(rig.fs().set_attributes(must(rig.stat("slow")).node, {.uid = 1001}));
+  must(rig.remove("old"));
+  rig.send_what_can_go();
+  EXPECT_EQ(rig.summary().waiting.at(0).cause, "its removal waits for slow");
+}
+
 TEST(Removal, IsNotDelayedByWhatIsHeldOrBlocked) {
   Rig rig;
   must(rig.store("old", "x"));

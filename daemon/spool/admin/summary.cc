@@ -6,6 +6,7 @@
 
 #include "base/text.h"
 #include "spool/admin/blocked_steps.h"
+#include "spool/queue/hidden_directories.h"
 
 namespace penstock::spool {
 namespace {
@@ -66,6 +67,14 @@ void Summarizer::add_report(Transaction& tx, Id node, std::vector<FileReport>& r
   if (file && rights_.owns(file->attributes)) reports.push_back(std::move(*file));
 }
 
+void Summarizer::add_blocked_barrier(Transaction& tx, const Step& barrier, Blockers& blockers,
+                                     Summary& summary) {
+  if (summary.troubled.size() >= kMostReported || barrier.is_blocked() || !rights_.owns(barrier)) return;
+  if (const std::optional<Step> blocker = blockers.of(tx, barrier))
+    summary.troubled.push_back(
+        parts_.reporter.report(tx, barrier, Reporter::blocked_cause(tx, rights_, *blocker, false)));
+}
+
 /// Adds the blocked steps that have no file, such as removals, and the files that wait behind any blocked
 /// step.
 Result<> Summarizer::count_blocked(Summary& summary) {
@@ -77,6 +86,7 @@ Result<> Summarizer::count_blocked(Summary& summary) {
   std::unordered_set<Id> counted;
   FileCount stuck;
   const auto follow_lines = [&](Transaction& tx) {
+    Blockers blockers;
     for (size_t read = 0; read < Ledger::kRowsPerSlice && !lines.empty(); ++read) {
       const std::vector<Step> next = tx.steps.waiting_for(lines.back().behind, lines.back().read_up_to, 1);
       if (next.empty()) {
@@ -85,6 +95,8 @@ Result<> Summarizer::count_blocked(Summary& summary) {
       }
       lines.back().read_up_to = next[0].id;
       lines.push_back({next[0].id});
+      if (next[0].is_barrier() && !next[0].is_waiting_removal() && !is_detour(next[0]))
+        add_blocked_barrier(tx, next[0], blockers, summary);
       const std::optional<Node> node = tx.nodes.find(next[0].node);
       if (!node || node->state != FileState::queued || !rights_.owns(node->attributes)) continue;
       if (counted.insert(node->id).second) stuck += {1, node->size_bytes};

@@ -5,6 +5,7 @@
 #include "spool/api/admin.h"
 #include "spool/api/options.h"
 #include "spool/ledger/ledger.h"
+#include "spool/queue/queue.h"
 #include "spool/store/blobs.h"
 #include "spool/store/space_account.h"
 
@@ -32,6 +33,7 @@ class Summarizer {
   Summary take_figures(Transaction& tx) REQUIRES(spool_lock);
   void add_report(Transaction& tx, Id node, std::vector<FileReport>& reports) REQUIRES(spool_lock);
   std::vector<std::string> problems(Transaction& tx) REQUIRES(spool_lock);
+  void add_blocked_barrier(Transaction& tx, const Step& barrier, Blockers& blockers, Summary& summary);
   Result<> count_blocked(Summary& summary) EXCLUDES(spool_lock);
 
   const Parts& parts_;

@@ -33,9 +33,12 @@ void Outcomes::apply(Transaction& tx, Id step_id, const Outcome& outcome) {
   if (outcome.maybe_done) note_unconfirmed(tx, step);
   if (outcome.kind == Kind::done) note_confirmed(tx, step, sender_.report().peer.allow_delete);
 
-  const bool cancelled = in_flight_.is_cancelled(step.id);
+  const bool is_stopped = in_flight_.is_cancelled(step.id);
+  const bool cancelled = is_stopped && (step.has_caller || step.fate != Fate::wanted);
   if (outcome.kind == Kind::interrupted && !cancelled) {
     Queue::take_back_unanswered(tx, step);
+    // `penstock publish` on its directory has stopped it, so that it follows under the new name.
+    if (is_stopped && Withdrawal::can_restart(tx, step)) withdrawal_.undo(tx, tx.steps.get(step.id));
   } else if (outcome.kind == Kind::postponed && !cancelled) {
     Queue::postpone(tx, step);
     tx.after_commit([this, step_id, uid = step.user.uid, cause = outcome.error.message]()
@@ -46,7 +49,7 @@ void Outcomes::apply(Transaction& tx, Id step_id, const Outcome& outcome) {
     Queue::erase(tx, step.id);
     if (step.kind == OperationKind::file) record_receipt(tx, step);
     if (step.fate != Fate::wanted) tx.cancellations.drop_for(step.id);
-  } else if (cancelled || step.fate != Fate::wanted) {
+  } else if (step.fate != Fate::wanted) {
     Withdrawal::give_up(tx, step);
     if (step.fate == Fate::finishing) removed_.give_up_finishing(tx, step.user.uid);
   } else if (outcome.kind == Kind::damaged && step.kind == OperationKind::file) {

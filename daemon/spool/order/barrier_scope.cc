@@ -21,6 +21,7 @@ BarrierScope::BarrierScope(Transaction& tx, Tree& tree, const Options& options, 
     }
   } else if (S_ISLNK(barrier_.attributes.mode)) {
     add_link_target(tx, tree, options, name);
+    if (name) add_former_ranges(tree.place_of_directory(tx, name->parent).path, parent_of(barrier_.path));
   }
   announced_ranges_ = ranges_.size();
   if (!tree.is_marker(name_of(barrier_.path))) return;
@@ -35,6 +36,22 @@ BarrierScope::BarrierScope(Transaction& tx, Tree& tree, const Options& options, 
 void BarrierScope::add_directory(std::string_view path) {
   PathRange range = PathRange::below(path);
   if (std::ranges::count(ranges_, range.low, &PathRange::low) == 0) ranges_.push_back(std::move(range));
+}
+
+/// A directory above the link has been renamed since it was queued, and so may its target have been.
+void BarrierScope::add_former_ranges(std::string_view now, std::string_view then) {
+  while (!now.empty() && !then.empty() && name_of(now) == name_of(then)) {
+    now = parent_of(now);
+    then = parent_of(then);
+  }
+  if (now.empty() || then.empty()) return;
+  const auto moved_back = [&](const std::string& path) {
+    return std::string(then) + path.substr(now.size());
+  };
+  for (const PathRange& range : std::vector(ranges_)) {
+    if (range.low != now && is_within(range.low, now))
+      ranges_.push_back({moved_back(range.low), moved_back(range.high)});
+  }
 }
 
 void BarrierScope::add_link_target(Transaction& tx, Tree& tree, const Options& options,

@@ -32,6 +32,7 @@ class BarrierScope {
  private:
   void add_directory(std::string_view path);
   void add_link_target(Transaction& tx, Tree& tree, const Options& options, const std::optional<Name>& name);
+  void add_former_ranges(std::string_view now, std::string_view then);
   bool awaits(const Step& step) const;
 
   const Step barrier_;

@@ -137,9 +137,13 @@ bool Barriers::advance(Transaction& tx) {
     if (!step || step->gate != Gate::closed || step->waits_for != 0) continue;
     if (is_detour(*step)) {
       examine_detour(tx, *step);
-    } else {
-      examine(tx, *step, unqueued);
+      continue;
     }
+    const std::optional<Name> name = tx.names.find(step->name);
+    const std::string hidden = name && name->is_hidden() ? parts_.tree.path_of(tx, *name) : "";
+    examine(tx, *step, unqueued);
+    // What is settling in a directory that has got its name has other paths now.
+    if (!hidden.empty() && !tx.names.get(name->id).is_hidden() && unqueued.has_any_below(hidden)) break;
   }
   return true;
 }
@@ -174,8 +178,10 @@ bool Barriers::drop_if_superseded(Transaction& tx, const Step& barrier) {
   }
   if (name) {
     const std::optional<Step> newest = tx.steps.last_upload_of(barrier.node);
-    if (name->state.owes_content() || (newest && newest->id > barrier.id))
+    if (name->state.owes_content() || (newest && newest->id > barrier.id)) {
       parts_.withdrawal.withdraw(tx, barrier.node);
+      enqueue_names(tx, *name);
+    }
     return !tx.steps.has(barrier.id);
   }
   if (barrier.kind == OperationKind::rename) return false;
@@ -257,9 +263,17 @@ bool Barriers::go_to_end(Transaction& tx, const Step& barrier) {
     return true;
   }
   parts_.withdrawal.withdraw(tx, barrier.node);
-  if (tx.steps.has(barrier.id)) return set_aside(tx, parts_.tree, barrier, *name);
-  parts_.planner.enqueue(tx, name->id);
-  return true;
+  const bool has_gone = !tx.steps.has(barrier.id) || set_aside(tx, parts_.tree, barrier, *name);
+  enqueue_names(tx, *name);
+  return has_gone;
+}
+
+/// What has been withdrawn goes back at once, or the next barrier would find it neither queued nor settling.
+void Barriers::enqueue_names(Transaction& tx, const Name& last) {
+  for (const Name& other : tx.names.links_owing_content(last.node)) {
+    if (other.id != last.id) parts_.planner.enqueue(tx, other.id);
+  }
+  parts_.planner.enqueue(tx, last.id);
 }
 
 std::optional<Barriers::Awaited> Barriers::awaited_by(Transaction& tx, const Step& barrier) const {
@@ -279,6 +293,19 @@ std::optional<Barriers::Awaited> Barriers::awaited_by(Transaction& tx, const Ste
   return Awaited{name ? parts_.tree.path_of(tx, *name) : awaited->path, awaited->attributes.uid};
 }
 
+void Barriers::take_back_below(Transaction& tx, const std::string& path) {
+  parts_.withdrawal.withdraw_below(tx, path);
+  for (const Id id : tx.steps.ids_in(PathRange::below(path), 0, kLastId)) {
+    const Step step = tx.steps.get(id);
+    if (!Withdrawal::can_restart(tx, step)) continue;
+    if (step.in_flight) {
+      tx.after_commit([this, id] { parts_.cancel(id); });
+    } else {
+      parts_.withdrawal.undo(tx, step);
+    }
+  }
+}
+
 void Barriers::overrule(Transaction& tx, const Step& barrier) {
   if (barrier.is_waiting_removal()) {
     Queue::open_gate(tx, barrier);
@@ -287,8 +314,8 @@ void Barriers::overrule(Transaction& tx, const Step& barrier) {
   if (barrier.kind == OperationKind::reveal) {
     // What is unsent follows under the new name.
     if (const std::optional<Step> detour = waiting_detour_of(tx, barrier))
-      parts_.withdrawal.withdraw_below(tx, detour->source);
-    parts_.withdrawal.withdraw_below(tx, barrier.source);
+      take_back_below(tx, detour->source);
+    take_back_below(tx, barrier.source);
   }
   Queue::set_gate(tx, tx.steps.get(barrier.id), Gate::closed, kOverruled);
 }

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <functional>
 #include <optional>
 #include <string>
 #include <utility>
@@ -30,6 +31,8 @@ class Barriers {
     Withdrawal& withdrawal;
     const RemovedNames& removed;
     ClosingFiles closing_files;
+    /// Called after the commit, with a step that the sender should give up if it has it.
+    std::function<void(Id)> cancel;
   };
 
   explicit Barriers(Parts parts) : parts_(std::move(parts)) {}
@@ -55,6 +58,8 @@ class Barriers {
   bool await_step(Transaction& tx, const BarrierScope& scope, const Step& step);
   bool await_relinks(Transaction& tx, const BarrierScope& scope);
   bool go_to_end(Transaction& tx, const Step& barrier);
+  void take_back_below(Transaction& tx, const std::string& path);
+  void enqueue_names(Transaction& tx, const Name& last);
 
   const Parts parts_;
 };

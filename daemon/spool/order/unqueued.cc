@@ -41,6 +41,12 @@ void Unqueued::add_names_of(Transaction& tx, Tree& tree, const Node& node, Chang
   }
 }
 
+bool Unqueued::has_any_below(std::string_view directory) const {
+  const PathRange range = PathRange::below(directory);
+  const auto first = std::ranges::lower_bound(changes_, range.low, {}, &Change::path);
+  return first != changes_.end() && range.contains(first->path);
+}
+
 std::vector<Unqueued::Change> Unqueued::in(const BarrierScope& scope) const {
   const auto counts = [&](const Change& change) {
     if (change.change_id > scope.ticket() || change.name == scope.barrier().name) return false;

@@ -35,6 +35,7 @@ class Unqueued {
 
   /// Those that `scope` waits for, in the order of their kinds.
   std::vector<Change> in(const BarrierScope& scope) const;
+  bool has_any_below(std::string_view directory) const;
   /// If more are settling than it can hold: those that it has. There is no telling what the others are.
   const std::vector<Name>& overflow() const { return overflow_; }
 

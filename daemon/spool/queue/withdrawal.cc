@@ -59,6 +59,11 @@ void Withdrawal::withdraw_below(Transaction& tx, const std::string& path) {
   }
 }
 
+bool Withdrawal::can_restart(Transaction& tx, const Step& step) {
+  return step.kind == OperationKind::file && !step.has_caller && tx.names.has(step.name) &&
+         tx.steps.latest_of(step.node, kLastId) == step.id;
+}
+
 void Withdrawal::give_up(Transaction& tx, const Step& step) {
   Queue::erase(tx, step.id);
   weaken_ownership_behind(tx, step);

@@ -18,6 +18,8 @@ class Withdrawal {
   /// Withdraws everything below a directory.
   void withdraw_below(Transaction& tx, const std::string& path);
 
+  /// Whether it is an upload that undo() could have sent anew, even if it has been partly sent.
+  static bool can_restart(Transaction& tx, const Step& step);
   /// Takes back one step that is not in flight, whatever depends on it.
   void undo(Transaction& tx, const Step& step);
   /// Takes back all steps of a node, none of which is in flight.
