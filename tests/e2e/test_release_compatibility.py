@@ -416,3 +416,17 @@ def test_upgrade_keeps_what_each_settling_name_still_owes(site):
     sender.wait()
     assert_same_tree(receiver.export, plain)
     assert {name: (receiver.export / name).stat().st_ino for name in inodes} == inodes
+
+
+def test_upgrade_keeps_a_marker_that_is_queued_already_behind_its_data(site):
+    receiver = site.receiver()
+    sender = site.sender(receiver, programs=PROGRAMS["old"], mount={"settle": "0ms"})
+    sender.cli("pause")
+    write_and_be_killed(sender.mount / "held")
+    shell("touch DONE", sender.mount)
+    sender.wait("DONE", timeout=0.2, expect=3)
+    sender.programs = BIN
+    sender.restart()
+    sender.cli("resume")
+    assert "it waits for held" in sender.wait("DONE", expect=1).output
+    assert names_in(receiver.export) == []

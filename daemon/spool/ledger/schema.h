@@ -137,7 +137,8 @@ CREATE TABLE step_counts(uid, user_uid, steps, PRIMARY KEY(uid, user_uid)) WITHO
 INSERT INTO step_counts SELECT uid, user_uid, count(*) FROM steps GROUP BY uid, user_uid;
 )sql";
 
-// Barriers. What is queued already gets a gate, which opens at once where it is no marker or link.
+// Barriers. What is queued already gets a gate, which opens at once where it is no marker or link. No index
+// has an IN list, for which SQLite would build a table at each write.
 constexpr const char* kFormat4 = R"sql(
 ALTER TABLE meta ADD capabilities DEFAULT 0;
 ALTER TABLE meta ADD allow_delete DEFAULT 0;
@@ -163,7 +164,7 @@ CREATE INDEX steps_gated ON steps(gate, waits_for) WHERE gate > 0;
 CREATE INDEX steps_removing ON steps(user_uid) WHERE gate >= 3;
 CREATE INDEX steps_revealing ON steps(name) WHERE kind = 11;
 CREATE INDEX steps_unwanted ON steps(fate, user_uid) WHERE fate > 0;
-CREATE INDEX steps_by_change ON steps(change_id) WHERE kind NOT IN (5, 7, 8, 9);
+CREATE INDEX steps_by_change ON steps(change_id) WHERE (kind < 5 OR kind = 6 OR kind = 11);
 
 CREATE INDEX residue_of_links ON residue(digest, path) WHERE mtime_ns = 0;
 

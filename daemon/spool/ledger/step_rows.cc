@@ -75,7 +75,7 @@ Id StepRows::latest_at(StepEnd end, std::string_view path, Id before, std::optio
       WHERE path = ? AND id < ? AND kind <> ? ORDER BY id DESC LIMIT 1)sql"
                                                : R"sql(
       SELECT id FROM steps INDEXED BY steps_by_source
-      WHERE source = ? AND source > x'' AND id < ? AND kind NOT IN (?, 11)
+      WHERE source = ? AND source > x'' AND id < ? AND kind <> ? AND kind <> 11
       ORDER BY id DESC LIMIT 1)sql",
                           path, before, ignored);
 }
@@ -195,17 +195,17 @@ std::vector<Step> StepRows::changes_in(const PathRange& range, const ChangeKey& 
           "SELECT 1 FROM steps INDEXED BY steps_by_path WHERE path >= ? AND path < ? LIMIT 1 OFFSET 256",
           range.low, range.high) != 0;
   return select(is_crowded ? R"sql(
-      INDEXED BY steps_by_change WHERE kind NOT IN (5, 7, 8, 9) AND path >= ? AND path < ?
+      INDEXED BY steps_by_change WHERE (kind < 5 OR kind = 6 OR kind = 11) AND path >= ? AND path < ?
       AND (change_id, id) < (?, ?) ORDER BY change_id DESC, id DESC LIMIT ?)sql"
                            : R"sql(
-      INDEXED BY steps_by_path WHERE kind NOT IN (5, 7, 8, 9) AND path >= ? AND path < ?
+      INDEXED BY steps_by_path WHERE (kind < 5 OR kind = 6 OR kind = 11) AND path >= ? AND path < ?
       AND (change_id, id) < (?, ?) ORDER BY change_id DESC, id DESC LIMIT ?)sql",
                 range.low, range.high, before.change_id, before.id, most);
 }
 
 std::vector<Step> StepRows::changes_by(uint32_t uid, const ChangeKey& after, Id ticket, size_t most) {
   return select(R"sql(
-      INDEXED BY steps_by_change WHERE kind NOT IN (5, 7, 8, 9) AND ? IN (uid, user_uid, iif(is_also_roots, 0, uid))
+      INDEXED BY steps_by_change WHERE (kind < 5 OR kind = 6 OR kind = 11) AND ? IN (uid, user_uid, iif(is_also_roots, 0, uid))
       AND (change_id, id) > (?, ?) AND change_id <= ? ORDER BY change_id, id LIMIT ?)sql",
                 uid, after.change_id, after.id, ticket, most);
 }
