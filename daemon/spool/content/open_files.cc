@@ -31,8 +31,7 @@ bool OpenFiles::is_unsealed(Id node) const {
 std::map<Id, Id> OpenFiles::closing() const {
   std::map<Id, Id> closing;
   for (const auto& [node, file] : files_) {
-    if (file->closed_at != 0 || !file->unrecorded.empty())
-      closing.emplace(node, file->closed_at != 0 ? file->closed_at : node);
+    if (file->closed_at != 0 || !file->unrecorded.empty()) closing.emplace(node, file->closed_at);
   }
   return closing;
 }

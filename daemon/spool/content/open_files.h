@@ -114,7 +114,7 @@ class OpenFiles {
   /// Whether it has a writer, or the last one's seal is under way.
   bool is_unsealed(Id node) const REQUIRES(spool_lock);
 
-  /// See ClosingFiles. One whose seal could not be recorded stays among them until a person acts.
+  /// See ClosingFiles.
   std::map<Id, Id> closing() const REQUIRES(spool_lock);
 
   /// The node with what its open file knows better. ESTALE if it is gone.

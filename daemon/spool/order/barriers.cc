@@ -105,11 +105,11 @@ Error missing_file(Transaction& tx, const Step& barrier, const Unqueued::Change&
   if (barrier.attributes.uid != 0 && barrier.attributes.uid != file.owner)
     return {EIO,
             fmt::format("it waits for a held or lost file of another user. Ask its owner, or {}.", overrule)};
-  const std::optional<FileState> state = tx.nodes.get(tx.names.get(file.name).node).state;
+  const bool is_lost = tx.nodes.get(tx.names.get(file.name).node).state == FileState::lost;
   return {EIO, fmt::format("it waits for {}, which is {}, or {}.", printable(shown_path(tx, file.path)),
-                           state == FileState::held   ? "held. Write that again, publish it or discard it"
-                           : state == FileState::lost ? "lost. Write that again or discard it"
-                                                      : "being written anew. Wait for its close",
+                           file.opened_at != 0 ? "being written anew. Wait for its close"
+                           : is_lost           ? "lost. Write that again or discard it"
+                                               : "held. Write that again, publish it or discard it",
                            overrule)};
 }
 
@@ -172,10 +172,7 @@ void Barriers::examine(Transaction& tx, const Step& barrier, const Unqueued& unq
 /// For a barrier whose data will never all arrive. The wait for it passes to its successor, if it has one.
 bool Barriers::drop_if_superseded(Transaction& tx, const Step& barrier) {
   const std::optional<Name> name = tx.names.find(barrier.name);
-  if (barrier.kind == OperationKind::reveal) {
-    if (!name) abandon_directory(tx, barrier);
-    return !name;
-  }
+  if (barrier.kind == OperationKind::reveal) return false;  // See abandon_removed_directories().
   if (name) {
     const std::optional<Step> newest = tx.steps.last_upload_of(barrier.node);
     if (name->state.owes_content() || (newest && newest->id > barrier.id)) {

@@ -135,7 +135,7 @@ bool RemovalOrder::hurry_unqueued(Transaction& tx, const Step& removal, Id ticke
     if (has_settled || (!removal.is_delayed() && !is_temporary)) Planner::hurry(tx, name);
   }
   return !names.empty() || std::ranges::any_of(closing_files_(), [&](const auto& file) {
-    return file.second <= ticket && tx.nodes.get(file.first).is_work_of(removal.user.uid);
+    return file.second != 0 && file.second <= ticket && tx.nodes.get(file.first).is_work_of(removal.user.uid);
   });
 }
 

@@ -16,8 +16,11 @@ Unqueued::Unqueued(Transaction& tx, Tree& tree, Id ticket, const std::map<Id, Id
     add_names_of(tx, tree, node,
                  {.kind = Kind::missing, .change_id = node.missing_since, .opened_at = opened_at});
   }
-  for (const auto& [node, closed_at] : closing)
-    add_names_of(tx, tree, tx.nodes.get(node), {.kind = Kind::closing, .change_id = closed_at});
+  for (const auto& [node, closed_at] : closing) {
+    const Change change = closed_at != 0 ? Change{.kind = Kind::closing, .change_id = closed_at}
+                                         : Change{.kind = Kind::missing, .change_id = node};
+    add_names_of(tx, tree, tx.nodes.get(node), change);
+  }
 
   std::vector<Name> settling = tx.names.unqueued(ticket, {}, kMostSettling);
   if (settling.size() == kMostSettling) overflow_ = std::exchange(settling, {});

@@ -13,7 +13,8 @@
 
 namespace penstock::spool {
 
-/// The files whose last writer has gone and whose seal is under way, each with an id taken at that release.
+/// The files whose last writer has gone and whose seal is under way, each with an id taken at that release;
+/// or with 0 if the seal could not be recorded, so that the file is held.
 using ClosingFiles = std::function<std::map<Id, Id>()>;
 
 /// The changes from before a ticket that are not in the queue, as one transaction finds them. It is read
