@@ -58,9 +58,11 @@ class AttachedSpool final : public Spool {
   Result<> start() {
     const Recovery::Recovered recovered = TRY(recovery_.recover());
     mailbox_.emplace(recovered.meta, runtime_, alarm_, sender_, previews_, blobs_, packs_);
+    const auto is_rescheduling = [this]() REQUIRES(spool_lock) { return name_calls_.is_rescheduling(); };
     dispatcher_.emplace(Dispatcher::Parts{options_, alarm_, *ledger_file_, ledger_, tree_, planner_, removed_,
-                                          barriers_, removals_, account_, retention_, rounds_, sender_,
-                                          in_flight_, calls_, previews_, outcomes_, *mailbox_});
+                                          barriers_, removals_, is_rescheduling, account_, retention_,
+                                          rounds_, sender_, in_flight_, calls_, previews_, outcomes_,
+                                          *mailbox_});
     alarm_.on_ring([this] {
       dispatcher_->run_round();
       shrinker_.advance();

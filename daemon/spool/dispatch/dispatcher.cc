@@ -16,7 +16,7 @@ using std::chrono::milliseconds;
 constexpr size_t kBatch = 256;
 /// Names that settle within this time share a round.
 constexpr Duration kGatherNames = milliseconds(20);
-/// For a removal that waits for a name to settle or a file to be sealed.
+/// For a barrier that waits for a name to settle or a file to be sealed.
 constexpr Duration kLookAgain = milliseconds(100);
 /// Changes that nobody asked to have synced are synced this often; it also paces retries of a failed round.
 constexpr Duration kHousekeeping = milliseconds(1000);
@@ -142,6 +142,10 @@ void Dispatcher::ripen(Transaction& tx) {
 bool Dispatcher::advance_barriers(Transaction& tx) {
   if (const std::optional<Due> next = parts_.removed.advance(tx))
     parts_.alarm.ring_within(milliseconds(std::max<Due>(*next - tx.due_in({}), 0)));
+  if (parts_.is_rescheduling()) {
+    parts_.alarm.ring_within(kLookAgain);
+    return false;
+  }
   const bool has_examined = parts_.barriers.advance(tx);
   const RemovalOrder::Progress removals =
       parts_.removals.advance(tx, parts_.sender.report().state == PeerState::connected);

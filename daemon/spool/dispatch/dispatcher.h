@@ -1,5 +1,6 @@
 #pragma once
 
+#include <functional>
 #include <string>
 #include <vector>
 
@@ -36,6 +37,8 @@ class Dispatcher {
     RemovedNames& removed;
     Barriers& barriers;
     RemovalOrder& removals;
+    /// While this holds, not all that a barrier must wait for can be found.
+    std::function<bool()> is_rescheduling;
     SpaceAccount& account;
     Retention& retention;
     Rounds& rounds;

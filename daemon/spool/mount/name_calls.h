@@ -56,6 +56,9 @@ class NameCalls final : public FileSystem {
   Result<> sync(Call& call) override;
   Usage usage() override;
 
+  /// Whether names that a rename has released from `hold` may still be marked as withheld.
+  bool is_rescheduling() const REQUIRES(spool_lock) { return reschedulings_ > 0; }
+
  private:
   struct Move {
     Id parent = 0;
