@@ -1,5 +1,6 @@
 // Markers, symbolic links and renamed directories come after their data.
 
+#include <algorithm>
 #include <filesystem>
 
 #include "rig.h"

@@ -1,5 +1,7 @@
 // Removals come after the data that takes their place.
 
+#include <algorithm>
+
 #include "rig.h"
 
 namespace penstock::testing {

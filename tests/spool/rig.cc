@@ -1,7 +1,9 @@
 #include "rig.h"
 
+#include <algorithm>
 #include <filesystem>
 #include <numeric>
+#include <utility>
 
 #include "base/path.h"
 
