@@ -55,7 +55,7 @@ LinkTarget follow_link(Transaction& tx, Tree& tree, const Options& options, Id d
     found.passed.push_back(*name);
     const Node node = tx.nodes.get(name->node);
     if (S_ISLNK(node.attributes.mode)) {
-      rest = node.target + '/' + rest;
+      rest = join_path(node.target, rest);
       if (++links > kMostLinks || !enter(options, directory, rest)) return found;
       continue;
     }
