@@ -77,7 +77,8 @@ class Put {
   }
 
   Result<> put(const Entry& entry, const std::string& target, bool is_marker) {
-    Source source{.path = entry.path, .target = target, .status = TRY(sources_.examine(entry))};
+    const struct stat status = TRY(sources_.examine(entry));
+    Source source{.path = entry.path, .target = target, .status = status};
     if (target.size() > kMaxPathBytes)
       return fail(ENAMETOOLONG, "cannot put {}: its new path is too long", printable(entry.path));
     TRY(check_not_withheld(target, mounts_));

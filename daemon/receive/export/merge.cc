@@ -57,7 +57,8 @@ struct Level {
 Result<Pair> look_at(const Entry& from, const Entry& to) {
   const std::optional<struct stat> status = TRY(from.look_up());
   if (!status) return changed_meanwhile();
-  return Pair{from, to, *status, TRY(to.look_up())};
+  const std::optional<struct stat> there = TRY(to.look_up());
+  return Pair{from, to, *status, there};
 }
 
 Result<Pair> look_at(const Level& level, const std::string& name) {
