@@ -50,7 +50,8 @@ def _waiting_clients(trial: Trial, command: str, count: int) -> Iterator[None]:
         trap 'kill $(jobs -p) 2>/dev/null; wait' EXIT
         for number in {{1..{count}}}; do {command} 2>{logs}/$number & done
         wait -n
-        echo "a client ended with status $?" | tee {logs}.ended""")
+        echo "a client ended with status $?" | tee {logs}.ending
+        mv {logs}.ending {logs}.ended""")
     with trial.sender.service(f"bash {logs}.sh", f"{logs}.log") as clients:
         # A client says why it waits once the daemon has been reporting to it for a few seconds.
         clients.await_condition(f"[[ -e {logs}.ended || $(find {logs} -type f -size +0 | wc -l) == {count} ]]")
