@@ -3,42 +3,14 @@
 import contextlib
 import errno
 import os
-import threading
 
 import pytest
 
 from harness import MIB, assert_same_tree, digest_of, eventually, names_in, noise, raises_errno, run, write_noise
+from harness.spool import watching_the_limit
+from harness.streaming import await_clean, digest, published
 
 LIMIT = 16 * MIB
-
-
-def data_sizes(sender):
-    sizes = {}
-    for file in (sender.spool / "data").rglob("*"):
-        with contextlib.suppress(FileNotFoundError):
-            sizes[file] = file.stat().st_blocks * 512 if file.is_file() else 0
-    return sizes
-
-
-@contextlib.contextmanager
-def watching_the_limit(sender):
-    """Checks what the spool's data really takes on the disk."""
-    peaks, done = [0], threading.Event()
-
-    def watch():
-        while not done.wait(0.03):
-            # A scan is not atomic. What two scans both see was there at the moment between them.
-            first, second = data_sizes(sender), data_sizes(sender)
-            peaks.append(sum(min(size, second.get(file, 0)) for file, size in first.items()))
-
-    thread = threading.Thread(target=watch)
-    thread.start()
-    try:
-        yield
-    finally:
-        done.set()
-        thread.join()
-    assert max(peaks) <= LIMIT
 
 
 def test_ten_times_the_limit_flows_through_with_no_failed_cp(site, receiver, source):
@@ -54,24 +26,36 @@ def test_ten_times_the_limit_flows_through_with_no_failed_cp(site, receiver, sou
     assert_same_tree(receiver.export, source)
 
 
-def test_file_larger_than_the_spool_gets_enospc_and_nothing_is_published(site, receiver, source):
-    sender = site.sender(receiver, mount={"spool_limit": f"{LIMIT}"})
+@pytest.mark.parametrize("obstacle", ["paused", "peer_down"])
+def test_file_that_cannot_leave_a_full_spool_gets_enospc_and_nothing_is_published(site, source, obstacle):
+    receiver = site.receiver(start=obstacle == "paused")
+    sender = site.sender(receiver, mount={"spool_limit": f"{LIMIT}", "stall_timeout": 1})
+    if obstacle == "paused":
+        sender.cli("pause")
     write_noise(source / "file", LIMIT + 4 * MIB)
     with watching_the_limit(sender):
         assert "No space left" in run("cp", source / "file", sender.mount, expect=1).stderr
+        held = (sender.mount / "file").read_bytes()
+        if obstacle == "paused":
+            sender.cli("resume")
+        else:
+            receiver.start()
         sender.wait(expect=1)
     assert sender.state_of("file") == "held"
-    assert names_in(receiver.export) == []
+    assert len(held) >= LIMIT - 2 * MIB
+    assert digest(held) == digest((source / "file").read_bytes()[:len(held)])
+    assert published(receiver.export) == {}
 
 
 def test_open_writers_at_the_limit_get_enospc_instead_of_waiting_for_each_other(site, receiver):
-    sender = site.sender(receiver, mount={"spool_limit": f"{LIMIT}", "stall_timeout": "60min"})
-    block = noise(MIB)
-    with raises_errno(errno.ENOSPC), contextlib.ExitStack() as stack:
+    # No block leaves a spool of less than 4 MiB early, so only a close could make room.
+    sender = site.sender(receiver, mount={"spool_limit": "3MiB", "stall_timeout": "60min"})
+    piece = noise(MIB // 4)
+    with watching_the_limit(sender), raises_errno(errno.ENOSPC), contextlib.ExitStack() as stack:
         files = [stack.enter_context(open(sender.mount / name, "wb", buffering=0)) for name in "abc"]
-        for _ in range(LIMIT // MIB):
+        for _ in range(8):
             for file in files:
-                file.write(block)
+                file.write(piece)
 
 
 @pytest.mark.semantics
@@ -148,13 +132,16 @@ def test_full_state_disk_is_shown_and_does_not_stop_delivery(site, receiver):
 
 def test_disk_that_fills_under_a_write_gives_enospc_and_publishes_nothing(site, receiver):
     disk = site.loop_disk("disk", 128 * MIB)
-    sender = site.sender(receiver, mount={"spool": disk.path / "spool"})
+    sender = site.sender(receiver, mount={"spool": disk.path / "spool", "stall_timeout": 2})
+    sender.cli("pause")
     with raises_errno(errno.ENOSPC):
         write_noise(sender.mount / "file", 160 * MIB)
+    sender.cli("resume")
     sender.wait(expect=1)
-    assert names_in(receiver.export) == []
+    assert published(receiver.export) == {}
 
     sender.cli("discard", sender.mount / "file")
-    digest = write_noise(sender.mount / "next", 10 * MIB)
+    written = write_noise(sender.mount / "next", 10 * MIB)
     sender.wait()
-    assert digest_of(receiver.export / "next") == digest
+    assert published(receiver.export) == {"next": written}
+    await_clean(receiver.export)

@@ -1,0 +1,34 @@
+"""What a spool takes on its disk."""
+
+import contextlib
+import threading
+
+
+def _data_sizes(sender):
+    sizes = {}
+    for file in (sender.spool / "data").rglob("*"):
+        with contextlib.suppress(FileNotFoundError):
+            sizes[file] = file.stat().st_blocks * 512 if file.is_file() else 0
+    return sizes
+
+
+@contextlib.contextmanager
+def watching_the_limit(sender):
+    """Checks what the spool's data really takes on the disk. The sender may be restarted meanwhile."""
+    limit = sender.mount_status()["spool_limit_bytes"]
+    peaks, done = [0], threading.Event()
+
+    def watch():
+        while not done.wait(0.03):
+            # A scan is not atomic. What two scans both see was there at the moment between them.
+            first, second = _data_sizes(sender), _data_sizes(sender)
+            peaks.append(sum(min(size, second.get(file, 0)) for file, size in first.items()))
+
+    thread = threading.Thread(target=watch)
+    thread.start()
+    try:
+        yield
+    finally:
+        done.set()
+        thread.join()
+    assert max(peaks) <= limit
