@@ -20,7 +20,7 @@ CLIENT_SECONDS = 240
 UNHURRIED_SECONDS = 3000
 
 
-def _workload(host: Host, directory: str) -> str:
+def install_workload(host: Host, directory: str) -> str:
     """Copies the program to a host, and returns the command that runs it."""
     host.write(f"{directory}/workload.py", Path(workload.__file__).read_text())
     return f"python3 {directory}/workload.py"
@@ -28,7 +28,7 @@ def _workload(host: Host, directory: str) -> str:
 
 def _compare(trial: Trial, shape: str, files: int) -> None:
     try:
-        trial.receiver.run(f"{_workload(trial.receiver, trial.there)} check {shape} {trial.export}/data {files}")
+        trial.receiver.run(f"{install_workload(trial.receiver, trial.there)} check {shape} {trial.export}/data {files}")
     except BenchmarkError as error:
         raise BenchmarkError(f"the copy differs from its source: {error}") from error
 
@@ -70,7 +70,7 @@ def beside_waiters(clients: int) -> Callable[[Trial], None]:
     def run(trial: Trial) -> None:
         network = Network(trial)
         sender, directory, queued = network.sender, f"{network.mount}/data", trial.scaled(QUEUED_FILES)
-        write = f"{_workload(trial.sender, trial.here)} write flat {directory}"
+        write = f"{install_workload(trial.sender, trial.here)} write flat {directory}"
         network.receiver.stop()
         trial.sender.run(f"mkdir {directory}; {write} 0 {queued} {UNHURRIED_SECONDS}; sleep {SETTLE_SECONDS}")
         with contextlib.ExitStack() as waiting:
@@ -95,7 +95,7 @@ def renames_in_outage(full_count: int) -> Callable[[Trial], None]:
     def run(trial: Trial) -> None:
         network = Network(trial)
         cli, directory, count = network.sender.cli, f"{network.mount}/data", trial.scaled(full_count)
-        rename = f"{_workload(trial.sender, trial.here)} rename {directory}/first {count} {directory}/file000000"
+        rename = f"{install_workload(trial.sender, trial.here)} rename {directory}/first {count} {directory}/file000000"
         trial.sender.run(f"mkdir {directory}; cp {trial.data.path}/file000000 {directory}/first; {cli} {WAIT}")
         network.receiver.stop()
         trial.pause()
@@ -116,7 +116,7 @@ def write_then_wait(shape: str) -> Callable[[Trial], None]:
     def run(trial: Trial) -> None:
         network = Network(trial)
         directory, files = f"{network.mount}/data", trial.data.files
-        write = f"{_workload(trial.sender, trial.here)} write {shape} {directory} 0 {files} {UNHURRIED_SECONDS}"
+        write = f"{install_workload(trial.sender, trial.here)} write {shape} {directory} 0 {files} {UNHURRIED_SECONDS}"
         trial.pause()
         cpu_seconds = _time(trial, network, [network.sender, network.receiver],
                             f"mkdir {directory}; {write} >/dev/null; {network.sender.cli} {WAIT}")

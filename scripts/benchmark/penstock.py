@@ -62,7 +62,7 @@ class Daemon:
 class Network:
     """One receiver and its senders, newly started. `sender` and `mount` are the first sender's."""
 
-    def __init__(self, trial: Trial, sender_count: int = 1) -> None:
+    def __init__(self, trial: Trial, sender_count: int = 1, mount_settings: str = "") -> None:
         self._trial = trial
         key = trial.sender.run(f"{trial.bench.bin}/penstock keygen {trial.here}/key >&2; cat {trial.here}/key")
         listen = f"{trial.bench.address}:{trial.receiver.free_port()}"
@@ -70,7 +70,8 @@ class Network:
                                f'[receive]\nlisten = "{listen}"\n[[export]]\nname = "data"\npath = "{trial.export}"\n')
         self.mounts = [trial.mount_point(f"mount{number}") for number in range(sender_count)]
         self.senders = [Daemon(trial, trial.sender, "sender", f"{mount}-daemon", key,
-                               f'[[mount]]\npath = "{mount}"\nto = "{listen}/data"\n') for mount in self.mounts]
+                               f'[[mount]]\npath = "{mount}"\nto = "{listen}/data"\n{mount_settings}')
+                        for mount in self.mounts]
         self.sender, self.mount = self.senders[0], self.mounts[0]
 
     @contextlib.contextmanager

@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 
-from . import growth, others, penstock, workload
+from . import growth, others, penstock, streaming, workload
 from .results import Results, Sample, median_detail, median_seconds
 from .trial import Trial
 
@@ -51,6 +51,7 @@ def _tiny(files: int) -> Work:
 
 
 LARGE, SMALL, OVER_RDMA = Work(1, GIB), Work(10_000, 4 * KIB), Work(1, 128 * MIB)
+HUGE = Work(1, 10 * GIB)
 MARKED = replace(SMALL, files_per_marker=10)
 
 ROWS = {
@@ -74,7 +75,12 @@ ROWS = {
         Contender("penstock-10x", penstock.backlog, Work(100_000, 4 * KIB))]),
     "huge": Row("Ten times the size, cp then wait", [
         Contender("penstock-1x", penstock.cp_then_wait, LARGE),
-        Contender("penstock-10x", penstock.cp_then_wait, Work(1, 10 * GIB))]),
+        Contender("penstock-10x", penstock.cp_then_wait, HUGE)]),
+    "stream": Row("Through a small spool and an unlimited one, until durable", _on(HUGE, {
+        f"penstock-{writer}-{spool}": streaming.stream(writer, is_limited=spool == "limited")
+        for writer in streaming.WRITERS for spool in ("limited", "unlimited")})),
+    "blocks": Row("A file larger than the spool, written, read and appended to", _on(HUGE, {
+        "penstock-blocks": streaming.read_and_append}), has_cpu_per_byte=False),
     "senders": Row("Many senders, one receiver", _on(Work(SENDERS, 32 * MIB), {
         "penstock-1": penstock.put, f"penstock-{SENDERS}": penstock.put_from_one_sender_per_file})),
     "idle": Row("Idle", _on(Work(1, MIB), {"penstock-idle": penstock.idle}), has_cpu_per_byte=False),
@@ -127,6 +133,27 @@ def _peak_memory_mib(samples: list[Sample]) -> float:
     return max(peaks) / MIB
 
 
+def _samples_with_small_spool(results: Results) -> list[Sample]:
+    if samples := [sample for sample in results.samples if "spool_limit_mib" in sample.details]:
+        return samples
+    raise KeyError("spool_limit_mib")
+
+
+def _peak_spool_share(results: Results) -> float:
+    return max(sample.details["peak_spool_mib"] / sample.details["spool_limit_mib"]
+               for sample in _samples_with_small_spool(results))
+
+
+def _blocks_detail(name: str) -> Callable[[Results], float]:
+    return _detail("blocks", "penstock-blocks", name)
+
+
+def _stream_target(writer: str, title: str) -> Target:
+    return Target(f"Small spool, {title}: rate against an unlimited one",
+                  _cost_ratio("stream", f"penstock-{writer}-unlimited", f"penstock-{writer}-limited"), 0.8,
+                  at_least=True)
+
+
 def _small_file_targets(row: str, title: str) -> list[Target]:
     cp, put = f"{title}, `cp -r` then `wait`: time against", f"{title}, `put -r`: time against"
     return [
@@ -152,6 +179,16 @@ TARGETS = [
     Target("Ten times the backlog: time per file", _cost_ratio("backlog", "penstock-10x", "penstock-1x"), 1.5),
     Target("Restart with that backlog, seconds", _detail("backlog", "penstock-10x", "restart_seconds"), 2),
     Target("Ten times the file size: time per byte", _cost_ratio("huge", "penstock-10x", "penstock-1x"), 1.2),
+    _stream_target("cp", "`cp` then `wait`"),
+    _stream_target("pipe", "a pipe then `wait`"),
+    _stream_target("rewrite", "header and middle rewritten at the end"),
+    Target("Small spool: peak on the disk against its limit", _peak_spool_share, 1),
+    Target("Small spool: peak memory of either daemon, MiB",
+           lambda results: _peak_memory_mib(_samples_with_small_spool(results)), 256),
+    Target("Delivered file, reading 1 KB: MiB moved", _blocks_detail("read_moved_mib"), 4),
+    Target("Delivered file, appending a line: MiB moved", _blocks_detail("append_moved_mib"), 4),
+    Target("Delivered file, reading from end to end: time against writing it",
+           lambda results: _blocks_detail("read_all_seconds")(results) / _blocks_detail("write_seconds")(results), 1.5),
     Target(f"{SENDERS} senders: total rate against one sender",
            _cost_ratio("senders", "penstock-1", f"penstock-{SENDERS}"), 0.8, at_least=True),
     Target(f"Writing beside {WAITERS} waiting clients: CPU per file against none",

@@ -3,8 +3,11 @@
   write SHAPE DIRECTORY FIRST COUNT SECONDS   writes files until SECONDS have passed, and prints how many
   check SHAPE DIRECTORY COUNT                 fails unless the directory holds just those files
   rename PATH COUNT LAST_PATH                 renames a file COUNT times, never twice to one name
+  rewrite SOURCE TARGET                       copies a file, and puts its header and middle right only at the end
+  watch DIRECTORY SECONDS                     prints each new peak of the bytes that its files take on the disk
 """
 
+import contextlib
 import os
 import sys
 import time
@@ -12,6 +15,9 @@ from collections.abc import Iterator
 
 FILE_BYTES = 16
 FILES_PER_DIRECTORY = 1000
+COPY_BYTES = 1 << 20
+REWRITTEN_BYTES = 4096
+WATCH_INTERVAL_SECONDS = 0.02
 
 
 def content(number: int) -> bytes:
@@ -77,6 +83,41 @@ def rename(path: str, count: int, last_path: str) -> None:
         os.rename(old, new)
 
 
+def rewrite(source_path: str, target_path: str) -> None:
+    size = os.path.getsize(source_path)
+    places = (0, size // 2 // COPY_BYTES * COPY_BYTES)
+    buffer = bytearray(COPY_BYTES)
+    with open(source_path, "rb") as source, open(target_path, "wb") as target:
+        for offset in range(0, size, COPY_BYTES):
+            count = source.readinto(buffer)
+            if offset in places:
+                buffer[:REWRITTEN_BYTES] = b"?" * REWRITTEN_BYTES
+            target.write(memoryview(buffer)[:count])
+        for offset in places:
+            target.seek(offset)
+            target.write(os.pread(source.fileno(), REWRITTEN_BYTES, offset))
+
+
+def disk_bytes(directory: str) -> dict[str, int]:
+    sizes = {}
+    for entry in os.scandir(directory):
+        with contextlib.suppress(FileNotFoundError):
+            sizes[entry.name] = entry.stat().st_blocks * 512
+    return sizes
+
+
+def watch(directory: str, seconds: float) -> None:
+    deadline = time.monotonic() + seconds
+    peak = -1
+    while time.monotonic() < deadline:
+        # A scan is not atomic. What two scans both see was there at the moment between them.
+        first, second = disk_bytes(directory), disk_bytes(directory)
+        if (used := sum(min(size, second.get(name, 0)) for name, size in first.items())) > peak:
+            peak = used
+            print(peak, flush=True)
+        time.sleep(WATCH_INTERVAL_SECONDS)
+
+
 def main() -> None:
     match sys.argv[1:]:
         case ["write", shape, directory, first, count, seconds]:
@@ -87,6 +128,10 @@ def main() -> None:
             check(shape, int(count))
         case ["rename", path, count, last_path]:
             rename(path, int(count), last_path)
+        case ["rewrite", source, target]:
+            rewrite(source, target)
+        case ["watch", directory, seconds]:
+            watch(directory, float(seconds))
         case _:
             sys.exit(__doc__)
 

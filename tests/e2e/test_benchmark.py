@@ -108,3 +108,14 @@ def test_benchmark_notices_a_made_up_file_that_is_wrong_missing_or_extra(site, s
     run(*workload, "check", shape, tree, 4, expect=1)
     next(tree.rglob("f2")).write_text("other")
     run(*workload, "check", shape, tree, 3, expect=1)
+
+
+def test_benchmark_streams_through_a_small_spool_and_counts_the_bytes_moved(site):
+    results = benchmark(site, "--runs", 1, "--only", "penstock-rewrite,penstock-blocks", "stream", "blocks")
+    details = {sample["contender"]: sample["details"] for sample in results["samples"]}
+    assert list(details) == ["penstock-rewrite-limited", "penstock-rewrite-unlimited", "penstock-blocks"]
+    limited = details["penstock-rewrite-limited"]
+    assert limited["peak_spool_mib"] <= limited["spool_limit_mib"] < results["samples"][0]["size_bytes"] / 2**20
+    assert 0 < details["penstock-blocks"]["read_moved_mib"] <= 4
+    assert 0 < details["penstock-blocks"]["append_moved_mib"] <= 4
+    assert (site.root / "output/results.md").read_text().count("| Delivered file, ") == 3
