@@ -7,13 +7,14 @@
 namespace penstock {
 namespace {
 
-constexpr std::array<std::pair<Capability, std::string_view>, 6> kProtections = {{
+constexpr std::array<std::pair<Capability, std::string_view>, 7> kProtections = {{
     {Capability::preconditions, "sparing unseen or newer files at the destination"},
     {Capability::fence, "the fence against a stalled receiver"},
     {Capability::check, "`wait --strict`"},
     {Capability::provenance, "changes of owner and group, and default ACLs"},
     {Capability::stall_notices, "notice of a stalled export"},
     {Capability::merge, "renaming a directory onto a removed one that the export has kept"},
+    {Capability::blocks, "files larger than the spool, and sending only the blocks that change"},
 }};
 
 }  // namespace

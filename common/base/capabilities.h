@@ -14,6 +14,7 @@ enum class Capability : uint64_t {
   provenance = 1U << 3U,     ///< The receiver heeds a request's Provenance.
   stall_notices = 1U << 4U,  ///< The receiver tells of an export that does not answer.
   merge = 1U << 5U,          ///< A directory can be renamed into one that the export has kept.
+  blocks = 1U << 6U,         ///< Batches, kept files, borrowing, extending in place, and fetches of a range.
 };
 
 struct Capabilities {

@@ -8,6 +8,7 @@
 #include <xxh_x86dispatch.h>
 #endif
 
+#include <algorithm>
 #include <bit>
 #include <cstring>
 
@@ -62,6 +63,25 @@ Digest Checksum::digest() const {
   for (const Block& block : blocks) hash.update(bytes_of(encode_blocks({&block, 1})));
   hash.update(little_endian(size_bytes));
   return hash.digest();
+}
+
+std::span<const Block> Checksum::blocks_in(Extent range) const {
+  const auto from = [this](uint64_t offset) {
+    return std::ranges::lower_bound(blocks, offset / kBlockBytes, {}, &Block::index);
+  };
+  if (range.length == 0) return {};
+  return {from(range.offset), from(round_up(range.end(), kBlockBytes))};
+}
+
+bool Checksum::has(const Block& block) const {
+  const std::span<const Block> own = blocks_in(extent_of_block(block.index));
+  return !own.empty() && own.front() == block;
+}
+
+void Checksum::replace(std::span<const Block> others) {
+  std::vector<Block> all;
+  std::ranges::set_union(others, blocks, std::back_inserter(all), {}, &Block::index, &Block::index);
+  blocks = std::move(all);
 }
 
 std::string encode_blocks(std::span<const Block> blocks) {

@@ -19,6 +19,9 @@ namespace penstock {
 /// Files are hashed in blocks of this size, whatever the size of a message. It is part of the format.
 constexpr uint64_t kBlockBytes = kMiB;
 
+/// The bytes of a block, in a file that has all of them.
+inline Extent extent_of_block(uint64_t index) { return {index * kBlockBytes, kBlockBytes}; }
+
 /// An XXH3-128 value in its canonical, big-endian form.
 struct Digest {
   std::array<std::byte, 16> bytes{};
@@ -56,6 +59,11 @@ struct Checksum {
 
   /// The file's digest: the hash of the encoded blocks, followed by the size as 8 little-endian bytes.
   Digest digest() const;
+  /// The blocks that `range` touches.
+  std::span<const Block> blocks_in(Extent range) const;
+  bool has(const Block& block) const;
+  /// Takes in `others`, which ascend, in place of its own blocks of the same indexes.
+  void replace(std::span<const Block> others);
 };
 
 /// 24 bytes a block: the index, little-endian, then the digest.

@@ -1,6 +1,7 @@
 #include "base/fd.h"
 
 #include <dirent.h>
+#include <sys/sendfile.h>
 #include <sys/stat.h>
 #include <unistd.h>
 
@@ -103,6 +104,29 @@ Result<> list_directory(int directory, const std::function<bool(const std::strin
     const std::string name = entry->d_name;
     if (name != "." && name != ".." && !visit(name)) return {};
   }
+}
+
+Result<> punch_hole(int fd, Extent range) {
+  if (range.length == 0 ||
+      ::fallocate(fd, FALLOC_FL_PUNCH_HOLE | FALLOC_FL_KEEP_SIZE, static_cast<off_t>(range.offset),
+                  static_cast<off_t>(range.length)) == 0) {
+    return {};
+  }
+  return fail_errno("cannot punch a hole");
+}
+
+Result<> copy_range(int from, int to, Extent range) {
+  for (auto in = static_cast<off64_t>(range.offset), out = in; static_cast<uint64_t>(in) < range.end();) {
+    ssize_t count = ::copy_file_range(from, &in, to, &out, range.end() - in, 0);
+    // That call does not cross file systems.
+    if (count < 0 && errno == EXDEV && ::lseek(to, in, SEEK_SET) == in) {
+      count = ::sendfile(to, from, &in, range.end() - in);
+      out = in;
+    }
+    if (count < 0) return fail_errno("cannot copy it");
+    if (count == 0) return fail(ENODATA, "it ends early");
+  }
+  return {};
 }
 
 std::optional<Extent> next_data(int fd, uint64_t from, uint64_t to) {

@@ -77,6 +77,13 @@ struct Extent {
   uint64_t end() const { return offset + length; }
 };
 
+/// Makes `range` read as zeros, and frees its space. The file keeps its size.
+Result<> punch_hole(int fd, Extent range);
+
+/// Copies `range` to the same place in another file, sharing its space where the file system can. A shorter
+/// file is the error ENODATA.
+Result<> copy_range(int from, int to, Extent range);
+
 /// The first stretch of data in [from, to), or nothing if that range is a hole. Where the file system cannot
 /// tell, everything is data. Moves the descriptor's file position. The file system may be wrong: unless a
 /// digest checks the result, use find_data().

@@ -107,6 +107,14 @@ void FileHasher::resize(uint64_t size_bytes) {
   size_bytes_ = size_bytes;
 }
 
+void FileHasher::make_stale(Extent range) {
+  for (uint64_t index = range.offset / kBlockBytes; index * kBlockBytes < range.end(); ++index) {
+    blocks_.try_emplace(index);
+    spoil(index);
+  }
+  size_bytes_ = std::max(size_bytes_, range.end());
+}
+
 Result<> FileHasher::check_before_change(int fd, Extent range) {
   if (range.length == 0) return {};
   // The first block goes last, so that an append finds its run open.

@@ -29,6 +29,8 @@ class FileHasher {
   void write(uint64_t offset, Bytes data);
   void zero(Extent range);
   void resize(uint64_t size_bytes);
+  /// For a change whose bytes it has not seen.
+  void make_stale(Extent range);
 
   /// Call before changing `range` of `fd`. Checks the blocks that the change covers in part against their
   /// digests, so that hashing them again cannot bless damage. Fails with EBADMSG if one differs.

@@ -23,13 +23,10 @@ constexpr uint64_t kCheapHoleBytes = 64 * kMiB;
 /// Beyond this many stretches, small holes count as data, so that a list grows no faster than a Checksum.
 constexpr size_t kMaxExactExtents = 1 << 20;
 
-void append_extent(std::vector<Extent>& extents, Extent next) {
-  const uint64_t gap_bytes = extents.size() < kMaxExactExtents ? 0 : kBlockBytes;
-  if (extents.empty() || next.offset > extents.back().end() + gap_bytes) {
-    extents.push_back(next);
-    return;
-  }
-  extents.back().length = std::max(extents.back().end(), next.end()) - extents.back().offset;
+void add_data(std::vector<Extent>& extents, Extent next) {
+  if (extents.size() >= kMaxExactExtents && next.offset <= extents.back().end() + kBlockBytes)
+    next = {extents.back().offset, next.end() - extents.back().offset};
+  append_extent(extents, next);
 }
 
 /// What the file system says of a file, when asked in one way.
@@ -39,7 +36,7 @@ struct Testimony {
   uint64_t pieces = 0;
 
   void add(Extent extent, bool holds_data) {
-    if (holds_data) append_extent(data, extent);
+    if (holds_data) add_data(data, extent);
     allocated_bytes += round_up(extent.end(), kGrainBytes) - round_down(extent.offset, kGrainBytes);
     ++pieces;
   }
@@ -103,7 +100,7 @@ Result<> search_hole(int fd, Extent hole, std::vector<Extent>& found, const GoOn
     TRY(read_at(fd, memory, offset));
     for (uint64_t at = 0; at < memory.size(); at += kGrainBytes) {
       const Bytes grain = Bytes(memory).subspan(at, std::min(kGrainBytes, memory.size() - at));
-      if (!trim_zeros(grain).empty()) append_extent(found, {offset + at, grain.size()});
+      if (!trim_zeros(grain).empty()) add_data(found, {offset + at, grain.size()});
     }
   }
   return {};
@@ -147,8 +144,36 @@ std::optional<Extent> first_within(std::span<const Extent> extents, uint64_t fro
 std::vector<Extent> united(std::vector<Extent> extents) {
   std::ranges::sort(extents, {}, &Extent::offset);
   std::vector<Extent> all;
-  for (const Extent extent : extents) append_extent(all, extent);
+  for (const Extent extent : extents) add_data(all, extent);
   return all;
+}
+
+std::vector<Extent> without(std::span<const Extent> extents, std::span<const Extent> gaps) {
+  std::vector<Extent> rest;
+  for (const Extent& extent : extents) {
+    for (uint64_t at = extent.offset; at < extent.end();) {
+      const Extent gap = first_within(gaps, at, extent.end()).value_or(Extent{extent.end(), 0});
+      if (gap.offset > at) rest.push_back({at, gap.offset - at});
+      at = gap.end();
+    }
+  }
+  return rest;
+}
+
+void append_extent(std::vector<Extent>& extents, Extent next) {
+  if (extents.empty() || next.offset > extents.back().end()) {
+    extents.push_back(next);
+    return;
+  }
+  extents.back().length = std::max(extents.back().end(), next.end()) - extents.back().offset;
+}
+
+std::vector<Extent> data_in(int fd, Extent range) {
+  std::vector<Extent> found;
+  for (auto data = next_data(fd, range.offset, range.end()); data;
+       data = next_data(fd, data->end(), range.end()))
+    found.push_back(*data);
+  return found;
 }
 
 }  // namespace penstock

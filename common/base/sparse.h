@@ -32,4 +32,13 @@ std::optional<Extent> first_within(std::span<const Extent> extents, uint64_t fro
 /// All that any of `extents` covers, ascending.
 std::vector<Extent> united(std::vector<Extent> extents);
 
+/// What `extents` cover and `gaps` do not. Both ascend.
+std::vector<Extent> without(std::span<const Extent> extents, std::span<const Extent> gaps);
+
+/// Adds `next`, which begins no earlier than the last of `extents`, and joins the two if they touch.
+void append_extent(std::vector<Extent>& extents, Extent next);
+
+/// All that next_data() finds in `range`.
+std::vector<Extent> data_in(int fd, Extent range);
+
 }  // namespace penstock

@@ -125,6 +125,8 @@ Fields mount_fields(Mount& mount, const std::string& directory) {
                            {"receipt_lifetime", time_limit(mount.spool.receipt_lifetime, 1ms)},
                            {"hold", words(mount.spool.hold)},
                            {"markers", words(mount.spool.markers, kMaxMarkerPatterns)},
+                           {"live", words(mount.spool.live)},
+                           {"live_interval", duration(mount.spool.live_interval, 10ms)},
                            {"close", choice(mount.spool.deliver_on_close, {"queue", "deliver"})},
                            {"hold_on_failed_exit", flag(mount.spool.hold_on_failed_exit)},
                            {"replace_unseen", flag(mount.spool.replace_unseen)},

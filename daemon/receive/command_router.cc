@@ -34,7 +34,10 @@ bool uses_temporary(Action action) {
 
 bool only_reads(Action action) { return action == Action::verify || action == Action::check; }
 
-bool needs_guard(Action action) { return !only_reads(action) && action != Action::fence; }
+bool needs_guard(Action action) {
+  return !only_reads(action) && action != Action::fence && action != Action::keep &&
+         action != Action::release;
+}
 
 }  // namespace
 
@@ -63,6 +66,10 @@ Result<> CommandRouter::route(std::vector<wire::Command> commands, const SharedP
       forward(clear->version, Stream::Clear{{clear->offset, clear->length}, payload});
     } else if (const auto* end = std::get_if<wire::End>(&command)) {
       forward(end->version, *end);
+    } else if (const auto* end_batch = std::get_if<wire::EndBatch>(&command)) {
+      forward(end_batch->version, *end_batch);
+    } else if (const auto* borrow = std::get_if<wire::Borrow>(&command)) {
+      forward(borrow->version, *borrow);
     } else if (const auto* cancel = std::get_if<wire::Cancel>(&command)) {
       const auto fetch = std::ranges::find(fetches_, cancel->id, &ServedFetch::id);
       if (fetch != fetches_.end()) fetch->stop();

@@ -38,6 +38,10 @@ std::string_view verb_for(Action action) {
       return "change";
     case Action::fetch:
       return "send back";
+    case Action::keep:
+      return "keep for its reader";
+    case Action::release:
+      return "remove a hidden file from";
     case Action::fence:
       return "take over";
     case Action::check:
@@ -116,7 +120,7 @@ Result<size_t> choose_export(const std::vector<ExportOptions>& exports, const wi
 Result<> admit_request(const ExportOptions& options, std::string_view subdirectory, wire::Request& request) {
   const Action action = request.action;
   const bool may_be_root =
-      action == Action::directory ||
+      action == Action::directory || action == Action::release || (action == Action::fetch && request.kept) ||
       ((action == Action::attributes || action == Action::check) && S_ISDIR(request.attributes.mode));
   const auto resolve = [&](std::string& path) -> Result<> {
     if (path.empty() && !may_be_root) return fail(EINVAL, "the path is empty. Give it a name.");
@@ -135,7 +139,7 @@ Result<> admit_request(const ExportOptions& options, std::string_view subdirecto
   } else {
     request.source.clear();
   }
-  if (action == Action::fetch && !options.allow_fetch) {
+  if (((action == Action::fetch && !request.kept) || action == Action::keep) && !options.allow_fetch) {
     return fail(EACCES, "the export sets allow_fetch = false. Read the file on the receiver.");
   }
   return check_type(request);

@@ -22,12 +22,13 @@ constexpr size_t kExtentsPerSearch = 256;
 }  // namespace
 
 ServedFetch::ServedFetch(LinkContext& context, wire::Request request)
-    : context_(context), request_(std::move(request)), searched_(request_.offset) {
+    : context_(context), request_(std::move(request)), end_(request_.size_bytes), searched_(request_.offset) {
   context_.run(
       context_.destination().writing(), [this] { return open_delivered(context_.binding(), request_); },
       [this](Result<RegularFile> file) {
         busy_ = false;
         if (file) {
+          if (request_.length > 0) limit_to_range(*file);
           file_ = std::move(file->fd);
         } else {
           result_ = fail(std::move(file.error()));
@@ -35,10 +36,19 @@ ServedFetch::ServedFetch(LinkContext& context, wire::Request request)
       });
 }
 
+void ServedFetch::limit_to_range(const RegularFile& file) {
+  end_ = std::min(request_.offset + request_.length, file.size_bytes());
+  // Looking for the next hole would go through all the rest of the file, for each of its blocks.
+  const bool is_dense = static_cast<uint64_t>(file.status.st_blocks) * S_BLKSIZE >= file.size_bytes();
+  if (!is_dense || searched_ >= end_) return;
+  extents_.push_back({searched_, end_ - searched_});
+  searched_ = end_;
+}
+
 bool ServedFetch::advance() {
   if (busy_ || answered_) return false;
   send_pieces();
-  const bool more = !extents_.empty() || searched_ < request_.size_bytes;
+  const bool more = !extents_.empty() || searched_ < end_;
   if (more && result_ && !stopped_) {
     if (!extents_.empty()) return read_piece();
     find_data();
@@ -58,7 +68,7 @@ void ServedFetch::find_data() {
   busy_ = true;
   context_.run(
       context_.destination().writing(),
-      [fd = file_.get(), from = searched_, to = request_.size_bytes]() mutable {
+      [fd = file_.get(), from = searched_, to = end_]() mutable {
         std::deque<Extent> extents;
         while (extents.size() < kExtentsPerSearch) {
           const std::optional<Extent> data = next_data(fd, from, to);
@@ -69,7 +79,7 @@ void ServedFetch::find_data() {
       },
       [this](std::deque<Extent> extents) {
         busy_ = false;
-        searched_ = extents.size() < kExtentsPerSearch ? request_.size_bytes : extents.back().end();
+        searched_ = extents.size() < kExtentsPerSearch ? end_ : extents.back().end();
         extents_ = std::move(extents);
       });
 }

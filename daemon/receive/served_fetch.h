@@ -7,13 +7,14 @@
 #include "base/buffer_pool.h"
 #include "base/fd.h"
 #include "base/result.h"
+#include "receive/export/directory.h"
 #include "receive/link_context.h"
 #include "wire/messages.h"
 
 namespace penstock::receive {
 
-/// Sends the data of a delivered file back, in ascending order and without its holes. It belongs to the
-/// receiver's loop, and must last until is_over().
+/// Sends the data of a delivered or kept file back, in ascending order and without its holes. It belongs to
+/// the receiver's loop, and must last until is_over().
 class ServedFetch {
  public:
   ServedFetch(LinkContext& context, wire::Request request);
@@ -34,6 +35,7 @@ class ServedFetch {
     std::optional<Result<>> read;
   };
 
+  void limit_to_range(const RegularFile& file);
   void find_data();
   bool read_piece();
   void send_pieces();
@@ -41,6 +43,7 @@ class ServedFetch {
   LinkContext& context_;
   const wire::Request request_;
   Fd file_;
+  uint64_t end_;
   bool busy_ = true;
   uint64_t searched_ = 0;       ///< The data before this offset is sent or in `extents_`.
   std::deque<Extent> extents_;  ///< Not yet begun.

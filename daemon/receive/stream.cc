@@ -141,7 +141,7 @@ void Stream::on_opened(Result<PartialFile::Opened> opened) {
   if (opened && opened->file) {
     file_ = std::move(opened->file);
     ping_ = context_.ask_presence();
-    is_new_ = !begin_->resume || opened->inventory.empty();
+    is_new_ = begin_->batch ? file_->length() == 0 : !begin_->resume || opened->inventory.empty();
     if (begin_->resume && !park_) inventory_ = std::move(opened->inventory);
     inventory_sent_ = 0;
     return;
@@ -159,6 +159,7 @@ bool Stream::send_inventory() {
     inventory_sent_ += part.size();
     if (last) {
       inventory_.reset();
+      if (begin_->batch) context_.answer(std::exchange(begin_, std::nullopt)->request, {});
       return true;
     }
   }
@@ -237,7 +238,7 @@ void Stream::on_written(uint64_t bytes) {
 
 bool Stream::take(Clear& clear) {
   if (!begin_) return true;
-  if (begin_->growing || clear.range.end() > begin_->request.size_bytes) {
+  if (!begin_->batch && (begin_->growing || clear.range.end() > begin_->request.size_bytes)) {
     note(out_of_place());
     return true;
   }
@@ -245,6 +246,44 @@ bool Stream::take(Clear& clear) {
       context_.destination().writing(),
       [file = file_.get(), range = clear.range] { return file->clear(range); },
       [this](Result<> result) { note(std::move(result)); });
+  return true;
+}
+
+bool Stream::take(wire::Borrow& borrow) {
+  if (!begin_) return true;
+  const auto is_beyond = [this](const Extent& range) { return range.end() > begin_->request.size_bytes; };
+  if (begin_->growing || std::ranges::any_of(borrow.ranges, is_beyond)) {
+    note(out_of_place());
+    return true;
+  }
+  run_alone(
+      context_.destination().reading(),
+      [&binding = context_.binding(), file = file_.get(), request = begin_->request,
+       borrow = std::move(borrow)] { return file->borrow(binding, request, borrow); },
+      [this](Result<> result) { note(std::move(result)); });
+  return true;
+}
+
+bool Stream::take(wire::EndBatch& end) {
+  if (!begin_ || !begin_->batch || begin_->request.id != end.id) return true;
+  if (!begin_->request.kept) {
+    context_.answer(std::exchange(begin_, std::nullopt)->request, {});
+    put_aside(true);
+    return true;
+  }
+  run_alone(
+      context_.destination().committing(),
+      [&binding = context_.binding(), file = std::move(file_), user = begin_->request.user,
+       others = std::move(end.sent_before)] { return file->confirm(binding, user, others); },
+      [this](Result<std::vector<Block>> held) {
+        inventory_sent_ = 0;
+        if (!held) context_.answer(begin_->request, fail(held.error()));
+        if (held && !park_) {
+          inventory_ = std::move(*held);
+        } else {
+          begin_.reset();
+        }
+      });
   return true;
 }
 
@@ -306,10 +345,24 @@ void Stream::leave() {
   // A receiver that wakes from a stall may make a temporary after its successor has looked for it, and then
   // nobody comes back for it. One that was never confirmed holds two windows of data at most.
   const bool is_stray = is_new_ && context_.presence(ping_) == Presence::gone;
+  if (!is_stray) {
+    put_aside(*park_);
+    return;
+  }
   run_alone(
       context_.destination().committing(),
-      [file = std::move(file_), park = *park_ && !is_stray, is_stray]() mutable {
-        if (is_stray) file->discard();
+      [file = std::move(file_)] {
+        file->discard();
+        return true;
+      },
+      [](bool) {});
+}
+
+/// With `park`, its digests stay in memory for the next Begin.
+void Stream::put_aside(bool park) {
+  run_alone(
+      context_.destination().writing(),
+      [file = std::move(file_), park]() mutable {
         if (!park || !file->park()) file.reset();
         return std::move(file);
       },

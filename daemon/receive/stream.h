@@ -31,7 +31,7 @@ class Stream {
     Extent range;
     SharedPayload payload;  ///< Only so that the window bounds these as well.
   };
-  using Step = std::variant<wire::Begin, Write, Clear, wire::End, wire::Drop>;
+  using Step = std::variant<wire::Begin, Write, Clear, wire::Borrow, wire::End, wire::EndBatch, wire::Drop>;
 
   Stream(LinkContext& context, uint64_t version) : context_(context), version_(version) {}
 
@@ -50,7 +50,9 @@ class Stream {
   bool take(wire::Begin& begin);
   bool take(Write& write);
   bool take(Clear& clear);
+  bool take(wire::Borrow& borrow);
   bool take(wire::End& end);
+  bool take(wire::EndBatch& end);
   bool take(wire::Drop& drop);
 
   template <class Work, class Done>
@@ -66,6 +68,7 @@ class Stream {
   void note(Result<> result);
   void give_up();
   void leave();
+  void put_aside(bool park);
 
   LinkContext& context_;
   const uint64_t version_;
@@ -85,8 +88,8 @@ class Stream {
   uint64_t unflushed_bytes_ = 0;
   bool flushing_ = false;
   std::optional<std::vector<Block>> inventory_;
-  size_t inventory_sent_ = 0;
-  std::optional<bool> park_;  ///< Set once the link has ended.
+  size_t inventory_sent_ = 0;  ///< A batch is answered when all of it is.
+  std::optional<bool> park_;   ///< Set once the link has ended.
 };
 
 }  // namespace penstock::receive

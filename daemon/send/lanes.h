@@ -24,8 +24,11 @@ class Lanes {
   /// Returns the payload that was added.
   int64_t fill_from(Lane lane, MessagePacker& packer);
 
-  std::array<std::deque<std::shared_ptr<Transfer>>, 4> lines_;
+  int64_t fill_from_large_files(MessagePacker& packer);
+
+  std::array<std::deque<std::shared_ptr<Transfer>>, kLaneCount> lines_;
   int64_t small_lead_bytes_ = 0;  ///< How much more the small lane has lately sent than the large one.
+  bool is_turn_of_leaving_ = false;
 };
 
 }  // namespace penstock::send

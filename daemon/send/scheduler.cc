@@ -71,7 +71,6 @@ void Scheduler::release_link() {
   unrounded_.clear();
   expected_.clear();
   pong_.reset();
-  for (const auto& [version, preview] : previews_) preview->suspend();
 }
 
 void Scheduler::suspend() {
@@ -87,15 +86,8 @@ void Scheduler::interrupt() {
 
 void Scheduler::refresh() {
   if (has_link_ && !yielding_) {
-    for (spool::Operation& operation : outbox_.take()) {
-      if (Result<> fits = check_lengths(operation.path, operation.source); !fits) {
-        outbox_.finish(operation.id, {spool::Outcome::Kind::refused, std::move(fits.error())});
-      } else {
-        hand_over(transfer_for(std::move(operation)));
-      }
-    }
+    for (spool::Operation& operation : outbox_.take()) start(std::move(operation));
   }
-  refresh_previews();
   if (!cancel_timer_.running()) cancel_timer_.start(kCancelDelayPerOperation * operations_.size());
   wake();
 }
@@ -111,42 +103,46 @@ void Scheduler::find_cancelled() {
   wake();
 }
 
-std::shared_ptr<OperationTransfer> Scheduler::transfer_for(spool::Operation operation) {
-  if (operation.kind == spool::OperationKind::fetch) return make_download(*this, std::move(operation));
-  if (operation.kind != spool::OperationKind::file) return make_bare_request(*this, std::move(operation));
-  bool resume = operation.attempted && operation.size_bytes > spool::kLargeContentBytes;
-  bool previewed = false;
-  if (const auto preview = previews_.find(operation.version); preview != previews_.end()) {
-    previewed = true;
-    if (!preview->second->shares_directory_with(operation.path)) preview->second->drop();
-    resume |= preview->second->retire();
+void Scheduler::start(spool::Operation operation) {
+  using Kind = spool::OperationKind;
+  if (Result<> fits = check_lengths(operation.path, operation.source); !fits) {
+    outbox_.finish(operation.id, {spool::Outcome::Kind::refused, std::move(fits.error())});
+    return;
   }
-  // Only a stream waits its turn behind the preview's.
-  if (!previewed && operation.size_bytes <= kMaxSmallFileBytes)
-    return make_small_file(*this, std::move(operation));
-  return make_upload(*this, std::move(operation), {.resume = resume});
+  if (operation.kind == Kind::file || operation.kind == Kind::drop) end_batches(operation.version);
+  if (operation.kind == Kind::drop) {
+    send_soon(wire::Drop{operation.version, operation.path, operation.user});
+    outbox_.finish(operation.id, {spool::Outcome::Kind::done});
+    return;
+  }
+  std::shared_ptr<OperationTransfer> transfer = transfer_for(std::move(operation));
+  if (transfer->operation().kind == Kind::batch) batches_[transfer->operation().id] = transfer;
+  hand_over(std::move(transfer));
 }
 
-void Scheduler::refresh_previews() {
-  const std::vector<spool::Preview> listed = outbox_.previews();
-  const size_t dropped = std::erase_if(previews_, [&](const auto& entry) {
-    const auto still = std::ranges::find(listed, entry.first, &spool::Preview::version);
-    if (still != listed.end() && entry.second->shares_directory_with(still->path)) return false;
-    entry.second->drop();
-    return true;
-  });
-  if (dropped > 0) lanes_.prune();
-  for (const spool::Preview& preview : listed) {
-    std::shared_ptr<PreviewTransfer>& transfer = previews_[preview.version];
-    if (!transfer) {
-      transfer = std::make_shared<PreviewTransfer>(static_cast<TransferContext&>(*this), preview);
-      const auto has_version = [&](const auto& entry) {
-        return entry.second->operation().version == preview.version;
-      };
-      if (!check_lengths(preview.path) || std::ranges::any_of(operations_, has_version)) transfer->retire();
-    }
-    transfer->poke();
+/// Those that have been sent in full are ahead of whatever follows.
+void Scheduler::end_batches(spool::Id version) {
+  for (auto next = batches_.begin(); next != batches_.end();) {
+    const std::shared_ptr<OperationTransfer> batch = (next++)->second;
+    if (batch->operation().version == version) batch->cancel();
   }
+}
+
+std::shared_ptr<OperationTransfer> Scheduler::transfer_for(spool::Operation operation) {
+  using Kind = spool::OperationKind;
+  if (operation.kind == Kind::fetch) return make_download(*this, std::move(operation));
+  if (operation.kind == Kind::batch) return make_upload(*this, std::move(operation), {});
+  if (operation.kind != Kind::file) return make_bare_request(*this, std::move(operation));
+  const bool was_sent_ahead = !operation.sent_ahead_to.empty();
+  const bool has_moved = was_sent_ahead && parent_of(operation.sent_ahead_to) != parent_of(operation.path);
+  if (has_moved) send_soon(wire::Drop{operation.version, operation.sent_ahead_to, operation.user});
+  // Only a stream waits its turn behind a batch.
+  const bool needs_stream = was_sent_ahead || operation.kept || operation.borrows || operation.extends;
+  if (!needs_stream && operation.size_bytes <= kMaxSmallFileBytes)
+    return make_small_file(*this, std::move(operation));
+  const bool resume = (operation.attempted && operation.size_bytes > spool::kLargeContentBytes) ||
+                      (was_sent_ahead && !has_moved) || operation.kept;
+  return make_upload(*this, std::move(operation), {.resume = resume});
 }
 
 void Scheduler::wake() {
@@ -224,10 +220,7 @@ bool Scheduler::offer_to_yield() {
     const spool::Operation& operation = entry.second->operation();
     return operation.size_bytes > spool::kLargeContentBytes && entry.second->awaits_reply();
   };
-  const auto compares = [](const auto& preview) { return preview.second->awaits_reply(); };
-  if (!has_link_ || std::ranges::any_of(operations_, may_take_long) ||
-      std::ranges::any_of(previews_, compares))
-    return false;
+  if (!has_link_ || std::ranges::any_of(operations_, may_take_long)) return false;
   start_yielding();
   wake();
   return true;
@@ -262,6 +255,7 @@ void Scheduler::send_soon(wire::Command command) {
 void Scheduler::finish(OperationTransfer& transfer, spool::Outcome outcome) {
   const spool::Id id = transfer.operation().id;
   operations_.erase(id);
+  batches_.erase(id);
   outbox_.finish(id, std::move(outcome));
   wake();
 }

@@ -20,7 +20,6 @@
 #include "send/lanes.h"
 #include "send/message_packer.h"
 #include "send/source_calls.h"
-#include "send/transfers/preview.h"
 #include "send/transfers/transfer.h"
 #include "spool/api/outbox.h"
 #include "spool/api/types.h"
@@ -53,7 +52,7 @@ class Scheduler final : private TransferContext {
   /// Takes the link back, if it has one, and interrupts the operations.
   void interrupt();
 
-  /// Looks for new operations, previews and cancellations.
+  /// Looks for new operations and cancellations.
   void refresh();
   /// The link has more credits.
   void wake();
@@ -89,7 +88,8 @@ class Scheduler final : private TransferContext {
   void hand_over(std::shared_ptr<OperationTransfer> successor) override;
 
   std::shared_ptr<OperationTransfer> transfer_for(spool::Operation operation);
-  void refresh_previews();
+  void start(spool::Operation operation);
+  void end_batches(spool::Id version);
   void find_cancelled();
   void send_messages();
   void start_yielding();
@@ -119,8 +119,7 @@ class Scheduler final : private TransferContext {
   std::vector<std::shared_ptr<OperationTransfer>> unrounded_;
 
   std::map<spool::Id, std::shared_ptr<OperationTransfer>> operations_;
-  /// By version, for as long as it is listed.
-  std::map<spool::Id, std::shared_ptr<PreviewTransfer>> previews_;
+  std::map<spool::Id, std::shared_ptr<OperationTransfer>> batches_;  ///< Those of `operations_` that are.
   std::unordered_map<uint64_t, std::shared_ptr<Transfer>> expected_;
   uint64_t next_request_id_ = 1;
   /// Yet to be sent. Unlike the following, it means nothing on another link.

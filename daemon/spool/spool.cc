@@ -13,6 +13,9 @@
 #include "base/thread_pool.h"
 #include "spool/admin/admin_service.h"
 #include "spool/admin/receipt_expiry.h"
+#include "spool/content/joints.h"
+#include "spool/content/live_files.h"
+#include "spool/content/overflow.h"
 #include "spool/dispatch/dispatcher.h"
 #include "spool/ledger/shrinker.h"
 #include "spool/mount/file_calls.h"
@@ -57,14 +60,19 @@ class AttachedSpool final : public Spool {
 
   Result<> start() {
     const Recovery::Recovered recovered = TRY(recovery_.recover());
-    mailbox_.emplace(recovered.meta, runtime_, alarm_, sender_, previews_, blobs_, packs_);
+    mailbox_.emplace(recovered.meta, runtime_, alarm_, sender_, blobs_, packs_);
     const auto is_rescheduling = [this]() REQUIRES(spool_lock) { return name_calls_.is_rescheduling(); };
-    dispatcher_.emplace(Dispatcher::Parts{options_, alarm_, *ledger_file_, ledger_, tree_, planner_, removed_,
-                                          barriers_, removals_, is_rescheduling, account_, retention_,
-                                          rounds_, sender_, in_flight_, calls_, previews_, outcomes_,
-                                          *mailbox_});
+    const auto await_joint = [this](const Step& upload)
+                                 REQUIRES(spool_lock) { return joints_.await(upload); };
+    TRY(live_files_.recover());
+    chores_.emplace(ledger_, alarm_, std::vector<Chore*>{&overflow_, &joints_, &live_files_});
+    dispatcher_.emplace(Dispatcher::Parts{
+        options_,  alarm_,    *ledger_file_,   ledger_,     tree_,       planner_,  removed_,
+        barriers_, removals_, is_rescheduling, account_,    rounds_,     sender_,   in_flight_,
+        calls_,    side_,     streams_,        kept_files_, await_joint, outcomes_, *mailbox_});
     alarm_.on_ring([this] {
       dispatcher_->run_round();
+      chores_->start_due();
       shrinker_.advance();
     });
     alarm_.ring_now();
@@ -77,6 +85,7 @@ class AttachedSpool final : public Spool {
     if (!dispatcher_) return;
     expiry_.reset();
     sweeper_.reset();
+    chores_.reset();
     dispatcher_.reset();
     if (const Result<> stopped = recovery_.record_clean_stop(); !stopped)
       log::error("{}", stopped.error().message);
@@ -129,25 +138,37 @@ class AttachedSpool final : public Spool {
   InFlight in_flight_{sender_, runtime_};
   HoldUps hold_ups_{sender_, in_flight_};
   RemoteCalls calls_{disposal_, kernel_, in_flight_};
-  Previews previews_{sender_, runtime_};
+  SideOperations side_{ledger_, alarm_};
+  Streams streams_{{ledger_, alarm_, tree_, planner_, blobs_, account_, sender_, in_flight_, side_}};
+  KeptFiles kept_files_{{ledger_, alarm_, planner_, sender_, calls_, side_,
+                         [this](Id version)
+                             REQUIRES(spool_lock) { return streams_.is_moving_out(version); }}};
   Outcomes outcomes_{tree_, withdrawal_, disposal_, removed_, sender_, in_flight_, calls_};
 
   OpenFiles open_files_;
   CallWaiter waiter_{options_, ledger_, in_flight_};
-  Space space_{{options_, ledger_, account_, retention_, removed_, rounds_, sender_, open_files_, waiter_}};
-  Loader loader_{tree_,
-                 packs_,
-                 disposal_,
-                 {ledger_, blobs_, retention_, planner_, sender_, hold_ups_, calls_, waiter_, space_}};
+  Pressure pressure_{alarm_};
+  Space space_{
+      {options_, ledger_, account_, removed_, rounds_, sender_, open_files_, waiter_, streams_, pressure_}};
+  Loader loader_{ledger_, tree_, blobs_, packs_, disposal_};
+  RemoteBlocks remote_blocks_{{ledger_, tree_, planner_, sender_, in_flight_, side_, waiter_}};
+  const BlockMover::Parts mover_{ledger_, blobs_, disposal_, space_, remote_blocks_};
   Handles handles_{open_files_,
                    waiter_,
-                   {ledger_, tree_, blobs_, packs_, account_, retention_, planner_, previews_, open_files_,
-                    space_, loader_}};
+                   {ledger_, tree_, blobs_, packs_, account_, retention_, planner_, streams_, open_files_,
+                    space_, loader_, mover_}};
+  Overflow overflow_{{ledger_, blobs_, account_, retention_, streams_, open_files_, pressure_, space_,
+                      loader_, handles_, mover_}};
+  Joints joints_{ledger_, handles_, mover_};
+  LiveFiles live_files_{{options_, ledger_, alarm_, tree_, open_files_, handles_}};
 
   Reporter reporter_{{tree_, barriers_, removals_, open_files_, sender_, in_flight_}};
   DiscardLog discards_;
-  const DeliveryWait::Parts waits_{
-      ledger_, rounds_, in_flight_, discards_, {tree_, open_files_, sender_, hold_ups_, reporter_}};
+  const DeliveryWait::Parts waits_{ledger_,
+                                   rounds_,
+                                   in_flight_,
+                                   discards_,
+                                   {tree_, open_files_, sender_, hold_ups_, reporter_, kept_files_}};
   FileCommands commands_{{options_, ledger_, tree_, kernel_, planner_, withdrawal_, disposal_, barriers_,
                           open_files_, handles_, reporter_, discards_}};
   NameClaims claims_{ledger_};
@@ -167,9 +188,9 @@ class AttachedSpool final : public Spool {
                        old_names_}};
 
   FileCalls file_calls_{
-      {options_, ledger_, tree_, blobs_, account_, planner_, open_files_, waiter_, handles_, waits_}};
-  NameCalls name_calls_{
-      {options_, ledger_, tree_, kernel_, account_, planner_, renames_, open_files_, handles_, file_calls_}};
+      {options_, ledger_, tree_, blobs_, account_, planner_, space_, open_files_, waiter_, handles_, waits_}};
+  NameCalls name_calls_{{options_, ledger_, tree_, kernel_, account_, planner_, renames_, open_files_,
+                         handles_, kept_files_, file_calls_}};
 
   Destination destination_{options_.directory, *ledger_file_, ledger_};
   Recovery recovery_{{options_, *ledger_file_, ledger_, tree_, blobs_, packs_, account_, planner_, disposal_,
@@ -177,6 +198,7 @@ class AttachedSpool final : public Spool {
   // These begin once it is recovered.
   std::optional<SenderMailbox> mailbox_;
   std::optional<Dispatcher> dispatcher_;
+  std::optional<Chores> chores_;
   std::optional<OrphanSweeper> sweeper_;
   std::optional<ReceiptExpiry> expiry_;
 };

@@ -10,13 +10,19 @@
 namespace penstock::wire {
 namespace {
 
+void put(const SentContent& from, pb::SentContent& to) {
+  to.set_size_bytes(from.size_bytes);
+  to.set_mtime_ns(from.mtime_ns);
+  to.set_digest(std::string(from.digest.raw()));
+}
+
+void put(const KeptName& from, pb::KeptName& to) {
+  to.set_writer_id(from.writer_id);
+  to.set_id(from.id);
+}
+
 void put(const Precondition& from, pb::Precondition& to) {
-  for (const SentContent& content : from.own) {
-    pb::SentContent& own = *to.add_own();
-    own.set_size_bytes(content.size_bytes);
-    own.set_mtime_ns(content.mtime_ns);
-    own.set_digest(std::string(content.digest.raw()));
-  }
+  for (const SentContent& content : from.own) put(content, *to.add_own());
   to.set_foreign_may_go(from.foreign_up_to_bytes.has_value());
   to.set_foreign_up_to_bytes(from.foreign_up_to_bytes.value_or(0));
   to.set_newer_from_ns(from.newer_from_ns);
@@ -58,6 +64,12 @@ void put(const Request& from, pb::Request& to) {
   if (!from.fenced_writer.empty()) to.set_fenced_writer(from.fenced_writer);
   if (from.merge_last)
     to.mutable_merge()->mutable_last()->Add(from.merge_last->begin(), from.merge_last->end());
+  if (from.kept) put(*from.kept, *to.mutable_kept());
+  to.set_length(from.length);
+  if (from.extension) {
+    put(from.extension->of, *to.mutable_extension()->mutable_of());
+    to.mutable_extension()->set_digest(std::string(from.extension->digest.raw()));
+  }
 }
 
 struct Encoder {
@@ -84,6 +96,24 @@ struct Encoder {
     to.set_resume(from.resume);
     to.set_growing(from.growing);
     to.set_dense(from.dense);
+    to.set_batch(from.batch);
+    to.set_kept_is_new(from.kept_is_new);
+  }
+  void operator()(const EndBatch& from) const {
+    pb::EndBatch& to = *command.mutable_end_batch();
+    to.set_version(from.version);
+    to.set_id(from.id);
+    to.mutable_sent_before()->Add(from.sent_before.begin(), from.sent_before.end());
+  }
+  void operator()(const Borrow& from) const {
+    pb::Borrow& to = *command.mutable_borrow();
+    to.set_version(from.version);
+    if (from.from) put(*from.from, *to.mutable_from());
+    for (const Extent& range : from.ranges) {
+      pb::Range& entry = *to.add_ranges();
+      entry.set_offset(range.offset);
+      entry.set_length(range.length);
+    }
   }
   void operator()(const Data& from) const {
     pb::Data& to = *command.mutable_data();
@@ -159,14 +189,29 @@ Result<Digest> get_digest(const std::string& raw) {
   return malformed("a digest of the wrong length");
 }
 
+Result<SentContent> get(const pb::SentContent& from) {
+  const Digest digest = TRY(get_digest(from.digest()));
+  return SentContent{from.size_bytes(), from.mtime_ns(), digest};
+}
+
+Result<KeptName> get(const pb::KeptName& from) {
+  if (from.writer_id().size() != kSpoolIdBytes) return malformed("a kept file without a writer id");
+  return KeptName{from.writer_id(), from.id()};
+}
+
+Result<Extension> get(const pb::Extension& from, uint64_t size_bytes) {
+  const SentContent of = TRY(get(from.of()));
+  if (of.size_bytes > size_bytes) return malformed("an extension that makes its file shorter");
+  const Digest digest = TRY(get_digest(from.digest()));
+  return Extension{of, digest};
+}
+
 Result<Precondition> get(const pb::Precondition& from) {
   if (static_cast<size_t>(from.own_size()) > Precondition::kMostOwn) return malformed("too many contents");
   Precondition precondition{.newer_from_ns = from.newer_from_ns()};
   precondition.foreign_up_to_bytes =
       from.foreign_may_go() ? std::optional(from.foreign_up_to_bytes()) : std::nullopt;
-  for (const pb::SentContent& own : from.own()) {
-    precondition.own.push_back({own.size_bytes(), own.mtime_ns(), TRY(get_digest(own.digest()))});
-  }
+  for (const pb::SentContent& own : from.own()) precondition.own.push_back(TRY(get(own)));
   return precondition;
 }
 
@@ -198,10 +243,10 @@ Result<std::vector<std::string>> get(const pb::Merge& from) {
 Result<Request> get(pb::Request& from) {
   if (from.id() == 0) return malformed("a request without an id");
   if (from.action() < static_cast<uint32_t>(Action::file) ||
-      from.action() > static_cast<uint32_t>(Action::fence)) {
+      from.action() > static_cast<uint32_t>(Action::release)) {
     return malformed("an unknown action");
   }
-  if (from.size_bytes() > kMaxFileBytes || from.offset() > kMaxFileBytes) {
+  if (from.size_bytes() > kMaxFileBytes || !fits(from.offset(), from.length(), kMaxFileBytes)) {
     return malformed("a size or an offset beyond the largest file");
   }
   Request request{
@@ -217,7 +262,12 @@ Result<Request> get(pb::Request& from) {
       .size_bytes = from.size_bytes(),
       .offset = from.offset(),
       .provenance = TRY(get_provenance(from)),
-      .fenced_writer = from.fenced_writer()};
+      .fenced_writer = from.fenced_writer(),
+      .length = from.length()};
+  if (from.has_kept()) request.kept = TRY(get(from.kept()));
+  if ((request.action == Action::keep || request.action == Action::release) && !request.kept)
+    return malformed("a request about a kept file that names none");
+  if (from.has_extension()) request.extension = TRY(get(from.extension(), request.size_bytes));
   if (request.action == Action::fence && request.fenced_writer.size() != kSpoolIdBytes) {
     return malformed("a fence without a writer id");
   }
@@ -239,9 +289,35 @@ Result<Command> get_request(pb::Request& from, size_t payload_bytes) {
 }
 
 Result<Command> get(pb::Begin& from) {
-  Begin begin{TRY(get(*from.mutable_request())), from.resume(), from.growing(), from.dense()};
+  Begin begin{TRY(get(*from.mutable_request())),
+              from.resume(),
+              from.growing(),
+              from.dense(),
+              from.batch(),
+              from.kept_is_new()};
   if (begin.request.action != Action::file) return malformed("a stream that is not a file");
+  if (begin.batch && (!begin.growing || begin.resume)) return malformed("a batch of the wrong kind");
   return begin;
+}
+
+Result<Command> get(const pb::EndBatch& from) {
+  const auto is_beyond = [](uint64_t index) { return index >= kMaxFileBytes / kBlockBytes; };
+  if (static_cast<size_t>(from.sent_before_size()) > kMaxRanges ||
+      std::ranges::any_of(from.sent_before(), is_beyond))
+    return malformed("too many blocks, or one beyond the largest file");
+  return EndBatch{from.version(), from.id(), {from.sent_before().begin(), from.sent_before().end()}};
+}
+
+Result<Command> get(const pb::Borrow& from) {
+  if (static_cast<size_t>(from.ranges_size()) > kMaxRanges) return malformed("too many ranges");
+  Borrow borrow{from.version()};
+  if (from.has_from()) borrow.from = TRY(get(from.from()));
+  for (const pb::Range& range : from.ranges()) {
+    if (!fits(range.offset(), range.length(), kMaxFileBytes))
+      return malformed("a range beyond the largest file");
+    borrow.ranges.push_back({range.offset(), range.length()});
+  }
+  return borrow;
 }
 
 Result<Command> get(const pb::Data& from, size_t payload_bytes) {
@@ -297,6 +373,10 @@ Result<Command> get(pb::Command& from, size_t payload_bytes) {
       return get(from.clear_range());
     case pb::Command::kEnd:
       return End{from.end().version(), TRY(get_digest(from.end().digest()))};
+    case pb::Command::kEndBatch:
+      return get(from.end_batch());
+    case pb::Command::kBorrow:
+      return get(from.borrow());
     case pb::Command::kDrop:
       return Drop{
           from.drop().version(), from.drop().path(), {from.drop().user_uid(), from.drop().user_gid()}};
@@ -340,7 +420,7 @@ size_t encoded_size_bound(const Request& request) {
   const size_t precondition_bytes = request.precondition ? 48 + 48 * request.precondition->own.size() : 0;
   const size_t merge_bytes = request.merge_last ? 8 + (kMaxNameBytes + 3) * request.merge_last->size() : 0;
   return request.path.size() + request.source.size() + request.fenced_writer.size() + precondition_bytes +
-         merge_bytes + 16 * owners + 192;
+         merge_bytes + 16 * owners + (request.kept ? 48 : 0) + (request.extension ? 80 : 0) + 208;
 }
 
 Result<std::vector<Command>> decode(std::string_view commands, size_t payload_bytes) {

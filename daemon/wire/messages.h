@@ -11,6 +11,7 @@
 #include "base/attributes.h"
 #include "base/capabilities.h"
 #include "base/digest.h"
+#include "base/kept_name.h"
 #include "base/precondition.h"
 
 namespace penstock::wire {
@@ -20,6 +21,8 @@ constexpr size_t kSpoolIdBytes = 16;
 constexpr size_t kMaxCommandsPerMessage = 1024;
 /// Keeps an Inventory well inside one message.
 constexpr size_t kMaxInventoryBlocks = 2048;
+/// The same for a Borrow and an EndBatch.
+constexpr size_t kMaxRanges = 1024;
 constexpr size_t kMaxCauseBytes = 4 * kKiB;
 /// Requests, open streams and their queued steps that one link may have at the receiver.
 constexpr size_t kMaxOutstanding = 4096;
@@ -56,6 +59,16 @@ enum class Action : uint32_t {
   verify = 9,
   check = 10,  ///< Needs Capability::check.
   fence = 11,  ///< Needs Capability::fence.
+  keep = 12,   ///< Gives the file a second name, that of `kept`. Needs Capability::blocks, as does the next.
+  release = 13,  ///< Removes `kept`.
+};
+
+/// For a file that is to grow in place. Only the blocks from the one in which `of` ends are sent.
+struct Extension {
+  SentContent of;
+  Digest digest;  ///< That of a file with just those blocks.
+
+  uint64_t start() const { return round_down(of.size_bytes, kBlockBytes); }
 };
 
 /// One operation; it gets one Answer. Action::file has its whole content in the message's payload.
@@ -81,15 +94,24 @@ struct Request {
   /// For the `rename` of a directory: it may merge with one that has content, and names that match these
   /// patterns then go last. Needs Capability::merge.
   std::optional<std::vector<std::string>> merge_last;
+
+  // These need Capability::blocks.
+  /// A batch writes to it and a `fetch` reads it. Any other stream starts out with its content.
+  std::optional<KeptName> kept;
+  /// For `fetch`: no more than this, whatever the size of the file. 0: the rest of a file of `size_bytes`.
+  uint64_t length = 0;
+  std::optional<Extension> extension;
 };
 
 /// Opens the stream of `request.version`, or takes it over. Its Answer follows End, or comes early and ends
 /// the stream.
 struct Begin {
   Request request;
-  bool resume = false;   ///< Keep what the temporary holds and report it in an Inventory.
-  bool growing = false;  ///< A preview: the size is not known yet, and no End will follow.
-  bool dense = false;    ///< The file has no holes, so its space may be reserved.
+  bool resume = false;       ///< Keep what the temporary holds and report it in an Inventory.
+  bool growing = false;      ///< The size is not known yet, and no End will follow.
+  bool dense = false;        ///< The file has no holes, so its space may be reserved.
+  bool batch = false;        ///< Some whole blocks of a growing file follow, and then EndBatch.
+  bool kept_is_new = false;  ///< A batch makes its kept file, out of the temporary if there is one.
 };
 
 /// A piece of a file, in the message's payload. Pieces ascend from each Begin or fetch on.
@@ -111,6 +133,21 @@ struct Clear {
 struct End {
   uint64_t version = 0;
   Digest digest;
+};
+
+/// Ends the batch that `id` began. With a kept file, an Inventory of what is durable there comes before the
+/// Answer.
+struct EndBatch {
+  uint64_t version = 0;
+  uint64_t id = 0;
+  std::vector<uint64_t> sent_before;  ///< Blocks to report besides those of this batch.
+};
+
+/// Fills ranges of the temporary from a file that the receiver has. What that lacks becomes zeros.
+struct Borrow {
+  uint64_t version = 0;
+  std::optional<KeptName> from;  ///< Otherwise the file that has the stream's path.
+  std::vector<Extent> ranges;
 };
 
 /// Ends a stream, if it is open, and removes the temporary beside `path`. Not answered.
@@ -182,7 +219,7 @@ struct Stall {
 };
 
 using Command = std::variant<Hello, Request, Begin, Data, Clear, End, Drop, Cancel, Pong, Welcome, Answer,
-                             Inventory, Yield, Ping, Stall>;
+                             Inventory, Yield, Ping, Stall, EndBatch, Borrow>;
 
 /// The commands of a message are such encodings, joined.
 std::string encode(const Command& command);

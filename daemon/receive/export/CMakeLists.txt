@@ -8,10 +8,12 @@ penstock_layer(receive/export
     directory_syncs.cc
     export_access.cc
     export_binding.cc
+    extend.cc
     fence.cc
     foreign.cc
     guard.cc
     identity.cc
+    kept_file.cc
     lenders.cc
     merge.cc
     mount_record.cc

@@ -85,7 +85,7 @@ Bytes content_of(const PendingCommit& file, Bytes payload) {
 Result<> verify_bytes(PendingCommit& file, Bytes content) {
   FileHasher hasher;
   hasher.write(0, content);
-  return verify(file, TRY(hasher.finish(-1)));
+  return verify(file, TRY(hasher.finish(-1)), *file.request.digest);
 }
 
 void create_temporaries(const ExportAccess& access, std::span<PendingCommit> files) {
@@ -175,8 +175,8 @@ void commit_files(const ExportBinding& binding, std::span<PendingCommit> files, 
 
 }  // namespace
 
-Result<> verify(PendingCommit& file, const Checksum& received) {
-  file.mismatch = received.size_bytes != file.request.size_bytes || received.digest() != file.request.digest;
+Result<> verify(PendingCommit& file, const Checksum& received, const Digest& digest) {
+  file.mismatch = received.size_bytes != file.request.size_bytes || received.digest() != digest;
   if (!file.mismatch) return {};
   return fail(EBADMSG,
               "what arrived does not match its digest. Check the memory and the network of both nodes.");
@@ -186,7 +186,7 @@ Result<Checksum> read_back(const ExportBinding& binding, PendingCommit& file, in
   // One byte too many shows that it has grown.
   const uint64_t size_bytes = std::min<uint64_t>(TRY(examine(fd)).st_size, file.request.size_bytes + 1);
   Checksum stored = TRY(disk::reread_from_disk(fd, size_bytes, binding.cancelled));
-  if (verify(file, stored)) return stored;
+  if (verify(file, stored, *file.request.digest)) return stored;
   file.result = fail(EBADMSG,
                      "it arrived whole, but was read back with other content. Check the receiver's disk, and "
                      "that no other program writes to its temporaries.");

@@ -35,8 +35,8 @@ struct FileBatch {
   bool is_synced = false;  ///< Those that have not failed have their attributes, and are durable.
 };
 
-/// Compares what was received with the size and the digest that the sender gave.
-Result<> verify(PendingCommit& file, const Checksum& received);
+/// Compares what was received with the request's size and with `digest`.
+Result<> verify(PendingCommit& file, const Checksum& received, const Digest& digest);
 
 /// Syncs the temporary `fd` and compares what the disk then holds, as verify() does. Returns what it found.
 Result<Checksum> read_back(const ExportBinding& binding, PendingCommit& file, int fd);

@@ -25,6 +25,7 @@
 #include "receive/export/export_access.h"
 #include "receive/export/export_binding.h"
 #include "receive/export/identity.h"
+#include "receive/export/kept_file.h"
 #include "receive/export/merge.h"
 #include "receive/export/occupant.h"
 #include "receive/export/permissions.h"
@@ -287,7 +288,7 @@ Result<RegularFile> open_delivered(const ExportAccess& access, const Request& re
   if (!found.status) return fail(ESTALE, "it is no longer there. Write it again, or forget it.");
   RegularFile file =
       TRY(found.parent->open_regular(found.name, O_RDONLY, access.opening_for(request, *found.status)));
-  if (file.size_bytes() != request.size_bytes) {
+  if (request.length == 0 && file.size_bytes() != request.size_bytes) {
     return fail(ESTALE, "it has {} bytes there, but was delivered with {}. Write it again, or forget it.",
                 file.size_bytes(), request.size_bytes);
   }
@@ -347,6 +348,10 @@ Result<> carry_out(const ExportAccess& access, const Request& request) {
       return verify(access, request);
     case wire::Action::check:
       return check(access, request);
+    case wire::Action::keep:
+      return KeptFile::keep(access, request);
+    case wire::Action::release:
+      return KeptFile::release(access, *request.kept);
     case wire::Action::fence:
     case wire::Action::file:
     case wire::Action::fetch:
@@ -371,7 +376,10 @@ Performed perform(const ExportBinding& binding, const Request& request) {
 
 Result<RegularFile> open_delivered(const ExportBinding& binding, const Request& request) {
   const ExportAccess access = TRY(ExportAccess::begin(binding, request.user));
-  return open_delivered(access, request);
+  if (!request.kept) return open_delivered(access, request);
+  std::optional<KeptFile> kept = TRY(KeptFile::open(access, *request.kept, O_RDONLY));
+  if (!kept) return fail(ESTALE, "its hidden file is gone. Write the file again.");
+  return RegularFile{kept->take_fd(), kept->status()};
 }
 
 }  // namespace penstock::receive

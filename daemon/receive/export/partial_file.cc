@@ -25,6 +25,7 @@
 #include "base/file_hasher.h"
 #include "base/path.h"
 #include "base/result.h"
+#include "base/sparse.h"
 #include "base/units.h"
 #include "disk/reread.h"
 #include "receive/export/commit.h"
@@ -33,6 +34,7 @@
 #include "receive/export/export_access.h"
 #include "receive/export/export_binding.h"
 #include "receive/export/export_options.h"
+#include "receive/export/extend.h"
 #include "receive/export/foreign.h"
 #include "receive/export/identity.h"
 #include "receive/export/occupant.h"
@@ -46,6 +48,11 @@ namespace {
 
 /// Below this the page cache is as quick, and spares a round of the disk for each piece.
 constexpr uint64_t kDirectFromBytes = 8 * kMiB;
+/// Of a kept file that somebody has touched, this much is read at once, so that its writer hears of damage
+/// and yet does not wait for long. All of it is read before it is published.
+constexpr uint64_t kSuspectBytes = kGiB;
+/// Between these, a copy looks whether its link has ended.
+constexpr uint64_t kCopyStepBytes = 64 * kMiB;
 
 /// Refuses now what would be refused at the end, so that a large file is not sent in vain at every retry.
 Result<> check_target(const ExportAccess& access, const wire::Begin& begin, const struct stat& there) {
@@ -62,7 +69,7 @@ Result<> check_target(const ExportAccess& access, const wire::Begin& begin, cons
 
 /// The same for the precondition. Only a resumed stream is opened on a thread that may read for long.
 Result<> check_foreign(const ExportAccess& access, const wire::Begin& begin, const Entry& target) {
-  if (begin.growing || !spares_foreign(begin.request)) return {};
+  if (begin.growing || begin.request.extension || !spares_foreign(begin.request)) return {};
   std::optional<Occupant> there = TRY(Occupant::find(access, begin.request, target));
   return there ? foresee_precondition(begin.request, *there, begin.resume) : Result<>();
 }
@@ -97,17 +104,61 @@ Result<std::shared_ptr<const Directory>> directory_for(const ExportAccess& acces
   if (!begin.growing || path == access.binding().subdirectory) {
     return std::make_shared<const Directory>(TRY(access.make(path, begin.request)));
   }
-  // A preview runs ahead of the operations that make and move directories, and must not do their work.
+  // A batch runs ahead of the operations that make and move directories, and must not do their work.
   std::optional<Directory> directory = TRY(access.find(path, begin.request));
   if (!directory) return fail(ENOENT, "its directory is not there. It will be sent once it is closed.");
   return std::make_shared<const Directory>(std::move(*directory));
 }
 
+/// Nothing if there is no such file.
+Result<Fd> open_lender(const ExportBinding& binding, const wire::Request& request,
+                       const wire::Borrow& borrow) {
+  const ExportAccess access = TRY(ExportAccess::begin(binding, request.user));
+  if (borrow.from) {
+    std::optional<KeptFile> kept = TRY(KeptFile::open(access, *borrow.from, O_RDONLY));
+    return kept ? kept->take_fd() : Fd();
+  }
+  const std::optional<Directory> directory = TRY(access.find(parent_of(request.path), request));
+  // An inventory would tell of its content.
+  if (!directory || !binding.options.allow_fetch) return Fd();
+  const std::optional<Occupant> there =
+      TRY(Occupant::find(access, request, {*directory, std::string(name_of(request.path))}));
+  if (!there || !S_ISREG(there->status().st_mode)) return Fd();
+  return std::move(TRY(there->open()).fd);
+}
+
 }  // namespace
+
+Result<PartialFile::Opened> PartialFile::open_kept(const ExportBinding& binding, const wire::Begin& begin,
+                                                   bool allow_direct) {
+  const ExportAccess access = TRY(ExportAccess::begin(binding, begin.request.user));
+  auto file = std::make_unique<PartialFile>(TRY(KeptFile::open_for(access, begin)));
+  file->length_ = static_cast<uint64_t>(file->kept_->status().st_size);
+  file->is_unread_ = !begin.kept_is_new && file->kept_->was_touched();
+  if (allow_direct) TRY(file->speed_up(begin));
+  return Opened{std::move(file)};
+}
+
+/// Null if no earlier stream has left anything.
+Result<std::unique_ptr<PartialFile>> PartialFile::reopen(const ExportAccess& access,
+                                                         const std::shared_ptr<const Directory>& directory,
+                                                         const wire::Request& request) {
+  std::optional<Temporary> left;
+  if (request.kept) left = TRY(Temporary::link_kept(access, directory, request));
+  if (!left) left = Temporary::reopen(access, directory, request.version);
+  if (!left) return nullptr;
+  auto file = std::make_unique<PartialFile>(std::move(*left));
+  file->length_ = static_cast<uint64_t>(TRY(examine(file->fd())).st_size);
+  file->is_unread_ = true;
+  return file;
+}
 
 Result<PartialFile::Opened> PartialFile::open(const ExportBinding& binding, const wire::Begin& begin,
                                               std::unique_ptr<PartialFile> earlier, bool allow_direct) {
   const wire::Request& request = begin.request;
+  if (begin.batch && request.kept) return open_kept(binding, begin, allow_direct);
+  if (earlier && earlier->kept_) earlier.reset();
+  const bool carries_on = begin.resume || begin.batch;
   Opened opened{std::move(earlier)};
   std::unique_ptr<PartialFile>& file = opened.file;
   const auto give_up = [&] {
@@ -116,20 +167,19 @@ Result<PartialFile::Opened> PartialFile::open(const ExportBinding& binding, cons
   const auto attempt = [&]() -> Result<> {
     const ExportAccess access = TRY(ExportAccess::begin(binding, request.user));
     const std::shared_ptr<const Directory> directory = TRY(directory_for(access, begin));
-    if (file && (!begin.resume || file->temporary_.directory()->id() != directory->id())) give_up();
-    if (file && file->temporary_.directory()->path() != directory->path()) file.reset();
-    if (file && !file->temporary_.continue_in(access, directory)) give_up();
+    if (file && (!carries_on || file->temporary_->directory()->id() != directory->id())) give_up();
+    if (file && file->temporary_->directory()->path() != directory->path()) file.reset();
+    if (file && !file->temporary_->continue_in(access, directory)) give_up();
     if (file && !file->can_continue()) file.reset();
 
     const Entry target{*directory, std::string(name_of(request.path))};
     const std::optional<struct stat> there = TRY(target.look_up());
-    if (begin.resume && !file) {
-      if (std::optional<Temporary> left = Temporary::reopen(access, directory, request.version)) {
-        file = std::make_unique<PartialFile>(std::move(*left));
-        Result<> read = file->rehash(binding, begin);
-        if (!read && read.error().code == ECANCELED) return read;
-        if (!read) give_up();
-      }
+    if (carries_on && !file) file = TRY(reopen(access, directory, request));
+    if (file && file->is_unread_ && !begin.batch) {
+      Result<> read = file->rehash(binding, begin);
+      // What a kept file has cannot be sent again.
+      if (!read && (read.error().code == ECANCELED || request.kept)) return read;
+      if (!read) give_up();
     }
     if (there) TRY(check_target(access, begin, *there));
     if (there && begin.resume && !file && request.digest && TRY(adopt(access, request, target))) return {};
@@ -150,14 +200,15 @@ Result<PartialFile::Opened> PartialFile::open(const ExportBinding& binding, cons
 }
 
 bool PartialFile::can_continue() const {
-  if (!temporary_.is_in_place()) return false;
+  if (!temporary_->is_in_place()) return false;
   if (!parked_ctime_ns_) return true;
   const Result<struct stat> status = examine(fd());
   return status && to_ns(status->st_ctim) == parked_ctime_ns_;
 }
 
 Result<> PartialFile::rehash(const ExportBinding& binding, const wire::Begin& begin) {
-  length_ = static_cast<uint64_t>(TRY(examine(fd())).st_size);
+  set_direct(false);
+  is_unread_ = false;
   const uint64_t wanted = std::min(length_, begin.growing ? kMaxFileBytes : begin.request.size_bytes);
   hasher_ = FileHasher(TRY(disk::reread_from_disk(fd(), wanted, binding.cancelled)));
   // An earlier commit may have got as far as the final mode.
@@ -227,11 +278,8 @@ Result<> PartialFile::set_length(uint64_t length) {
 
 Result<> PartialFile::clear(Extent range) {
   hasher_.zero(range);
-  if (range.length == 0 ||
-      ::fallocate(fd(), FALLOC_FL_PUNCH_HOLE | FALLOC_FL_KEEP_SIZE, static_cast<off_t>(range.offset),
-                  static_cast<off_t>(range.length)) == 0) {
-    return {};
-  }
+  range.length = std::min(range.end(), std::max(length_, range.offset)) - range.offset;
+  if (punch_hole(fd(), range)) return {};
   const bool was_direct = direct_;
   set_direct(false);
   const std::vector<std::byte> zeros(std::min(range.length, kBlockBytes));
@@ -243,6 +291,50 @@ Result<> PartialFile::clear(Extent range) {
   return {};
 }
 
+Result<> PartialFile::borrow(const ExportBinding& binding, const wire::Request& request,
+                             const wire::Borrow& borrow) {
+  const Fd lender = TRY(open_lender(binding, request, borrow));
+  if (!lender) return {};
+  const struct stat status = TRY(examine(lender.get()));
+  if (id_of(status) == id_of(TRY(examine(fd())))) return {};
+  set_direct(false);
+  for (const Extent& range : borrow.ranges) {
+    TRY(clear(range));
+    const uint64_t end = std::min(range.end(), static_cast<uint64_t>(status.st_size));
+    for (uint64_t at = range.offset; const std::optional<Extent> data = next_data(lender.get(), at, end);) {
+      if (binding.cancelled) return fail(ECANCELED, "the link has ended. It will be tried again.");
+      const Extent step{data->offset, std::min(data->length, kCopyStepBytes)};
+      // So the digest is that of the copy.
+      hasher_.make_stale(step);
+      TRY(copy_range(lender.get(), fd(), step));
+      ::sync_file_range(fd(), static_cast<off_t>(step.offset), static_cast<off_t>(step.length),
+                        SYNC_FILE_RANGE_WRITE);
+      at = step.end();
+    }
+  }
+  crash_point("receive.borrowed");
+  return {};
+}
+
+Result<std::vector<Block>> PartialFile::confirm(const ExportBinding& binding, User user,
+                                                std::vector<uint64_t> others) {
+  set_direct(false);
+  TRY(kept_->sync(TRY(ExportAccess::begin(binding, user))));
+  for (uint64_t index = 0; is_unread_ && index < kSuspectBytes / kBlockBytes; ++index)
+    others.push_back(index);
+  std::ranges::sort(others);
+  Checksum held;
+  for (const uint64_t index : others) {
+    if (!held.blocks.empty() && held.blocks.back().index == index) continue;
+    held.blocks.push_back({index, wire::kStoredZeros});
+    const uint64_t start = index * kBlockBytes;
+    if (start < length_) hasher_.make_stale({start, std::min(kBlockBytes, length_ - start)});
+  }
+  ::posix_fadvise(fd(), 0, 0, POSIX_FADV_DONTNEED);
+  held.replace(TRY(hasher_.finish(fd())).blocks);
+  return std::move(held.blocks);
+}
+
 PendingCommit PartialFile::finish(const ExportBinding& binding, wire::Request request) {
   PendingCommit file{std::move(request)};
   set_direct(false);
@@ -251,7 +343,11 @@ PendingCommit PartialFile::finish(const ExportBinding& binding, wire::Request re
       return fail(ESTALE, "its temporary was changed meanwhile. It will be sent again.");
     }
     crash_point("receive.written");
-    TRY(verify(file, TRY(hasher_.finish(fd()))));
+    if (file.request.extension) {
+      TRY(verify(file, TRY(hasher_.finish(fd())), file.request.extension->digest));
+      return extend_in_place(binding, file, *temporary_);
+    }
+    TRY(verify(file, TRY(hasher_.finish(fd())), *file.request.digest));
     if (!binding.options.read_back) return {};
     const Checksum stored = TRY(read_back(binding, file, fd()));
     if (file.mismatch) hasher_ = FileHasher(stored);  // So the sender repeats just the blocks that differ.
@@ -259,14 +355,24 @@ PendingCommit PartialFile::finish(const ExportBinding& binding, wire::Request re
   }();
   // A link that ends during a long read leaves the temporary to be resumed.
   if (file.mismatch || (!file.result && file.result.error().code == ECANCELED)) return file;
+  if (file.request.extension) {
+    discard();
+    return file;
+  }
   file.temporary = std::move(temporary_);
   commit_verified(binding, file);
   return file;
 }
 
-Result<> PartialFile::park() {
-  parked_ctime_ns_ = to_ns(TRY(examine(fd())).st_ctim);
-  return {};
+void PartialFile::discard() {
+  if (temporary_) temporary_->discard();
+}
+
+bool PartialFile::park() {
+  const Result<struct stat> status = examine(fd());
+  if (kept_ || !status) return false;
+  parked_ctime_ns_ = to_ns(status->st_ctim);
+  return true;
 }
 
 Result<> drop_temporary(const ExportBinding& binding, const wire::Drop& drop) {

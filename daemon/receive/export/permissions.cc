@@ -37,22 +37,28 @@ namespace {
 constexpr uint32_t kLeaveId = UINT32_MAX;
 constexpr mode_t kParentMode = 0755;
 
-/// What the default ACL of `directory` leaves of the permissions of a new object; nothing if it has none.
-Result<std::optional<mode_t>> allowed_by_default_acl(const Directory& directory) {
+/// Empty if it has none.
+Result<std::vector<char>> default_acl_of(const Directory& directory) {
   constexpr const char* kName = "system.posix_acl_default";
   const std::string path = path_of_descriptor(directory.fd());
   ssize_t size = ::getxattr(path.c_str(), kName, nullptr, 0);
   std::vector<char> acl(std::max<ssize_t>(size, 0));
   if (size > 0) size = ::getxattr(path.c_str(), kName, acl.data(), acl.size());
-  if (size == 0 || (size < 0 && (errno == ENODATA || errno == EOPNOTSUPP))) return std::nullopt;
-  if (size < 0) return fail_errno("cannot read the default ACL of its directory");
+  if (size < 0 && errno != ENODATA && errno != EOPNOTSUPP)
+    return fail_errno("cannot read the default ACL of its directory");
+  acl.resize(std::max<ssize_t>(size, 0));
+  return acl;
+}
 
+/// What the default ACL of `directory` leaves of the permissions of a new object; nothing if it has none.
+Result<std::optional<mode_t>> allowed_by_default_acl(const Directory& directory) {
+  const std::vector<char> acl = TRY(default_acl_of(directory));
+  if (acl.empty()) return std::nullopt;
   mode_t owner = 0;
   mode_t group = 0;
   mode_t other = 0;
   posix_acl_xattr_entry entry{};
-  for (size_t at = sizeof(posix_acl_xattr_header); at + sizeof entry <= static_cast<size_t>(size);
-       at += sizeof entry) {
+  for (size_t at = sizeof(posix_acl_xattr_header); at + sizeof entry <= acl.size(); at += sizeof entry) {
     std::memcpy(&entry, &acl[at], sizeof entry);
     const unsigned tag = le16toh(entry.e_tag);
     const mode_t permissions = le16toh(entry.e_perm) & S_IRWXO;
@@ -220,6 +226,19 @@ bool may_be_made_on_loan(const Directory& parent, const struct stat& status) {
 }
 
 Result<> take_over(int fd) { return change_ids_as_daemon(fd, current_user().uid, kLeaveId); }
+
+Result<> inherit_from(const Directory& parent, int fd) {
+  constexpr const char* kName = "system.posix_acl_access";
+  const struct stat directory = TRY(examine(parent.fd()));
+  const uint32_t gid = (directory.st_mode & S_ISGID) != 0 ? directory.st_gid : current_user().gid;
+  if (TRY(examine(fd)).st_gid != gid && change_ids(fd, kLeaveId, gid) != 0)
+    TRY(change_ids_as_daemon(fd, kLeaveId, gid));
+  const std::vector<char> acl = TRY(default_acl_of(parent));
+  const int result =
+      acl.empty() ? ::fremovexattr(fd, kName) : ::fsetxattr(fd, kName, acl.data(), acl.size(), 0);
+  if (result != 0 && errno != ENODATA && errno != EOPNOTSUPP) return fail_errno("cannot set its ACL");
+  return set_mode(fd, 0600);
+}
 
 Result<bool> create_directory(const Entry& entry, const wire::Request& request) {
   return make_with_mode(entry, TRY(mode_under(entry.directory, request)) | S_IRWXU);

@@ -44,6 +44,9 @@ bool may_be_made_on_loan(const Directory& parent, const struct stat& status);
 /// O_PATH descriptor. The caller answers for the right to do so.
 Result<> take_over(int fd);
 
+/// Gives a file that was made elsewhere the group and the ACL that `parent` hands down, and mode 0600.
+Result<> inherit_from(const Directory& parent, int fd);
+
 /// Makes the request's directory at `entry`, with its mode. Returns false if the name is taken.
 Result<bool> create_directory(const Entry& entry, const wire::Request& request);
 

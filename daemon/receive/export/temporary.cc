@@ -14,10 +14,12 @@
 #include "base/fd.h"
 #include "base/path.h"
 #include "base/result.h"
+#include "base/text.h"
 #include "receive/export/directory.h"
 #include "receive/export/export_access.h"
 #include "receive/export/export_options.h"
 #include "receive/export/identity.h"
+#include "receive/export/kept_file.h"
 #include "receive/export/permissions.h"
 #include "receive/export/replace.h"
 #include "receive/export/temporary_sweeper.h"
@@ -89,6 +91,32 @@ std::optional<Temporary> Temporary::reopen(const ExportAccess& access,
   file.user_ = preserved_user(access);
   file.id_ = id_of(found->status);
   return file;
+}
+
+Result<std::optional<Temporary>> Temporary::link_kept(const ExportAccess& access,
+                                                      std::shared_ptr<const Directory> directory,
+                                                      const wire::Request& request) {
+  const ExportBinding& binding = access.binding();
+  // The receiver that was left behind may still be writing to one of an earlier writer id.
+  if (to_hex(request.kept->writer_id) != binding.writer_id) return std::nullopt;
+  std::optional<KeptFile> kept = TRY(KeptFile::open(access, *request.kept, O_RDWR));
+  if (!kept || !(is_ours(kept->status()) || binding.is_owner_in(request, kept->status().st_uid)))
+    return std::nullopt;
+  const Entry entry{*directory, binding.temporary_name(request.version)};
+  const std::optional<struct stat> left = TRY(entry.look_up());
+  const nlink_t links = left && id_of(*left) == id_of(kept->status()) ? 2 : 1;
+  if (kept->status().st_nlink != links) return std::nullopt;
+
+  TRY(remove_temporary(entry));
+  Temporary file(directory, entry.name, binding.sweeper.register_in(directory->path()));
+  if (!kept->link_to(entry)) return std::nullopt;
+  file.id_ = id_of(kept->status());
+  file.user_ = preserved_user(access);
+  file.fd_ = kept->take_fd();
+  crash_point("receive.kept_linked");
+  if ((is_ours(kept->status()) || take_over(file.fd())) && inherit_from(*directory, file.fd())) return file;
+  file.discard();
+  return std::nullopt;
 }
 
 Result<> Temporary::continue_in(const ExportAccess& access, std::shared_ptr<const Directory> directory) {

@@ -26,12 +26,16 @@ class Temporary {
   /// The one that an earlier attempt left, if it is fit for use.
   static std::optional<Temporary> reopen(const ExportAccess& access,
                                          std::shared_ptr<const Directory> directory, uint64_t version);
+  /// A second name for the request's kept file, if that can have one and has not been published yet.
+  static Result<std::optional<Temporary>> link_kept(const ExportAccess& access,
+                                                    std::shared_ptr<const Directory> directory,
+                                                    const wire::Request& request);
 
   int fd() const { return fd_.get(); }
   const std::shared_ptr<const Directory>& directory() const { return directory_; }
 
   /// Carries on for another request, which has opened the same directory, and whose user may have been given
-  /// the file since its preview began.
+  /// the file since its first batch.
   Result<> continue_in(const ExportAccess& access, std::shared_ptr<const Directory> directory);
 
   /// Whether its name still leads to it: a sweep or another receiver may have removed it.

@@ -4,6 +4,7 @@
 #include <cstdint>
 #include <optional>
 #include <utility>
+#include <vector>
 
 #include "base/buffer_pool.h"
 #include "base/crash_point.h"
@@ -26,34 +27,30 @@ class Download final : public OperationTransfer {
 
   Fill fill(MessagePacker& packer) override {
     if (is_cancelled()) cancel();
-    if (outcome_) return Fill::finished;
+    if (is_over()) return Fill::finished;
     wire::Request request = make_request(0);
     if (!packer.has_room(wire::encoded_size_bound(request))) return Fill::blocked;
-    if (!file_) {
-      std::optional<spool::Content> content = open_content();
-      if (!content) return Fill::finished;
-      file_ = std::move(content->data);
-    }
+    std::optional<spool::Content> content = open_content();
+    if (!content) return Fill::finished;
+    memory_ = std::move(content->memory);
     request.id = request_id_ = context_.expect(*this);
     request.offset = received_until_;
+    request.length = range_.end() - received_until_;
     CHECK(packer.try_add(request));
     return Fill::finished;
   }
 
   Result<> on_data(const wire::Data& data, const std::shared_ptr<const Buffer>& payload) override {
-    if (data.offset < received_until_ || data.offset + data.length > operation_.size_bytes) {
-      return fail(EPROTO, "the receiver sent data that is out of order or beyond the end of the file");
-    }
-    received_until_ = data.offset + data.length;
-    report_progress(received_until_);
-    // The file is a hole already, and stays one where the receiver cannot tell its own holes.
-    const Bytes bytes = trim_zeros(payload->payload().subspan(data.payload_offset, data.length));
-    if (bytes.empty()) return {};
-    hasher_.write(data.offset, bytes);
-    ++writes_;
-    context_.engine().write(file_->get(), bytes, data.offset, [self = keep(this), payload](Result<> written) {
-      self->on_written(std::move(written));
-    });
+    if (data.offset < received_until_) return fail(EPROTO, "the receiver sent data that is out of order");
+    // A receiver without Capability::blocks goes on to the end of the file, until it is told to stop.
+    const uint64_t start = std::min(data.offset, range_.end());
+    received_until_ = std::min(data.offset + data.length, range_.end());
+    const Bytes bytes = payload->payload().subspan(data.payload_offset, received_until_ - start);
+    std::ranges::copy(bytes, std::span(*memory_).subspan(start - range_.offset).begin());
+    hasher_.write(start, bytes);
+    report_progress(received_until_ - range_.offset);
+    crash_point("send.fetched_piece");
+    if (received_until_ == range_.end()) complete();
     return {};
   }
 
@@ -61,34 +58,22 @@ class Download final : public OperationTransfer {
     request_id_ = 0;
     if (answer.kind == wire::AnswerKind::stopped) {
       context_.enqueue(*this);  // For the next link.
-      return;
-    }
-    if (answer.kind != wire::AnswerKind::done) {
+    } else if (answer.kind == wire::AnswerKind::done) {
+      complete();
+    } else {
       conclude({Kind::refused, answer.error});
-      return;
     }
-    hasher_.resize(operation_.size_bytes);
-    // The pieces ascend, so the hasher reads nothing back and cannot fail.
-    conclude({.kind = Kind::done, .checksum = *hasher_.finish(-1)});
   }
 
   bool awaits_reply() const override { return request_id_ != 0; }
   void cancel() override { interrupt(); }
-  void interrupt() override {
-    if (!outcome_) conclude({Kind::interrupted});
-  }
+  void interrupt() override { conclude({Kind::interrupted}); }
 
  private:
-  void on_written(Result<> written) {
-    --writes_;
-    crash_point("send.fetched_piece");
-    if (written) {
-      finish_if_idle();
-      return;
-    }
-    conclude({is_shortage(written.error().code) ? Kind::postponed : Kind::refused,
-              {written.error().code, fmt::format("cannot store it in the spool: {}. Check the spool's disk.",
-                                                 written.error().message)}});
+  void complete() {
+    hasher_.resize(range_.end());
+    // The pieces ascend, so the hasher reads nothing back and cannot fail.
+    conclude({.kind = Kind::done, .checksum = *hasher_.finish(-1)});
   }
 
   void conclude(spool::Outcome outcome) {
@@ -96,20 +81,14 @@ class Download final : public OperationTransfer {
       context_.forget(request_id_);
       context_.send_soon(wire::Cancel{std::exchange(request_id_, 0)});
     }
-    outcome_ = std::move(outcome);
-    finish_if_idle();
+    finish(std::move(outcome));
   }
 
-  void finish_if_idle() {
-    if (outcome_ && writes_ == 0) finish(std::move(*outcome_));
-  }
-
-  std::shared_ptr<const Fd> file_;
+  const Extent range_ = operation_.range;
+  std::shared_ptr<std::vector<std::byte>> memory_;
   uint64_t request_id_ = 0;  ///< Of the request that has not been answered.
-  uint64_t received_until_ = 0;
+  uint64_t received_until_ = range_.offset;
   FileHasher hasher_;
-  size_t writes_ = 0;
-  std::optional<spool::Outcome> outcome_;
 };
 
 }  // namespace

@@ -11,7 +11,12 @@ using Kind = spool::Outcome::Kind;
 wire::Action action_for(spool::OperationKind kind) {
   switch (kind) {
     case spool::OperationKind::file:
+    case spool::OperationKind::batch:
       return wire::Action::file;
+    case spool::OperationKind::keep:
+      return wire::Action::keep;
+    case spool::OperationKind::release:
+      return wire::Action::release;
     case spool::OperationKind::directory:
       return wire::Action::directory;
     case spool::OperationKind::symlink:
@@ -28,7 +33,8 @@ wire::Action action_for(spool::OperationKind kind) {
       return wire::Action::fetch;
     case spool::OperationKind::check:
       return wire::Action::check;
-    case spool::OperationKind::reveal:  // The spool keeps these.
+    case spool::OperationKind::reveal:  // These two are never sent as requests.
+    case spool::OperationKind::drop:
     case spool::OperationKind::fence:
       return wire::Action::fence;
     case spool::OperationKind::verify:
@@ -61,6 +67,7 @@ void OperationTransfer::cancel() {
 wire::Request OperationTransfer::make_request(uint64_t id) const {
   // A link has a temporary of its own for a moment. Ids never repeat, whatever they stand for.
   const bool has_version = operation_.version != 0 && (operation_.kind == spool::OperationKind::file ||
+                                                       operation_.kind == spool::OperationKind::batch ||
                                                        operation_.kind == spool::OperationKind::fence);
   return {.id = id,
           .action = action_for(operation_.kind),
@@ -73,10 +80,13 @@ wire::Request OperationTransfer::make_request(uint64_t id) const {
           .version = has_version ? operation_.version : operation_.id,
           .size_bytes = operation_.size_bytes,
           .digest = operation_.digest,
+          .offset = operation_.range.offset,
           .precondition = operation_.precondition,
           .provenance = operation_.provenance,
           .fenced_writer = operation_.fenced_writer,
-          .merge_last = operation_.merge_last};
+          .merge_last = operation_.merge_last,
+          .kept = operation_.kept,
+          .length = operation_.range.length};
 }
 
 std::optional<spool::Content> OperationTransfer::open_content() {

@@ -25,8 +25,10 @@ enum class Lane {
   quick,    ///< No payload. Goes first.
   small,    ///< First come, first served.
   large,    ///< A message each in turn. Together they get as many bytes as the small lane.
-  preview,  ///< Only what the others leave.
+  leaving,  ///< Batches for which a writer waits. First come, first served, in turn with the large lane.
+  ahead,    ///< Other batches. First come, first served, with only what the others leave.
 };
+constexpr size_t kLaneCount = 5;
 
 /// What a transfer may ask of the sender.
 class TransferContext {
@@ -43,7 +45,8 @@ class TransferContext {
   /// Returns a new request id, and routes its replies to `transfer` until the Answer or forget().
   virtual uint64_t expect(Transfer& transfer) = 0;
   virtual void forget(uint64_t request_id) = 0;
-  /// Sends a Drop or a Cancel ahead of everything that is not yet packed, on this link or the next.
+  /// Sends a command that ends something, ahead of everything that is not yet packed, on this link or the
+  /// next.
   virtual void send_soon(wire::Command command) = 0;
 
   virtual void finish(OperationTransfer& transfer, spool::Outcome outcome) = 0;
@@ -51,7 +54,7 @@ class TransferContext {
   virtual void hand_over(std::shared_ptr<OperationTransfer> successor) = 0;
 };
 
-/// An operation or a preview on its way. It belongs to the sender's loop. Callbacks keep it alive, so it may
+/// An operation on its way. It belongs to the sender's loop. Callbacks keep it alive, so it may
 /// outlast its part: they check is_over().
 class Transfer : public std::enable_shared_from_this<Transfer> {
  public:
@@ -79,7 +82,7 @@ class Transfer : public std::enable_shared_from_this<Transfer> {
   virtual bool awaits_reply() const = 0;
   /// If yielding now would waste part of a block, adds the rest of that block and returns true.
   virtual bool round_off(MessagePacker& /*packer*/) { return false; }
-  /// The link is gone, and the transfer is to go on over the next. No reply was due, unless it is a preview.
+  /// The link is gone, and the transfer is to go on over the next. No reply was due.
   virtual void suspend() {}
 
   bool is_queued = false;  ///< For Lanes.

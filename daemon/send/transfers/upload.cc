@@ -47,6 +47,30 @@ std::vector<Extent> extents_of(const Checksum& content) {
   return extents;
 }
 
+/// The commands by which the receiver takes `loans`.
+std::deque<wire::Borrow> borrowings(uint64_t version, std::span<const spool::Loan> loans) {
+  std::deque<wire::Borrow> commands;
+  for (const spool::Loan& loan : loans) {
+    auto command = std::ranges::find_if(commands, [&](const wire::Borrow& one) {
+      return one.from == loan.from && one.ranges.size() < wire::kMaxRanges;
+    });
+    if (command == commands.end()) command = commands.insert(command, {version, loan.from});
+    append_extent(command->ranges, loan.range);
+  }
+  return commands;
+}
+
+spool::Outcome failure_of(const spool::Loan& loan) {
+  const std::string place = fmt::format("the part from {} on", format_bytes(loan.range.offset));
+  if (loan.from) return {Kind::damaged, {kKeptFileLost, place + " is missing there, or differs"}};
+  return {Kind::refused,
+          {ESTALE,
+           fmt::format("only its changes are in the spool, and the file that they change is no longer at "
+                       "the destination: {} is missing there, or differs. Put that file back, write this one "
+                       "again, or `penstock discard` the change.",
+                       place)}};
+}
+
 class Upload final : public OperationTransfer {
  public:
   Upload(TransferContext& context, Lane lane, spool::Operation operation, const UploadStart& start)
@@ -79,7 +103,10 @@ class Upload final : public OperationTransfer {
     ended,   ///< Waits for the answer.
   };
 
+  bool is_batch() const { return operation_.kind == spool::OperationKind::batch; }
+  bool is_hashing() const { return !request_.digest && !is_batch(); }
   void open();
+  void make_plan();
   void start_survey(bool hash);
   Result<Survey> survey(bool hash, const GoOn& go_on) const;
   void on_surveyed(Result<Survey> found);
@@ -88,7 +115,8 @@ class Upload final : public OperationTransfer {
   void start_sending();
   /// Returns whether everything before `limit` is on its way.
   bool add_pieces(MessagePacker& packer, uint64_t limit);
-  void add(MessagePacker& packer, Extent range, MessagePacker::MakeCommand make_command);
+  void add(MessagePacker& packer, size_t command_bytes, Extent range,
+           MessagePacker::MakeCommand make_command);
   /// Returns whether the transfer goes on.
   bool accept(const MessagePacker::Piece& piece);
   std::optional<wire::Command> make_data(Extent range, const MessagePacker::Piece& piece);
@@ -105,6 +133,8 @@ class Upload final : public OperationTransfer {
   uint64_t known_blocks_ = 0;
   std::optional<std::vector<Extent>> data_;  ///< From the last survey.
   UploadPlan plan_;
+  std::deque<wire::Borrow> to_borrow_;
+  Checksum confirmed_;  ///< For a batch.
   bool skipped_holes_ = false;
   /// For a put: the reads of this turn that have not returned, and 1 for its End until that is reached.
   std::atomic<size_t> reads_due_ = 0;
@@ -120,10 +150,16 @@ Transfer::Fill Upload::fill(MessagePacker& packer) {
   if (is_over()) return Fill::finished;
   if (state_ == State::ready && !begin(packer)) return Fill::blocked;
   if (state_ != State::sending) return Fill::finished;
-  if (!add_pieces(packer, operation_.size_bytes) || !packer.has_room(MessagePacker::kShortCommandBytes))
-    return Fill::blocked;
+  if (!add_pieces(packer, operation_.size_bytes)) return Fill::blocked;
+  // Last, since pieces that waited behind a long copy would fill the link's window.
+  for (; !to_borrow_.empty(); to_borrow_.pop_front()) {
+    if (!packer.try_add(to_borrow_.front())) return Fill::blocked;
+  }
+  const size_t end_bytes = MessagePacker::kShortCommandBytes + sizeof(uint64_t) * content_.sent_before.size();
+  if (!packer.has_room(end_bytes)) return Fill::blocked;
   state_ = State::ending;
-  add(packer, {}, [self = keep(this)](const MessagePacker::Piece& piece) { return self->make_end(piece); });
+  add(packer, end_bytes, {},
+      [self = keep(this)](const MessagePacker::Piece& piece) { return self->make_end(piece); });
   return Fill::finished;
 }
 
@@ -144,6 +180,14 @@ void Upload::open() {
   if (content_.checksum) {
     known_ = *std::exchange(content_.checksum, std::nullopt);
     known_blocks_ = kAllBlocks;
+  }
+  if (operation_.extends) {
+    wire::Extension& extension = request_.extension.emplace(*operation_.extends);
+    const std::span<const Block> tail =
+        known_.blocks_in({extension.start(), known_.size_bytes - extension.start()});
+    extension.digest = Checksum{known_.size_bytes, {tail.begin(), tail.end()}}.digest();
+    request_.kept.reset();
+    resume_ = false;
   }
   const bool hash = mismatches_ > 0 || (resume_ && known_blocks_ == 0);
   // A spooled file has a digest, so a hole that is none shows as a mismatch.
@@ -173,8 +217,15 @@ Result<Survey> Upload::survey(bool hash, const GoOn& go_on) const {
     if (!hash) return found;
     // No file is declared damaged on the word of a file system that calls its data a hole.
     std::ranges::copy(extents_of(known_), std::back_inserter(found.data));
-    found.data = united(std::move(found.data));
+    std::vector<Extent> away;
+    std::vector<Block> away_blocks;
+    for (const spool::Loan& loan : content_.loans) {
+      away.push_back(loan.range);
+      std::ranges::copy(known_.blocks_in(loan.range), std::back_inserter(away_blocks));
+    }
+    found.data = without(united(std::move(found.data)), away);
     found.content = TRY(checksum_extents(fd, operation_.size_bytes, found.data, go_on));
+    found.content->replace(away_blocks);
     return found;
   };
   Result<Survey> found = look();
@@ -209,17 +260,32 @@ void Upload::know(Checksum content) {
   known_blocks_ = kAllBlocks;
 }
 
+void Upload::make_plan() {
+  const int fd = content_.data->get();
+  if (is_batch()) {
+    plan_ = UploadPlan::of_blocks(fd, known_.blocks);
+    return;
+  }
+  plan_ = data_ ? UploadPlan(*data_, request_.size_bytes) : UploadPlan(fd, request_.size_bytes);
+  plan_.set_loans(content_.loans);
+  if (request_.extension) plan_.start_at(request_.extension->start());
+}
+
 bool Upload::begin(MessagePacker& packer) {
   if (!packer.has_room(wire::encoded_size_bound(request_))) return false;
-  plan_ =
-      data_ ? UploadPlan(*data_, request_.size_bytes) : UploadPlan(content_.data->get(), request_.size_bytes);
+  make_plan();
   request_.id = context_.expect(*this);
-  CHECK(packer.try_add(wire::Begin{.request = request_, .resume = resume_, .dense = plan_.is_dense()}));
+  CHECK(packer.try_add(wire::Begin{.request = request_,
+                                   .resume = resume_,
+                                   .growing = is_batch(),
+                                   .dense = plan_.is_dense(),
+                                   .batch = is_batch(),
+                                   .kept_is_new = operation_.kept_is_new}));
   skipped_holes_ |= !plan_.is_dense();
   reads_due_ = 1;
   packed_until_ = 0;
   // From here on the receiver may have a temporary, so any further Begin resumes.
-  if (std::exchange(resume_, true)) {
+  if (std::exchange(resume_, !is_batch())) {
     state_ = State::comparing;
   } else {
     start_sending();
@@ -228,9 +294,19 @@ bool Upload::begin(MessagePacker& packer) {
 }
 
 Result<> Upload::on_inventory(const wire::Inventory& inventory) {
+  if (is_batch() && state_ == State::ended && confirmed_.blocks.size() <= wire::kMaxInventoryBlocks) {
+    std::ranges::copy(inventory.blocks, std::back_inserter(confirmed_.blocks));
+    return {};
+  }
   if (state_ != State::comparing) return Transfer::on_inventory(inventory);
   for (const Block& block : inventory.blocks) TRY(plan_.compare(block, known_, known_blocks_));
   if (!inventory.last) return {};
+  // These have been asked for twice.
+  if (const std::vector<spool::Loan> failed = plan_.open_loans(); mismatches_ > 1 && !failed.empty()) {
+    const spool::Outcome failure = failure_of(failed.front());
+    give_up(failure.kind, failure.error);
+    return {};
+  }
   start_sending();
   context_.enqueue(*this);
   return {};
@@ -238,7 +314,8 @@ Result<> Upload::on_inventory(const wire::Inventory& inventory) {
 
 void Upload::start_sending() {
   state_ = State::sending;
-  if (!request_.digest) hasher_ = FileHasher(plan_.kept_content());
+  to_borrow_ = borrowings(request_.version, plan_.open_loans());
+  if (is_hashing()) hasher_ = FileHasher(plan_.kept_content());
 }
 
 bool Upload::add_pieces(MessagePacker& packer, uint64_t limit) {
@@ -253,16 +330,18 @@ bool Upload::add_pieces(MessagePacker& packer, uint64_t limit) {
     plan_.advance(range.length);
     packed_until_ = range.end();
     ++reads_due_;
-    add(packer, range, [self = keep(this), range](const MessagePacker::Piece& piece) {
-      return self->make_data(range, piece);
-    });
+    add(packer, MessagePacker::kShortCommandBytes, range,
+        [self = keep(this), range](const MessagePacker::Piece& piece) {
+          return self->make_data(range, piece);
+        });
   }
   return true;
 }
 
-void Upload::add(MessagePacker& packer, Extent range, MessagePacker::MakeCommand make_command) {
+void Upload::add(MessagePacker& packer, size_t command_bytes, Extent range,
+                 MessagePacker::MakeCommand make_command) {
   if (!source_device()) {
-    packer.add(MessagePacker::kShortCommandBytes, content_.data, range, std::move(make_command));
+    packer.add(command_bytes, content_.data, range, std::move(make_command));
     return;
   }
   const int fd = content_.data->get();
@@ -272,7 +351,7 @@ void Upload::add(MessagePacker& packer, Extent range, MessagePacker::MakeCommand
     const bool is_last = --reads_due_ == 0;
     return read && !is_last ? read : explain_read(read, confirm_unchanged());
   };
-  packer.add(MessagePacker::kShortCommandBytes, fd, range, read_source, std::move(make_command));
+  packer.add(command_bytes, fd, range, read_source, std::move(make_command));
 }
 
 bool Upload::round_off(MessagePacker& packer) {
@@ -292,7 +371,7 @@ bool Upload::accept(const MessagePacker::Piece& piece) {
 
 std::optional<wire::Command> Upload::make_data(Extent range, const MessagePacker::Piece& piece) {
   if (!accept(piece)) return std::nullopt;
-  if (!request_.digest) hasher_.write(range.offset, piece.data);
+  if (is_hashing()) hasher_.write(range.offset, piece.data);
   report_progress(range.end());
   crash_point("send.piece");
   return wire::Data{request_.version, range.offset, range.length, piece.payload_offset};
@@ -302,8 +381,9 @@ std::optional<wire::Command> Upload::make_end(const MessagePacker::Piece& piece)
   if (is_cancelled()) cancel();
   if (!accept(piece)) return std::nullopt;
   // The pieces ascend, so the hasher reads nothing back and cannot fail.
-  if (!request_.digest) know(*hasher_.finish(-1));
+  if (is_hashing()) know(*hasher_.finish(-1));
   state_ = State::ended;
+  if (is_batch()) return wire::EndBatch{request_.version, request_.id, content_.sent_before};
   crash_point("send.end_of_file");
   return wire::End{request_.version, *request_.digest};
 }
@@ -312,7 +392,7 @@ Result<> Upload::confirm_unchanged() const {
   if (content_.confirm_unchanged) TRY(content_.confirm_unchanged());
   // What is missing from the end of a file looks like a hole, and is never read.
   struct stat status{};
-  if (::fstat(content_.data->get(), &status) == 0 &&
+  if (!is_batch() && ::fstat(content_.data->get(), &status) == 0 &&
       static_cast<uint64_t>(status.st_size) < request_.size_bytes) {
     return fail(
         unreadable({ENODATA, fmt::format("it has {} of {} bytes", status.st_size, request_.size_bytes)}));
@@ -323,12 +403,24 @@ Result<> Upload::confirm_unchanged() const {
 void Upload::on_answer(const wire::Answer& answer) {
   // A file that the receiver has already is done without an End, but never without a digest.
   const bool has_digest = state_ == State::ended || (state_ == State::comparing && request_.digest);
+  if (request_.extension && state_ == State::ended && answer.kind != wire::AnswerKind::done &&
+      (answer.kind == wire::AnswerKind::mismatch || answer.error.code == ESTALE)) {
+    request_.extension.reset();
+    resume_ = false;
+    state_ = State::ready;
+    context_.enqueue(*this);
+    return;
+  }
   if (answer.kind == wire::AnswerKind::refused) {
     finish(answer);
     return;
   }
   if (!has_digest) {
     give_up(Kind::refused, {EPROTO, "the receiver answered before the end of the file. Upgrade both nodes."});
+    return;
+  }
+  if (is_batch()) {
+    finish(answer, std::move(confirmed_));
     return;
   }
   if (answer.kind != wire::AnswerKind::mismatch) {
@@ -339,13 +431,14 @@ void Upload::on_answer(const wire::Answer& answer) {
     give_up(Kind::refused, answer.error);
     return;
   }
+  std::erase_if(content_.loans, [](const spool::Loan& loan) { return loan.is_local_too; });
   start_survey(true);
 }
 
 void Upload::suspend() {
   if (state_ != State::sending) return;
   // A turn may end before it has got past what earlier ones sent.
-  if (!request_.digest && plan_.position() / kBlockBytes > known_blocks_) {
+  if (is_hashing() && plan_.position() / kBlockBytes > known_blocks_) {
     known_ = *hasher_.finish(-1);
     known_blocks_ = plan_.position() / kBlockBytes;
     // The digest of part of a block would match the receiver's, which has the same part.
@@ -360,6 +453,7 @@ void Upload::give_up(Kind kind, Error error) {
   if (kind == Kind::postponed) report_progress(0);
   // What an earlier attempt has left is of use to the next, but an open stream must be ended.
   const bool leaves_temporary = kind == Kind::postponed && request_.id == 0;
+  if (is_batch() && request_.id != 0) context_.send_soon(wire::EndBatch{request_.version, request_.id});
   if (resume_ && !leaves_temporary)
     context_.send_soon(wire::Drop{request_.version, request_.path, request_.user});
   finish(kind, std::move(error));
@@ -369,7 +463,8 @@ void Upload::give_up(Kind kind, Error error) {
 
 std::shared_ptr<OperationTransfer> make_upload(TransferContext& context, spool::Operation operation,
                                                const UploadStart& start) {
-  const Lane lane = operation.size_bytes > spool::kLargeContentBytes ? Lane::large : Lane::small;
+  Lane lane = operation.size_bytes > spool::kLargeContentBytes ? Lane::large : Lane::small;
+  if (operation.kind == spool::OperationKind::batch) lane = operation.kept ? Lane::leaving : Lane::ahead;
   return std::make_shared<Upload>(context, lane, std::move(operation), start);
 }
 

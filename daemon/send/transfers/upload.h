@@ -16,7 +16,7 @@ struct UploadStart {
   std::optional<Digest> mismatched;
 };
 
-/// For a `file` that travels as a stream.
+/// For a `file` that travels as a stream, and for a `batch` of one that may still grow.
 std::shared_ptr<OperationTransfer> make_upload(TransferContext& context, spool::Operation operation,
                                                const UploadStart& start);
 

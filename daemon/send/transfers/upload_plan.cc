@@ -10,7 +10,40 @@ std::optional<Extent> UploadPlan::data_from(uint64_t offset) const {
   return fd_ < 0 ? first_within(found_, offset, size_bytes_) : next_data(fd_, offset, size_bytes_);
 }
 
+UploadPlan UploadPlan::of_blocks(int fd, std::span<const Block> blocks) {
+  std::vector<Extent> whole;
+  for (const Block& block : blocks) append_extent(whole, extent_of_block(block.index));
+  UploadPlan plan(std::vector<Extent>(), whole.empty() ? 0 : whole.back().end());
+  for (const Extent& range : whole) std::ranges::copy(data_in(fd, range), std::back_inserter(plan.found_));
+  std::vector<Extent> with_holes;
+  for (const Extent& hole : without(whole, plan.found_)) {
+    const uint64_t start = round_down(hole.offset, kBlockBytes);
+    append_extent(with_holes, {start, round_up(hole.end(), kBlockBytes) - start});
+  }
+  plan.to_clear_.assign(with_holes.begin(), with_holes.end());
+  return plan;
+}
+
+Extent UploadPlan::loan_from(uint64_t offset) const {
+  const auto loan =
+      std::ranges::upper_bound(loans_, offset, {}, [](const spool::Loan& one) { return one.range.end(); });
+  return loan == loans_.end() ? Extent{size_bytes_, 0} : loan->range;
+}
+
+std::vector<spool::Loan> UploadPlan::open_loans() const {
+  std::vector<Extent> needless = {{0, start_}};
+  for (const Block& block : kept_) append_extent(needless, extent_of_block(block.index));
+  if (needless.front().length == 0) needless.erase(needless.begin());
+  std::vector<spool::Loan> open;
+  for (const spool::Loan& loan : loans_) {
+    for (const Extent& range : without({&loan.range, 1}, needless))
+      open.push_back({range, loan.from, loan.is_local_too});
+  }
+  return open;
+}
+
 bool UploadPlan::is_dense() const {
+  if (start_ > 0 || !loans_.empty()) return false;
   const std::optional<Extent> data = data_from(0);
   return data && data->length == size_bytes_;
 }
@@ -26,6 +59,8 @@ Result<> UploadPlan::compare(const Block& held, const Checksum& known, uint64_t 
   const uint64_t length = std::min(kBlockBytes, size_bytes_ - start);
   if (is_zeros ? held.index < known_blocks && held.digest == wire::kStoredZeros : held == *own) {
     kept_.push_back(held);
+  } else if (loan_from(start).offset <= start) {
+    // It may be all that is left of the block, and a loan that replaces it clears it first.
   } else if (!to_clear_.empty() && to_clear_.back().end() == start) {
     to_clear_.back().length += length;
   } else {
@@ -45,10 +80,12 @@ std::optional<Extent> UploadPlan::next() {
     if (position_ >= data_.end()) data_ = data_from(position_).value_or(Extent{size_bytes_, 0});
     position_ = std::max(position_, data_.offset);
     while (next_kept_ < kept_.size() && kept_[next_kept_].index < position_ / kBlockBytes) ++next_kept_;
-    const uint64_t kept_from =
-        next_kept_ < kept_.size() ? kept_[next_kept_].index * kBlockBytes : size_bytes_;
-    if (position_ < kept_from) return Extent{position_, std::min(data_.end(), kept_from) - position_};
-    position_ = std::min(kept_from + kBlockBytes, size_bytes_);
+    const Extent kept =
+        next_kept_ < kept_.size() ? extent_of_block(kept_[next_kept_].index) : Extent{size_bytes_, 0};
+    const Extent skipped = std::ranges::min(kept, loan_from(position_), {}, &Extent::offset);
+    if (position_ < skipped.offset)
+      return Extent{position_, std::min(data_.end(), skipped.offset) - position_};
+    position_ = std::min(skipped.end(), size_bytes_);
   }
   return std::nullopt;
 }

@@ -4,12 +4,14 @@
 #include <deque>
 #include <optional>
 #include <span>
+#include <utility>
 #include <vector>
 
 #include "base/digest.h"
 #include "base/fd.h"
 #include "base/result.h"
 #include "base/sparse.h"
+#include "spool/api/outbox.h"
 
 namespace penstock::send {
 
@@ -20,10 +22,21 @@ class UploadPlan {
   UploadPlan() = default;
   /// Asks the file system for the holes as it goes.
   UploadPlan(int fd, uint64_t size_bytes) : fd_(fd), size_bytes_(size_bytes) {}
-  /// Makes no system call. `found` must outlive it.
-  UploadPlan(std::span<const Extent> found, uint64_t size_bytes) : found_(found), size_bytes_(size_bytes) {}
+  /// Makes no system call.
+  UploadPlan(std::vector<Extent> found, uint64_t size_bytes)
+      : found_(std::move(found)), size_bytes_(size_bytes) {}
 
-  /// Whether the file has no hole.
+  /// For a batch: the data of some blocks, each of which is to replace whatever the receiver has there.
+  static UploadPlan of_blocks(int fd, std::span<const Block> blocks);
+
+  /// Leaves out all before `offset`.
+  void start_at(uint64_t offset) { start_ = position_ = offset; }
+  /// Leaves these to the receiver. They must outlive it.
+  void set_loans(std::span<const spool::Loan> loans) { loans_ = loans; }
+  /// What the receiver does not hold already of those.
+  std::vector<spool::Loan> open_loans() const;
+
+  /// Whether all of the file is sent, and has no hole.
   bool is_dense() const;
 
   /// Takes in a block of the receiver's inventory. It is kept if `known`, which is complete for the blocks
@@ -44,9 +57,13 @@ class UploadPlan {
 
  private:
   std::optional<Extent> data_from(uint64_t offset) const;
+  /// The first loan that ends after `offset`; or an empty range at the end of the file.
+  Extent loan_from(uint64_t offset) const;
 
   int fd_ = -1;
-  std::span<const Extent> found_;  ///< If there is no descriptor.
+  std::vector<Extent> found_;  ///< If there is no descriptor.
+  std::span<const spool::Loan> loans_;
+  uint64_t start_ = 0;
   uint64_t size_bytes_ = 0;
   uint64_t position_ = 0;
   Extent data_;  ///< The last stretch of data that was found.

@@ -244,6 +244,7 @@ Survey::State Survey::conclude(Transaction& tx) {
     if (awaited == 0) awaited = scope.awaited_file(tx);
   }
   if (awaited != 0) return stop_at({.unsealed_file = parts_.open_files.is_unsealed(awaited) ? awaited : 0});
+  if (parts_.kept_files.is_releasing(tx)) return stop_at({});
   if (!pass_->is_conclusive) {
     start_pass();
     return State::more;

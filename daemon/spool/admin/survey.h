@@ -10,6 +10,7 @@
 #include "spool/admin/step_sweep.h"
 #include "spool/admin/wait_failures.h"
 #include "spool/dispatch/hold_ups.h"
+#include "spool/dispatch/kept_files.h"
 #include "spool/ledger/ledger.h"
 
 namespace penstock::spool {
@@ -28,6 +29,7 @@ class Survey {
     SenderState& sender;
     const HoldUps& hold_ups;
     const Reporter& reporter;
+    const KeptFiles& kept_files;
   };
 
   enum class State { more, waiting, over };

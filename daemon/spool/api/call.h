@@ -2,6 +2,7 @@
 
 #include <memory>
 #include <optional>
+#include <vector>
 
 #include "base/attributes.h"
 #include "base/clock.h"
@@ -10,7 +11,7 @@
 namespace penstock::spool {
 
 class DeliveryWait;
-class Fetch;
+struct Fetch;
 struct Handle;
 
 /// The code, which is no errno, of a call that has to wait and can be parked. Such a call holds no lock.
@@ -32,7 +33,7 @@ struct Patience {
 struct Bookmark {
   std::optional<Patience> patience;
   Handle* handle = nullptr;  ///< One that the call opened and has not handed out yet.
-  std::shared_ptr<Fetch> fetch;
+  std::vector<std::shared_ptr<Fetch>> fetches;
   bool tried_rescue = false;  ///< Of the open file whose name it removes.
   bool delivering = false;    ///< A close that has only the delivery left to do.
   std::shared_ptr<DeliveryWait> delivery;

@@ -32,7 +32,7 @@ struct Options {
   Duration settle = std::chrono::seconds(1);
   /// The same for what looks temporary, and the longest that rewriting a file can keep it back.
   Duration settle_temporary = std::chrono::seconds(30);
-  /// How long a write waits for space, a read for its file, or a delivering close, while nothing advances.
+  /// How long a write waits for space, a read for its block, or a delivering close, while nothing advances.
   /// None: for as long as it takes.
   std::optional<Duration> stall_timeout = std::chrono::seconds(30);
 
@@ -41,6 +41,10 @@ struct Options {
   /// Glob patterns of names that appear only after the files that were closed before them.
   std::vector<std::string> markers = {"_SUCCESS",         "*.done",          "DONE",      "RUN_COMPLETE",
                                       "CopyComplete.txt", "RTAComplete.txt", ".metadata", "latest"};
+  /// Glob patterns of names that are sent while they are open, this often, and whatever becomes of their
+  /// writer.
+  std::vector<std::string> live;
+  Duration live_interval = std::chrono::seconds(10);
   /// Where it is mounted, which tells what an absolute symbolic link points to.
   std::string mount_path;
   /// close = "deliver".

@@ -10,6 +10,7 @@
 #include "base/attributes.h"
 #include "base/capabilities.h"
 #include "base/digest.h"
+#include "base/kept_name.h"
 #include "base/precondition.h"
 #include "spool/api/types.h"
 
@@ -22,7 +23,8 @@ struct Progress {
 };
 
 /// One step that the destination is to take. Operations that are out together never depend on each other, and
-/// each may have been done already, so that doing it again must be harmless.
+/// each may have been done already, so that doing it again must be harmless. The batches of a version go in
+/// the order of take(), and its `file` or `drop` ends those that are still being sent.
 struct Operation {
   Id id = 0;
   OperationKind kind = OperationKind::file;
@@ -49,6 +51,19 @@ struct Operation {
   uint64_t size_bytes = 0;
   std::optional<Digest> digest;  ///< Absent for a `put`: the sender hashes what it reads.
 
+  /// For `fetch`.
+  Extent range;
+  /// What a `batch` writes to, a `fetch` reads or a `file` starts out with; or the object of the operation.
+  std::optional<KeptName> kept;
+  /// For a `batch`: it makes its kept file.
+  bool kept_is_new = false;
+  /// For a `file`: batches have filled a temporary beside this path.
+  std::string sent_ahead_to;
+  /// For a `file`: its Content has loans.
+  bool borrows = false;
+  /// For a live `file`: what was delivered last, which may grow in place. All its full blocks are this one's.
+  std::optional<SentContent> extends;
+
   std::optional<Precondition> precondition;
   Provenance provenance;
   /// For `fence`: the writer id under which the operation went unanswered. `version` names its temporary.
@@ -56,13 +71,25 @@ struct Operation {
   std::shared_ptr<Progress> progress;
 };
 
-/// The local side of a `file` or `fetch` operation.
+/// Whole blocks of a version that the receiver has in another file, and need not be sent.
+struct Loan {
+  Extent range;
+  std::optional<KeptName> from;  ///< Otherwise the file that the version is to replace.
+  bool is_local_too = false;
+};
+
+/// The local side of a `file`, `batch` or `fetch` operation.
 struct Content {
-  /// For `file`, to read; it may be longer than the version. For `fetch`, to write; it is a hole of full
-  /// size.
+  /// To read. It may be longer than the version.
   std::shared_ptr<const Fd> data;
-  /// For a spooled `file`: the blocks as the application wrote them.
+  /// For a spooled `file`: the blocks as the application wrote them. For a `batch`: those to send.
   std::optional<Checksum> checksum;
+  /// Ascending.
+  std::vector<Loan> loans;
+  /// For a `batch` to a kept file: further blocks to confirm, which earlier batches have sent.
+  std::vector<uint64_t> sent_before;
+  /// For `fetch`, to write: zeros, as many as the range has.
+  std::shared_ptr<std::vector<std::byte>> memory;
   /// If set, call it after the last read and before the end of file is sent. An error means `damaged`.
   std::function<Result<>()> confirm_unchanged;
   /// For a `put`: the file system of `data`. Any call on it may hang, and so may `confirm_unchanged`;
@@ -84,19 +111,11 @@ struct Outcome {
   Error error;  ///< For `refused`, `damaged` and `postponed`.
   /// For `refused`: the step that failed came after the change, which may therefore stand.
   bool maybe_done = false;
-  /// What was read for a `put`, or written for a `fetch`. The spool compares the latter with its receipt.
+  /// What was read for a `put`, or written for a `fetch`. The spool compares the latter with its receipt. For
+  /// a `batch`, what is durable in the kept file; a block of zeros then has a digest of zeros.
   std::optional<Checksum> checksum;
   /// For a `put`: a part of the source was taken for zeros, on the word of its file system.
   bool skipped_holes = false;
-};
-
-/// A large file that is still being written or settling. Its finished blocks may go ahead into the temporary
-/// of its version; the `file` operation that follows sends the blocks whose digests differ by then.
-struct Preview {
-  Id version = 0;
-  std::string path;
-  Attributes attributes;
-  std::shared_ptr<const Fd> data;
 };
 
 enum class PeerState {
@@ -138,14 +157,14 @@ class Outbox {
   virtual void meet(const Peer& peer) = 0;
 
   /// `listener` is called on any thread, possibly under the spool's locks, whenever wants_link(), take(),
-  /// previews(), preview_blocks(), retries() or a cancellation may have news. It should only post to a loop.
+  /// retries() or a cancellation may have news. It should only post to a loop.
   /// Once a call with an empty function returns, the old listener is not called again.
   virtual void set_listener(std::function<void()> listener) = 0;
 
   /// Whether there is work, or soon will be. False while paused, unless something is to be fetched.
   virtual bool wants_link() = 0;
 
-  /// While paused, no payload of a `file` or a preview should leave, though operations are out.
+  /// While paused, no payload of a `file` or a `batch` should leave, though operations are out.
   virtual bool paused() = 0;
 
   /// Grows when a person asks to try again now: end any reconnection backoff, and report the outcome of the
@@ -154,8 +173,9 @@ class Outbox {
 
   virtual void set_peer_state(PeerState state, std::string cause) = 0;
 
-  /// The operations that are ready. Each is durable in the ledger and must be finished exactly once. The
-  /// spool keeps at most kMaxOperationsOut out, of which at most kMaxLargeOperationsOut move large content.
+  /// The operations that are ready. Each that changes a name is durable in the ledger. Each must be finished
+  /// exactly once. The spool keeps at most kMaxOperationsOut out, of which at most kMaxLargeOperationsOut
+  /// move large content.
   virtual std::vector<Operation> take() = 0;
 
   /// Opens the content of an operation that is out. For a `file`, an error other than EMFILE, ENFILE or
@@ -163,18 +183,11 @@ class Outbox {
   virtual Result<Content> open(const Operation& operation) = 0;
 
   virtual void finish(Id operation, Outcome outcome) = 0;
-
-  /// At most kMaxPreviews. A version stays listed until its `file` operation is finished; one that leaves the
-  /// list while no such operation is out is moved, held or gone, and its temporary should be dropped.
-  virtual std::vector<Preview> previews() = 0;
-
-  /// Up to `most` finished blocks of a preview from `first_index` on, ascending. They are in its file.
-  virtual std::vector<Block> preview_blocks(Id version, uint64_t first_index, size_t most) = 0;
 };
 
 constexpr size_t kMaxOperationsOut = 2048;
 constexpr size_t kMaxLargeOperationsOut = 4;
 constexpr uint64_t kLargeContentBytes = kMiB;
-constexpr size_t kMaxPreviews = 4;
+constexpr size_t kMaxBatchBlocks = 64;
 
 }  // namespace penstock::spool

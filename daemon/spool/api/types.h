@@ -36,11 +36,16 @@ enum class OperationKind {
   rename = 4,      ///< Move `source` to `path`.
   remove = 5,      ///< Remove `path`, if the export allows it; otherwise there is nothing to do.
   attributes = 6,  ///< Give `path` the attributes.
-  fetch = 7,       ///< Bring the content of `path` back.
+  fetch = 7,       ///< Read a range of `path`, or of a kept file. Only earlier formats queued it.
   verify = 8,      ///< Read `path` again and compare it with size and digest; refused if it differs.
   check = 9,       ///< Refused unless `path` is there now, of the same type, and a file by size and time.
   fence = 10,      ///< Make sure that no receiver can still carry out an operation that got no answer.
   reveal = 11,     ///< The hidden directory `source` is to become `path`. It is never sent: a rename follows.
+  keep = 12,       ///< Give `path` a second name as a kept file, for those who have it open.
+  // These are never queued.
+  batch = 13,    ///< Send some blocks of a version ahead, into its temporary or its kept file.
+  drop = 14,     ///< Remove the temporary beside `path`, which batches have filled.
+  release = 15,  ///< Remove a kept file.
 };
 
 }  // namespace penstock::spool

@@ -12,8 +12,8 @@
 namespace penstock::spool {
 namespace {
 
-/// A preview does not look back further than this for finished blocks, lest it crawl through a huge hole.
-constexpr uint64_t kPreviewCatchUpBlocks = 1 << 16;
+/// A write does not look back further than this for finished blocks, lest it crawl through a huge hole.
+constexpr uint64_t kCatchUpBlocks = 1 << 16;
 
 /// Copying or freeing more than this takes long enough to let other requests by.
 constexpr uint64_t kLongWorkBytes = kMiB;
@@ -27,13 +27,7 @@ bool read_from_cache(int fd, MutableBytes out, uint64_t offset) {
 Result<> copy_data(int from, int to, uint64_t size_bytes) {
   if (::ftruncate(to, static_cast<off_t>(size_bytes)) != 0)
     return fail_errno("cannot make a file in the spool");
-  for (const Extent& data : TRY(find_data(from, size_bytes))) {
-    for (auto in = static_cast<off64_t>(data.offset), out = in; static_cast<uint64_t>(in) < data.end();) {
-      const ssize_t count = ::copy_file_range(from, &in, to, &out, data.end() - in, 0);
-      if (count < 0) return fail_errno("cannot copy the file within the spool");
-      if (count == 0) return fail(EIO, "its copy in the spool ends early");
-    }
-  }
+  for (const Extent& data : TRY(find_data(from, size_bytes))) TRY(copy_range(from, to, data));
   return {};
 }
 
@@ -44,11 +38,6 @@ uint64_t shared_bytes_of(Transaction& tx, const Draft& draft) {
     if (other.id != draft.version) bytes = std::max(bytes, other.size_bytes);
   }
   return bytes;
-}
-
-uint64_t length_of(int fd) {
-  struct stat status{};
-  return ::fstat(fd, &status) == 0 ? status.st_size : 0;
 }
 
 }  // namespace
@@ -75,9 +64,7 @@ Result<> DraftWriter::start_empty() {
     parts_.space.correct(0, draft_->blob_bytes);
     free_slot(*draft_);
   }
-  content_.data.reset();
-  content_.borrowed_at.reset();
-  content_.data_bytes = 0;
+  content_.unload();
   draft_.emplace(Draft{.version = blob, .blob = blob, .must_be_durable = draft_ && draft_->must_be_durable});
   return {};
 }
@@ -107,13 +94,15 @@ Result<Draft> DraftWriter::record_draft(std::optional<Checksum>& checksum, Id ne
                          .blob_bytes = shown.blob_bytes,
                          .size_bytes = shown.size_bytes,
                          .reach = reach_of_continuation(shown)});
+      Versions::inherit_away(tx, node.draft, shown);
       Tree::save(tx, node);
     }
     return Draft{.version = node.draft,
                  .blob = blob,
                  .blob_bytes = shown.blob_bytes,
                  .must_be_durable = is_held && shown.synced,
-                 .doubt = shown.cause};
+                 .doubt = shown.cause,
+                 .next_block_ahead = shown.size_bytes / kBlockBytes};
   }));
   // Only with that commit has a delivered version given up the blob. If this fails, all of it counts as
   // shared.
@@ -154,11 +143,24 @@ Result<> DraftWriter::load() {
   return parts_.loader.load(call_, locked_);
 }
 
+/// Makes the version that the mount shows fit to go on from.
+Result<> DraftWriter::prepare_origin() {
+  TRY(load());
+  TRY(mover_.give_blob());
+  if (content_.away_until == 0) return {};
+  // The receiver builds on the file under the name that the change goes to, and hard links have several.
+  const bool can_build_on_it = TRY(parts_.ledger.transact([&](Transaction& tx) {
+    const Node node = tx.nodes.get(file_.node);
+    return node.draft != 0 || (node.links <= 1 && tx.meta().capabilities.has(Capability::blocks));
+  }));
+  return can_build_on_it ? Result<>() : mover_.bring_all_home(RemoteBlocks::Wait::until_stall_timeout);
+}
+
 /// Leaves the file with a draft that has a file of its own.
 Result<> DraftWriter::start_draft() {
   if (draft_ && draft_->failure) return fail(*draft_->failure);
   if (draft_) return give_own_file();
-  TRY(load());
+  TRY(prepare_origin());
   std::optional<Checksum> checksum;
   if (content_.borrowed_at) {
     draft_ = TRY(record_draft_in_new_blob(checksum));
@@ -167,13 +169,14 @@ Result<> DraftWriter::start_draft() {
   }
   if (!checksum) {
     call_.step_aside();
-    Result<Checksum> found = checksum_file(content_.data->get(), content_.data_bytes);
+    Result<Checksum> found =
+        parts_.loader.checksum_of(content_.data->get(), draft_->version, content_.data_bytes);
     if (!found) return spoil(found.error());
     checksum = std::move(*found);
   }
   draft_->hasher = FileHasher(*checksum);
   // A discarded draft may have left bytes behind the end.
-  if (length_of(content_.data->get()) > content_.data_bytes) {
+  if (Blobs::length_of(content_.data->get()) > content_.data_bytes) {
     if (::ftruncate(content_.data->get(), static_cast<off_t>(content_.data_bytes)) != 0) {
       return spoil(fail_errno("cannot truncate in the spool").value());
     }
@@ -186,6 +189,11 @@ Result<> DraftWriter::make_writable(Extent range) {
   TRY(start_draft());
   if (range.offset < draft_->shared_bytes) TRY(unshare());
   if (range.offset < content_.data_bytes) draft_->in_order = false;
+  if (range.offset < round_up(content_.data_bytes, kBlockBytes)) {
+    const SpoolLock lock(parts_.ledger.mutex());
+    parts_.streams.withdraw(draft_->version, range);
+  }
+  TRY(mover_.prepare_change(range));
   const Result<> intact = draft_->hasher.check_before_change(content_.data->get(), range);
   if (intact) return {};
   return spoil({EIO, "its copy in the spool is damaged: " + intact.error().message});
@@ -264,12 +272,14 @@ Result<> DraftWriter::write(uint64_t offset, Bytes data) {
     return spoil(written.error());
   note_written(offset, data);
   if (among_holes) account();
-  feed_preview({offset, data.size()});
+  if (const Result<> noted = mover_.finish_change({offset, data.size()}); !noted) return spoil(noted.error());
+  send_ahead({offset, data.size()});
   return {};
 }
 
 void DraftWriter::note_written(uint64_t offset, Bytes data) {
   draft_->hasher.write(offset, data);
+  draft_->written_bytes += data.size();
   if (call_.appends) draft_->overwriting.append();
   draft_->overwriting.write({offset, data.size()});
   content_.data_bytes = draft_->hasher.size_bytes();
@@ -282,7 +292,8 @@ Result<> DraftWriter::truncate(uint64_t size_bytes) {
     return fail(EFBIG, "a file may have at most {}", format_bytes(kMaxFileBytes));
   TRY(start_draft());
   const bool shrinks = size_bytes < content_.data_bytes;
-  if (shrinks) TRY(make_writable({size_bytes, content_.data_bytes - size_bytes}));
+  const Extent cut{size_bytes, shrinks ? content_.data_bytes - size_bytes : 0};
+  if (shrinks) TRY(make_writable(cut));
   if (content_.data_bytes > size_bytes + kLongWorkBytes) call_.step_aside();
   if (::ftruncate(content_.data->get(), static_cast<off_t>(size_bytes)) != 0)
     return fail_errno("cannot resize the file");
@@ -291,43 +302,56 @@ Result<> DraftWriter::truncate(uint64_t size_bytes) {
   content_.data_bytes = size_bytes;
   show_change(size_bytes);
   if (shrinks) account();
+  if (const Result<> noted = mover_.finish_change(cut); !noted) return spoil(noted.error());
   return {};
 }
 
 Result<> DraftWriter::punch_hole(Extent range) {
   TRY(make_writable(range));
   if (range.length > kLongWorkBytes) call_.step_aside();
-  if (::fallocate(content_.data->get(), FALLOC_FL_PUNCH_HOLE | FALLOC_FL_KEEP_SIZE,
-                  static_cast<off_t>(range.offset), static_cast<off_t>(range.length)) != 0) {
-    Failure failure = fail_errno("cannot punch a hole");
-    if (failure.value().code == EOPNOTSUPP) return failure;
-    return spoil(failure.value());
-  }
+  if (Result<> punched = penstock::punch_hole(content_.data->get(), range); !punched)
+    return punched.error().code == EOPNOTSUPP ? punched : spoil(punched.error());
   draft_->hasher.zero(range);
   show_change(content_.data_bytes);
   account();
+  if (const Result<> noted = mover_.finish_change(range); !noted) return spoil(noted.error());
   return {};
 }
 
-Result<size_t> DraftWriter::read(uint64_t offset, MutableBytes out) {
+Result<size_t> DraftWriter::read(uint64_t offset, MutableBytes out, ReadPattern& pattern) {
   TRY(load());
   out = out.first(std::min<uint64_t>(out.size(), std::max(content_.data_bytes, offset) - offset));
   if (out.empty()) return 0;
+  for (const Extent& local : TRY(mover_.read(offset, out, pattern)))
+    TRY(read_local(local.offset, out.subspan(local.offset - offset, local.length)));
+  return out.size();
+}
+
+Result<> DraftWriter::read_local(uint64_t offset, MutableBytes out) {
+  if (content_.delivered) {
+    std::ranges::fill(out, std::byte{0});
+    return {};
+  }
   const std::shared_ptr<const Fd> data =
       content_.data ? content_.data : TRY(parts_.packs.open(draft_->slot.pack));
   offset += content_.data ? content_.borrowed_at.value_or(0) : draft_->slot.offset;
-  if (read_from_cache(data->get(), out, offset)) return out.size();
+  if (read_from_cache(data->get(), out, offset)) return {};
   call_.step_aside();
   if (const Result<> done = read_at(data->get(), out, offset); !done)
     return fail(EIO, "{}", done.error().message);
-  return out.size();
+  return {};
+}
+
+Result<> DraftWriter::bring_home(RemoteBlocks::Wait wait) {
+  TRY(load());
+  return mover_.bring_all_home(wait);
 }
 
 Result<> DraftWriter::spoil(const Error& error) {
   draft_->failure = error;
   doubt("a write failed: " + error.message);
   if (!content_.data) return fail(error);
-  content_.data_bytes = length_of(content_.data->get());
+  content_.data_bytes = Blobs::length_of(content_.data->get());
   show_change(content_.data_bytes);
   account();
   return fail(error);
@@ -345,22 +369,34 @@ void DraftWriter::account() {
   parts_.space.correct(std::exchange(draft_->blob_bytes, taken), taken);
 }
 
-void DraftWriter::feed_preview(Extent written) {
+void DraftWriter::send_ahead(Extent written) {
   const uint64_t finished = written.end() / kBlockBytes;
-  // Only a draft that began empty is sure to keep its blob.
-  if (finished <= draft_->next_preview_block || draft_->blob != draft_->version ||
-      draft_->blob_bytes < Previews::kLeastBytes)
+  if (finished == written.offset / kBlockBytes && finished <= draft_->next_block_ahead) return;
+  const SpoolLock lock(parts_.ledger.mutex());
+  uint64_t first = draft_->next_block_ahead;
+  if (parts_.streams.is_leaving(draft_->version)) {
+    // Formats such as HDF5 come back to their first block.
+    first = std::max<uint64_t>(std::min(first, written.offset / kBlockBytes), 1);
+  } else if (draft_->written_bytes < Streams::kLeastBytes || !draft_->doubt.empty()) {
     return;
-  if (!draft_->previewed) draft_->previewed = parts_.previews.offer(draft_->version, content_.data);
-  if (!draft_->previewed) return;
+  }
+  first = std::max({first, finished - std::min(finished, kCatchUpBlocks),
+                    round_up(draft_->shared_bytes, kBlockBytes) / kBlockBytes});
   std::vector<Block> blocks;
-  for (uint64_t index =
-           std::max(draft_->next_preview_block, finished - std::min(finished, kPreviewCatchUpBlocks));
-       index < finished; ++index) {
+  for (uint64_t index = first; index < finished; ++index) {
     if (const auto digest = draft_->hasher.finished_block(index)) blocks.push_back({index, *digest});
   }
-  draft_->next_preview_block = finished;
-  parts_.previews.add_blocks(draft_->version, blocks);
+  draft_->next_block_ahead = std::max(draft_->next_block_ahead, finished);
+  if (first * kBlockBytes < content_.away_until && !blocks.empty()) {
+    const auto keep_local = [&](Transaction& tx) {
+      const Checksum away{.blocks = blocks_of(tx.away.of(
+                              draft_->version, {first * kBlockBytes, (finished - first) * kBlockBytes}))};
+      std::erase_if(
+          blocks, [&](const Block& block) { return !away.blocks_in(extent_of_block(block.index)).empty(); });
+    };
+    if (!parts_.ledger.transact_locked(keep_local)) return;
+  }
+  parts_.streams.offer(draft_->version, blocks);
 }
 
 }  // namespace penstock::spool

@@ -5,10 +5,11 @@
 #include <string>
 
 #include "spool/api/call.h"
+#include "spool/content/block_mover.h"
 #include "spool/content/loader.h"
 #include "spool/content/open_files.h"
 #include "spool/content/space.h"
-#include "spool/dispatch/previews.h"
+#include "spool/dispatch/streams.h"
 #include "spool/ledger/ledger.h"
 #include "spool/names/tree.h"
 #include "spool/queue/planner.h"
@@ -34,10 +35,11 @@ class DraftWriter {
     SpaceAccount& account;
     Retention& retention;
     Planner& planner;
-    Previews& previews;
+    Streams& streams;
     const OpenFiles& open_files;
     Space& space;
     Loader& loader;
+    BlockMover::Parts mover;
   };
 
   DraftWriter(const Parts& parts, Call& call, std::shared_ptr<OpenFile> file) EXCLUDES(spool_lock)
@@ -45,7 +47,9 @@ class DraftWriter {
 
   const std::optional<Draft>& draft() const { return draft_; }
   Result<> load();
-  Result<size_t> read(uint64_t offset, MutableBytes out);
+  Result<size_t> read(uint64_t offset, MutableBytes out, ReadPattern& pattern);
+  /// Fetches what only the delivered file has, since that is about to go.
+  Result<> bring_home(RemoteBlocks::Wait wait);
 
   /// Replaces what the file shows by an empty draft, free of doubt.
   Result<> start_empty();
@@ -57,7 +61,8 @@ class DraftWriter {
   Result<> truncate(uint64_t size_bytes);
   Result<> punch_hole(Extent range);
 
-  /// The draft, if there is one, will be held. The first reason stays.
+  /// The draft, if there is one, will be held. The first reason stays. A live file is held only if it is
+  /// damaged.
   void doubt(const std::string& reason);
 
   /// Makes what the file shows survive a power cut, once the ledger is synced.
@@ -66,11 +71,16 @@ class DraftWriter {
   /// Ends the draft: it becomes the sealed version, or is held if it is in doubt.
   Result<> close_draft(Id change_id);
 
+  /// Seals and enqueues what a file has so far, and goes on with a new draft.
+  Result<> send_so_far();
+
   /// Seals the draft that is held, whatever the doubt.
   Result<> seal_held();
 
  private:
   Result<bool> is_held();
+  Result<> read_local(uint64_t offset, MutableBytes out);
+  Result<> prepare_origin();
   Result<> start_draft();
   Result<Draft> record_draft(std::optional<Checksum>& checksum, Id new_blob);
   Result<Draft> record_draft_in_new_blob(std::optional<Checksum>& checksum);
@@ -88,7 +98,7 @@ class DraftWriter {
   Result<> spoil(const Error& error);
   void show_change(uint64_t size_bytes);
   void account();
-  void feed_preview(Extent written);
+  void send_ahead(Extent written);
   Result<> record_close(std::optional<Checksum> checksum, Id change_id);
 
   const Parts& parts_;
@@ -97,6 +107,7 @@ class DraftWriter {
   OpenFile& file_ = locked_.file();
   FileContent& content_ = *locked_;
   std::optional<Draft>& draft_ = content_.draft;
+  BlockMover mover_{parts_.mover, call_, locked_};
   uint64_t reserved_bytes_ = 0;
   bool has_written_ = false;  ///< prepare_write() has left write() nothing to do.
 };

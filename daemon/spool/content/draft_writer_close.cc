@@ -13,6 +13,8 @@ namespace penstock::spool {
 
 void DraftWriter::doubt(const std::string& reason) {
   if (!draft_ || !draft_->doubt.empty()) return;
+  const auto is_live = [this](Transaction& tx) { return parts_.tree.is_live(tx, file_.node); };
+  if (!draft_->failure && parts_.ledger.transact(is_live).value_or(false)) return;
   draft_->doubt = reason;
   // If this cannot be recorded the draft is held all the same, at its close or at the next start.
   std::ignore = parts_.ledger.change([&](Transaction& tx) { Versions::hold(tx, draft_->version, reason); });
@@ -74,10 +76,20 @@ Result<> DraftWriter::close_draft(Id change_id) {
   return {};
 }
 
+Result<> DraftWriter::send_so_far() {
+  TRY(close_draft(parts_.ledger.ids().next()));
+  TRY(parts_.ledger.transact([&](Transaction& tx) {
+    for (const Name& name : tx.names.of(file_.node)) parts_.planner.enqueue(tx, name.id);
+  }));
+  // Or it would count as delivered. Its last writer may have let go already, and waits to seal it.
+  return start_draft();
+}
+
 Result<> DraftWriter::seal_held() {
   const std::optional<Version> held = TRY(parts_.ledger.transact(
       [&](Transaction& tx) { return tx.versions.find(tx.nodes.get(file_.node).draft); }));
   if (!held) return {};
+  if (held->status == VersionStatus::lost) return fail(EIO, "{}", held->cause);
   TRY(load());
   TRY(held->slot && !draft_ ? reopen_in_pack(held->slot) : start_draft());
   draft_->doubt.clear();
@@ -107,7 +119,8 @@ Result<> DraftWriter::record_close(std::optional<Checksum> checksum, Id change_i
       parts_.planner.sealed(tx, node, change_id);
     } else if (const std::optional<std::string> path = parts_.tree.any_path_of(tx, node.id)) {
       Tree::note_missing(tx, node.id, change_id);
-      log::warning("{} is held: {}", printable(shown_path(tx, *path)), closing.doubt);
+      if (tx.versions.get(draft_->version).status != VersionStatus::lost)
+        log::warning("{} is held: {}", printable(shown_path(tx, *path)), closing.doubt);
     }
     tx.after_commit([this]() REQUIRES(spool_lock) {
       file_.size_bytes.reset();

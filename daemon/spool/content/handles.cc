@@ -49,6 +49,7 @@ void Handles::release(Call& call, std::unique_ptr<Handle> handle) {
   --file.handles;
   if (file.handles > 0 || !file.unrecorded.empty()) return;
   open_files_.files_.erase(file.node);
+  writer_parts_.mover.remote.forget(file.node);
   const bool has_kept_something = retention_.unpin(file.node);
   // Whatever this fails to free is freed at the next start.
   if (has_kept_something)

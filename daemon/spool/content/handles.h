@@ -37,6 +37,18 @@ class Handles {
   /// As DraftWriter::sync(), for a file that need not be open.
   Result<> sync_content(Call& call, Id node) EXCLUDES(spool_lock);
 
+  /// For the spool's own work on a file that need not be open, or even exist: runs `work` with a handle that
+  /// only reads.
+  template <class Work>
+  Result<> with_file(Call& call, Id node, const Work& work) EXCLUDES(spool_lock) {
+    SpoolLock lock(ledger_.mutex());
+    std::unique_ptr<Handle> handle = add(node, false);
+    lock.unlock();
+    Result<> done = work(*handle);
+    release(call, std::move(handle));
+    return done;
+  }
+
  private:
   void release_writer(Call& call, Handle& handle) EXCLUDES(spool_lock);
 

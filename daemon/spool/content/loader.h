@@ -3,44 +3,37 @@
 #include <memory>
 
 #include "spool/api/call.h"
-#include "spool/content/fetch.h"
 #include "spool/content/open_files.h"
+#include "spool/ledger/ledger.h"
 #include "spool/names/tree.h"
 #include "spool/queue/disposal.h"
+#include "spool/store/blobs.h"
 #include "spool/store/packs.h"
 
 namespace penstock::spool {
 
-/// Opens the data of the version that the mount shows for a file.
+/// Opens what the spool has of the version that the mount shows for a file. It needs no peer.
 ///
-/// A delivered file is fetched back whole and checked against its receipt before a byte of it is served:
-/// ESTALE if the destination has something else, EIO if it does not answer. A version that an earlier run
-/// sealed is checked too, since a power cut may have left zeros in it.
+/// A version that an earlier run sealed is checked first, since a power cut may have left zeros in it.
 class Loader {
  public:
-  Loader(Tree& tree, Packs& packs, Disposal& disposal, const Fetch::Parts& fetch_parts)
-      : ledger_(fetch_parts.ledger),
-        blobs_(fetch_parts.blobs),
-        packs_(packs),
-        tree_(tree),
-        disposal_(disposal),
-        fetch_parts_(fetch_parts) {}
+  Loader(Ledger& ledger, Tree& tree, Blobs& blobs, Packs& packs, Disposal& disposal)
+      : ledger_(ledger), blobs_(blobs), packs_(packs), tree_(tree), disposal_(disposal) {}
 
   Result<> load(Call& call, const LockedContent& locked) EXCLUDES(spool_lock);
 
- private:
-  using Data = std::shared_ptr<const Fd>;
+  /// Reads the blob `fd` of a version, and takes the ledger's word for the blocks that are away.
+  Result<Checksum> checksum_of(int fd, Id version, uint64_t size_bytes) EXCLUDES(spool_lock);
 
+ private:
   Result<Fd> open_blob(const Version& version);
-  Result<Data> open_local(Call& call, const Version& version);
-  Result<Data> fetch_back(Call& call, FileContent& content, const Version& version);
+  Result<Fd> open_checked(Call& call, const Version& version);
 
   Ledger& ledger_;
   Blobs& blobs_;
   Packs& packs_;
   Tree& tree_;
   Disposal& disposal_;
-  const Fetch::Parts fetch_parts_;
 };
 
 }  // namespace penstock::spool

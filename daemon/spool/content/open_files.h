@@ -32,8 +32,9 @@ struct Draft {
   bool has_unsynced = true;
   std::string doubt;             ///< Why it will be held rather than sealed.
   std::optional<Error> failure;  ///< A change went wrong halfway: the hasher no longer matches the blob.
-  bool previewed = false;
-  uint64_t next_preview_block = 0;
+  uint64_t written_bytes = 0;
+  uint64_t next_block_ahead =
+      0;  ///< Those before it have been offered to Streams, or were there to begin with.
 };
 
 struct FileContent {
@@ -43,7 +44,19 @@ struct FileContent {
   std::optional<uint64_t> borrowed_at;
   uint64_t data_bytes = 0;
   std::optional<Draft> draft;
-  std::weak_ptr<Fetch> fetch;  ///< Lasts while a call waits for it.
+  /// In place of `data`, for a version that has no blob: what its receipt says.
+  std::optional<Checksum> delivered;
+  /// The ledger knows which blocks are not in `data`. None is from here on, which spares most writes a look.
+  uint64_t away_until = 0;
+
+  /// Leaves it to be loaded again.
+  void unload() {
+    data.reset();
+    borrowed_at.reset();
+    delivered.reset();
+    data_bytes = 0;
+    away_until = 0;
+  }
 };
 
 /// What all handles on one regular file share.
@@ -56,6 +69,8 @@ class OpenFile {
   std::atomic<size_t> contenders = 0;
   /// The handles that have changed the file and have not been closed since.
   std::atomic<size_t> authors = 0;
+  /// All its blocks are being fetched into the spool, so Overflow leaves it alone.
+  std::atomic<bool> is_coming_home = false;
 
   size_t handles GUARDED_BY(spool_lock) = 0;
   size_t writers GUARDED_BY(spool_lock) = 0;
@@ -87,6 +102,12 @@ class LockedContent {
   std::unique_lock<Mutex> lock_;
 };
 
+/// Tells reading from end to end from picking out a header.
+struct ReadPattern {
+  uint64_t start = 0;  ///< Of the reads that have followed each other,
+  uint64_t end = 0;    ///< and where they have got to.
+};
+
 /// One open(2). Use its fields with its file's content locked.
 struct Handle {
   std::shared_ptr<OpenFile> file;
@@ -94,6 +115,7 @@ struct Handle {
   bool changed = false;          ///< It created, truncated or wrote the file.
   bool wrote = false;            ///< Since it was opened, or last closed with delivery.
   std::optional<Error> failure;  ///< A handle that failed keeps failing.
+  ReadPattern reads;
 
   void set_changed(bool now) {
     if (now && !changed) ++file->authors;

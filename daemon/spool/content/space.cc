@@ -5,6 +5,8 @@
 #include "spool/names/tree.h"
 #include "spool/queue/planner.h"
 #include "spool/queue/queue.h"
+#include "spool/store/retention.h"
+#include "spool/store/versions.h"
 
 namespace penstock::spool {
 namespace {
@@ -13,6 +15,8 @@ constexpr Duration kTrustOutlook = std::chrono::milliseconds(100);
 /// 1,000 programs wait to write a small file each, and room for 200 comes free. The 201st finds the spool
 /// full of open files, which no delivery can free; but the 200 are about to close theirs.
 constexpr Duration kTimeToClose = std::chrono::seconds(3);
+/// In less, a block that has come home would have to leave again to make room for the write that needs it.
+constexpr uint64_t kLeastOverflowingBytes = 4 * kBlockBytes;
 
 /// For as many files as fit into a slice.
 void cut_settling_short(Transaction& tx, const Options& options) {
@@ -54,18 +58,66 @@ bool Space::delivery_could_free_space(Transaction& tx) {
   return tx.names.will_bring_any_file() || has_upload_to_send(tx, waits_for_ever);
 }
 
+bool Space::can_overflow() const {
+  const uint64_t limit = parts_.account.limit_bytes();
+  return (limit == 0 || limit >= kLeastOverflowingBytes) &&
+         (!parts_.sender.is_connected() || parts_.sender.takes_blocks());
+}
+
+bool Space::overflow_could_free_space() {
+  if (!can_overflow() ||
+      (parts_.options.stall_timeout && (parts_.sender.is_paused() || parts_.sender.is_refused())))
+    return false;
+  if (parts_.streams.is_moving_out() || parts_.pressure.is_relieving()) return true;
+  if (parts_.pressure.can_nothing_leave(parts_.account.used_bytes(), parts_.ledger.runtime().now()))
+    return false;
+  parts_.pressure.ask(Pressure::Need::blocks);
+  return true;
+}
+
 /// Starts to free what can be freed, and returns whether waiting is of any use.
 bool Space::make_room(Transaction& tx) {
   const Instant now = parts_.ledger.runtime().now();
   if (hopeful_in_round_ == parts_.rounds.ended() && now < hopeful_until_) return true;
   const bool has_given_up = parts_.removed.give_up_finishing(tx, {});
-  const bool has_evicted = parts_.retention.expire_copies(tx, INT64_MAX) || has_given_up;
-  if (!has_evicted && !parts_.account.is_freeing() && !delivery_could_free_space(tx) &&
-      now >= closes_expected_until_)
+  const bool has_copy =
+      std::ranges::any_of(parts_.open_files.all(), [&](const auto& file) REQUIRES(spool_lock) {
+        return !file.second->is_coming_home && Retention::spare_copy_of(tx, file.first);
+      });
+  if (has_copy) parts_.pressure.ask(Pressure::Need::copies);
+  if (!has_given_up && !has_copy && !parts_.account.is_freeing() && !delivery_could_free_space(tx) &&
+      !overflow_could_free_space() && now >= closes_expected_until_)
     return false;
   hopeful_in_round_ = parts_.rounds.ended();
   hopeful_until_ = now + kTrustOutlook;
   return true;
+}
+
+Result<> Space::check_could_fit(uint64_t bytes) const {
+  const uint64_t limit = parts_.account.limit_bytes();
+  if (limit == 0 || bytes <= limit) return {};
+  return fail(ENOSPC, "the spool had no room for {} and never will: spool_limit is smaller",
+              format_bytes(bytes));
+}
+
+void Space::note_growth(FileContent& content, Id blob, uint64_t reserved_bytes, int64_t bytes) {
+  uint64_t before = 0;
+  uint64_t after = 0;
+  const auto grow = [&](uint64_t counted) {
+    before = counted;
+    after = std::max<int64_t>(static_cast<int64_t>(counted) + bytes, 0);
+    return after;
+  };
+  if (content.draft && content.draft->blob == blob) {
+    content.draft->blob_bytes = grow(content.draft->blob_bytes);
+  } else if (!parts_.ledger.transact([&](Transaction& tx) {
+               if (const std::vector<Version> users = tx.versions.with_blob(blob); !users.empty())
+                 Versions::set_blob_bytes(tx, blob,
+                                          grow(std::ranges::max(users, {}, &Version::blob_bytes).blob_bytes));
+             })) {
+    after = before;  // As the ledger has it, and will give it back.
+  }
+  correct(reserved_bytes + before, after);
 }
 
 Result<> Space::reserve(Call& call, uint64_t bytes, const std::function<bool(Transaction&)>& still_needed) {
@@ -76,11 +128,10 @@ Result<> Space::reserve(Call& call, uint64_t bytes, const std::function<bool(Tra
       return {};
     }
   }
-  const uint64_t limit = parts_.account.limit_bytes();
+  TRY(check_could_fit(bytes));
   const auto full = [&](std::string_view why) {
     return fail(ENOSPC, "the spool had no room for {} and {}", format_bytes(bytes), why);
   };
-  if (limit != 0 && bytes > limit) return full("never will: spool_limit is smaller");
 
   bool reserved = false;
   bool hopeless = false;

@@ -26,7 +26,8 @@ constexpr Duration kHousekeeping = milliseconds(1000);
 Dispatcher::Dispatcher(const Parts& parts)
     : parts_(parts),
       fences_(parts.sender, parts.alarm),
-      picker_(parts.options, parts.sender, parts.rounds, parts.in_flight, parts.calls, fences_) {}
+      picker_(parts.options, parts.tree, parts.sender, parts.rounds, parts.in_flight, parts.calls, fences_,
+              parts.streams, parts.await_joint) {}
 
 Dispatcher::~Dispatcher() {
   is_stopping_ = true;
@@ -59,19 +60,27 @@ Result<> Dispatcher::advance() {
     wants_link = plan_next_round(tx);
     return false;
   }));
+  if (!is_stopping_) {
+    // By itself, since it goes by what the above has derived.
+    wants_link |= TRY(parts_.ledger.transact([&](Transaction& tx) REQUIRES(spool_lock) {
+      const bool has_blocks = parts_.streams.advance(tx);
+      return parts_.kept_files.advance(tx) || has_blocks;
+    }));
+  }
   return sync_and_act(wants_link);
 }
 
 Result<> Dispatcher::apply_mail() {
   SenderMailbox::Mail mail = parts_.mailbox.collect();
-  std::ranges::move(mail.answers, std::back_inserter(answers_));
   std::ranges::move(std::exchange(picked_.answers, {}), std::back_inserter(answers_));
-  parts_.previews.set_stalled(parts_.sender.is_paused() || !mail.report.cause.empty());
   parts_.ledger_file.restore_reserve();
   {
     const SpoolLock lock(parts_.ledger.mutex());
     parts_.rounds.begin();
     parts_.sender.set_report(mail.report);
+    for (Answer& answer : mail.answers) {
+      if (!parts_.side.apply(answer)) answers_.push_back(std::move(answer));
+    }
   }
   while (!answers_.empty()) {
     crash_point("spool.before_receipt");
@@ -134,8 +143,6 @@ void Dispatcher::ripen(Transaction& tx) {
   for (const Name& name : tx.names.ripe(now, kBatch)) parts_.planner.take_turn(tx, name.id);
   for (const Step& step : tx.steps.delayed_until(now, kBatch)) Queue::hasten(tx, step.id);
   if (Queue::fill_vacancy(tx, kBatch)) parts_.alarm.ring_now();
-  parts_.retention.expire_copies(tx, now);
-  if (parts_.previews.review(tx, parts_.tree, parts_.planner)) parts_.sender.post_news();
 }
 
 /// Returns whether there may be more to do at once.
@@ -174,33 +181,35 @@ bool Dispatcher::plan_next_round(Transaction& tx) {
     parts_.alarm.ring_within(*next <= now ? Duration()
                                           : std::max<Duration>(milliseconds(*next - now), kGatherNames));
   }
-  if (parts_.retention.keeps_copies() || !parts_.ledger.problem().empty())
-    parts_.alarm.ring_within(kHousekeeping);
+  if (!parts_.ledger.problem().empty()) parts_.alarm.ring_within(kHousekeeping);
 
   const auto is_ready = [&](Lane lane) { return !tx.steps.ready(lane, 1).empty(); };
-  if (is_ready(Lane::fetch)) return true;
   return !parts_.sender.is_paused() &&
          (is_ready(Lane::small) || is_ready(Lane::large) || !tx.steps.waiting_removals(0, 1).empty() ||
-          !parts_.previews.listed().empty() || (next_name && *next_name <= tx.due_in(parts_.options.settle)));
+          (next_name && *next_name <= tx.due_in(parts_.options.settle)));
 }
 
 Result<> Dispatcher::sync_and_act(bool wants_link) {
   SpoolLock lock(parts_.ledger.mutex());
   const std::vector<Garbage> garbage = parts_.account.take_garbage();
   RemoteCalls::Ended ended = parts_.calls.take_ended();
-  const bool is_sending = !parts_.in_flight.empty();
+  if (!is_stopping_)
+    std::ranges::move(parts_.side.take(parts_.sender.is_connected()), std::back_inserter(side_handoffs_));
+  const bool is_sending = !parts_.in_flight.empty() || !parts_.side.empty();
   lock.unlock();
 
   const Instant now = parts_.ledger.runtime().now();
   if (has_applied_answers_ || !picked_.handoffs.empty() || !garbage.empty() ||
-      now >= last_sync_ + kHousekeeping) {
+      std::ranges::any_of(side_handoffs_, SideOperations::needs_sync) || now >= last_sync_ + kHousekeeping) {
     TRY(parts_.ledger.sync());
     has_applied_answers_ = false;
     last_sync_ = now;
   }
 
   if (!picked_.handoffs.empty()) crash_point("spool.before_send");
-  parts_.mailbox.hand_over(std::exchange(picked_.handoffs, {}), writer_id_, wants_link || is_sending);
+  // Steps last, since a version's upload takes over from its batches.
+  std::ranges::move(std::exchange(picked_.handoffs, {}), std::back_inserter(side_handoffs_));
+  parts_.mailbox.hand_over(std::exchange(side_handoffs_, {}), writer_id_, wants_link || is_sending);
   if (!picked_.answers.empty()) parts_.alarm.ring_now();
   if (!garbage.empty()) crash_point("spool.before_free");
   parts_.account.delete_garbage(garbage);

@@ -6,15 +6,14 @@
 
 #include "spool/api/options.h"
 #include "spool/dispatch/fences.h"
+#include "spool/dispatch/kept_files.h"
 #include "spool/dispatch/outcomes.h"
 #include "spool/dispatch/picker.h"
-#include "spool/dispatch/previews.h"
 #include "spool/dispatch/rounds.h"
 #include "spool/dispatch/sender_mailbox.h"
 #include "spool/ledger/ledger.h"
 #include "spool/order/barriers.h"
 #include "spool/order/removal_order.h"
-#include "spool/store/retention.h"
 #include "spool/store/space_account.h"
 
 namespace penstock::spool {
@@ -40,12 +39,14 @@ class Dispatcher {
     /// While this holds, not all that a barrier must wait for can be found.
     std::function<bool()> is_rescheduling;
     SpaceAccount& account;
-    Retention& retention;
     Rounds& rounds;
     SenderState& sender;
     InFlight& in_flight;
     RemoteCalls& calls;
-    Previews& previews;
+    SideOperations& side;
+    Streams& streams;
+    KeptFiles& kept_files;
+    Picker::AwaitJoint await_joint;
     Outcomes& outcomes;
     SenderMailbox& mailbox;
   };
@@ -74,6 +75,7 @@ class Dispatcher {
   std::string writer_id_;  ///< As the ledger has it.
   // These outlive a round that fails.
   Picker::Picked picked_;
+  std::vector<Handoff> side_handoffs_;
   std::vector<Answer> answers_;
   bool has_applied_answers_ = false;
   Instant last_sync_;

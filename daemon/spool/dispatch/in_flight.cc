@@ -43,6 +43,7 @@ void InFlight::note_postponed(Id step, uint32_t uid, const std::string& cause) {
   std::erase_if(causes_last_seen_, [&](const auto& seen) { return now - seen.second > kCauseLifetime; });
   if (causes_last_seen_.empty()) postponed_.clear();  // What is left has been withdrawn.
   postponed_.insert(step);
+  if (cause.empty()) return;
   if (causes_last_seen_.size() < kMostCauses || causes_last_seen_.contains({uid, cause}))
     causes_last_seen_[{uid, cause}] = now;
 }

@@ -39,6 +39,9 @@ class InFlight {
   /// A number that changes whenever delivery gets anywhere.
   uint64_t activity() const REQUIRES(spool_lock) { return finished_ + done_bytes(); }
 
+  /// For what gets somewhere without being a step.
+  void note_activity() REQUIRES(spool_lock) { ++finished_; }
+
   /// This node was short of something, and could not send the step for now.
   void note_postponed(Id step, uint32_t uid, const std::string& cause) REQUIRES(spool_lock);
   /// Those that have not been picked since.
@@ -50,7 +53,7 @@ class InFlight {
   SenderState& sender_;
   const Runtime& runtime_;
   std::map<Id, std::shared_ptr<Progress>> steps_ GUARDED_BY(spool_lock);
-  std::array<std::set<Id>, 3> by_lane_ GUARDED_BY(spool_lock);
+  std::array<std::set<Id>, 2> by_lane_ GUARDED_BY(spool_lock);
   uint64_t finished_ GUARDED_BY(spool_lock) = 0;
   std::set<Id> postponed_ GUARDED_BY(spool_lock);
   std::map<std::pair<uint32_t, std::string>, Instant> causes_last_seen_ GUARDED_BY(spool_lock);

@@ -54,7 +54,7 @@ void Outcomes::apply(Transaction& tx, Id step_id, const Outcome& outcome) {
     if (step.fate == Fate::finishing) removed_.give_up_finishing(tx, step.user.uid);
   } else if (outcome.kind == Kind::damaged && step.kind == OperationKind::file) {
     Queue::set_in_flight(tx, step, false);
-    disposal_.declare_lost(tx, step.version, outcome.error.message);
+    disposal_.declare_lost(tx, step.version, outcome.error);
   } else {
     refuse(tx, step, outcome);
   }

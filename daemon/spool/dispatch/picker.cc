@@ -3,6 +3,9 @@
 #include <algorithm>
 #include <utility>
 
+#include "base/path.h"
+#include "spool/dispatch/kept_files.h"
+#include "spool/dispatch/loans.h"
 #include "spool/names/owners.h"
 #include "spool/queue/preconditions.h"
 #include "spool/queue/queue.h"
@@ -11,7 +14,8 @@
 namespace penstock::spool {
 namespace {
 
-constexpr size_t kMaxFetchesOut = 16;
+/// Room for the operations that are no steps.
+constexpr size_t kMaxOthersOut = 256;
 constexpr size_t kStepsPerSlice = 256;
 
 }  // namespace
@@ -22,11 +26,9 @@ bool Picker::pick(Transaction& tx, Picked& picked) {
   for (Operation& fence : work.fences) {
     tx.after_commit([&picked, fence = std::move(fence)] { picked.handoffs.push_back({fence}); });
   }
-  if (!work.are_all_tried) return false;
-  pick_lane(tx, Lane::fetch, kMaxFetchesOut, picked);
-  if (sender_.is_paused()) return false;
+  if (!work.are_all_tried || sender_.is_paused()) return false;
   pick_lane(tx, Lane::large, kMaxLargeOperationsOut, picked);
-  const size_t most_small = kMaxOperationsOut - kMaxLargeOperationsOut - kMaxFetchesOut;
+  const size_t most_small = kMaxOperationsOut - kMaxLargeOperationsOut - kMaxOthersOut;
   const size_t count = pick_lane(tx, Lane::small, most_small, picked);
   return count == kStepsPerSlice;
 }
@@ -49,11 +51,13 @@ size_t Picker::pick_lane(Transaction& tx, Lane lane, size_t most, Picked& picked
   for (const Step& step : steps) {
     Queue::set_in_flight(tx, step, true);
     tx.after_commit([this, &picked, lane, handoff = handoff_for(tx, step),
-                     outcome = outcome_without_sending(step)]() REQUIRES(spool_lock) mutable {
+                     outcome = outcome_without_sending(tx, step)]() REQUIRES(spool_lock) mutable {
       in_flight_.add(handoff.operation.id, lane, handoff.operation.progress);
       if (outcome) {
         picked.answers.emplace_back(handoff.operation.id, std::move(*outcome));
       } else {
+        if (handoff.operation.kind == OperationKind::file)
+          handoff.operation.sent_ahead_to = streams_.hand_over(handoff.operation.version);
         picked.handoffs.push_back(std::move(handoff));
       }
     });
@@ -61,7 +65,7 @@ size_t Picker::pick_lane(Transaction& tx, Lane lane, size_t most, Picked& picked
   return steps.size();
 }
 
-std::optional<Outcome> Picker::outcome_without_sending(const Step& step) const {
+std::optional<Outcome> Picker::outcome_without_sending(Transaction& tx, const Step& step) const {
   if (std::optional<Error> obstacle = fences_.obstacle_to(step)) {
     // A receiver that is in the middle of a change will end it by itself.
     const auto kind = obstacle->code == EBUSY ? Outcome::Kind::postponed : Outcome::Kind::refused;
@@ -72,6 +76,17 @@ std::optional<Outcome> Picker::outcome_without_sending(const Step& step) const {
                    {EOPNOTSUPP,
                     "the receiver is of an older release, which cannot confirm that files are there. "
                     "Upgrade it, or use `penstock verify`."}};
+  }
+  const std::optional<Version> version =
+      step.kind == OperationKind::file ? tx.versions.find(step.version) : std::nullopt;
+  if (version && version->joint_at != 0) return await_joint_(step);
+  const bool needs_blocks =
+      step.kind == OperationKind::keep || (version && version->is_partial && tx.away.end_of(version->id) > 0);
+  if (needs_blocks && !sender_.takes_blocks()) {
+    return Outcome{Outcome::Kind::refused,
+                   {EOPNOTSUPP,
+                    "a part of it is only at the receiver, which is now of an older release and cannot use "
+                    "it. Upgrade the receiver."}};
   }
   return std::nullopt;
 }
@@ -103,6 +118,8 @@ Handoff Picker::handoff_for(Transaction& tx, const Step& step) {
       peer.capabilities.has(Capability::merge) && is_kept_directory(tx, step.path)) {
     handoff.operation.merge_last = options_.markers;
   }
+  if (step.kind == OperationKind::keep)
+    handoff.operation.kept = KeptFiles::for_readers_of(tx, step.node).value().name();
   if (step.has_caller) {
     const RemoteCall& call = calls_.at(step.id);
     handoff.content = call.content;
@@ -114,6 +131,7 @@ Handoff Picker::handoff_for(Transaction& tx, const Step& step) {
     handoff.blob = version->blob;
     handoff.slot = version->slot;
     handoff.content.checksum = tx.versions.checksum_of(*version);
+    if (sender_.takes_blocks()) add_loans(tx, *version, tree_.is_live(name_of(step.path)), handoff);
   }
   return handoff;
 }

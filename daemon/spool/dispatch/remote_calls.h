@@ -14,7 +14,8 @@
 
 namespace penstock::spool {
 
-/// A step that somebody waits for: a fetch, a verification, a check or a put. It ends with its first answer.
+/// A step that somebody waits for: a verification, a check, a put, or the keeping of an open file. It ends
+/// with its first answer.
 struct RemoteCall {
   Id step = 0;
   Content content;

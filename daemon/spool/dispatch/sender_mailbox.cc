@@ -5,12 +5,11 @@
 namespace penstock::spool {
 
 SenderMailbox::SenderMailbox(const Meta& meta, Runtime& runtime, Alarm& dispatcher_alarm, SenderState& sender,
-                             Previews& previews, const Blobs& blobs, Packs& packs)
+                             const Blobs& blobs, Packs& packs)
     : spool_id_(meta.spool_id),
       runtime_(runtime),
       alarm_(dispatcher_alarm),
       sender_(sender),
-      previews_(previews),
       blobs_(blobs),
       packs_(packs),
       mail_{.report = {.peer = {.id = meta.receiver_id, .address = meta.receiver_address}},
@@ -94,8 +93,9 @@ Result<Content> SenderMailbox::open(const Operation& operation) {
   const Id blob = handoff.blob;
   const PackSlot slot = handoff.slot;
   lock.unlock();
-  if (content.data) return content;
-  if (!content.checksum || content.checksum->digest() != operation.digest) {
+  if (content.data || content.memory) return content;
+  if (operation.kind == OperationKind::file &&
+      (!content.checksum || content.checksum->digest() != operation.digest)) {
     return fail(EBADMSG, "its block digests in the ledger are damaged");
   }
   if (slot) {

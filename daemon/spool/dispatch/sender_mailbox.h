@@ -9,7 +9,6 @@
 #include "base/mutex.h"
 #include "base/runtime.h"
 #include "spool/api/outbox.h"
-#include "spool/dispatch/previews.h"
 #include "spool/dispatch/sender_state.h"
 #include "spool/ledger/alarm.h"
 #include "spool/ledger/records.h"
@@ -33,7 +32,7 @@ using Answer = std::pair<Id, Outcome>;
 class SenderMailbox final : public Outbox {
  public:
   SenderMailbox(const Meta& meta, Runtime& runtime, Alarm& dispatcher_alarm, SenderState& sender,
-                Previews& previews, const Blobs& blobs, Packs& packs);
+                const Blobs& blobs, Packs& packs);
 
   struct Mail {
     std::vector<Answer> answers;
@@ -58,10 +57,6 @@ class SenderMailbox final : public Outbox {
   std::vector<Operation> take() override;
   Result<Content> open(const Operation& operation) override;
   void finish(Id operation, Outcome outcome) override;
-  std::vector<Preview> previews() override { return previews_.listed(); }
-  std::vector<Block> preview_blocks(Id version, uint64_t first_index, size_t most) override {
-    return previews_.blocks(version, first_index, most);
-  }
 
  private:
   std::string last_receiver_for(const std::string& address) const REQUIRES(mutex_);
@@ -71,7 +66,6 @@ class SenderMailbox final : public Outbox {
   Runtime& runtime_;
   Alarm& alarm_;
   SenderState& sender_;
-  Previews& previews_;
   const Blobs& blobs_;
   Packs& packs_;
   std::atomic<bool> wants_link_ = false;

@@ -31,6 +31,14 @@ class SenderState {
   bool is_refused_since(uint64_t retry) const REQUIRES(spool_lock);
   bool is_unreachable_since(uint64_t retry) const REQUIRES(spool_lock);
 
+  bool is_connected() const REQUIRES(spool_lock) { return report_.state == PeerState::connected; }
+  /// Whether the last attempt to reach the peer has failed, or its export does not answer.
+  bool is_failing() const REQUIRES(spool_lock) { return !report_.cause.empty(); }
+  /// Whether the peer is connected and has Capability::blocks.
+  bool takes_blocks() const REQUIRES(spool_lock) {
+    return is_connected() && report_.peer.capabilities.has(Capability::blocks);
+  }
+
   bool is_paused() const { return paused_; }
   void set_paused(bool paused) REQUIRES(spool_lock);
   /// Changes whenever any of the above does.

@@ -48,6 +48,7 @@ struct Changes {
   void note(const Version* before, const Version* after);
   void note(const Step* before, const Step* after);
   void note(const Attempt* /*before*/, const Attempt* /*after*/) {}
+  void note(const KeptFile* /*before*/, const KeptFile* /*after*/) {}
 
   std::map<Id, TouchedNode> touched_nodes;
   std::map<std::pair<uint32_t, FileState>, FileDelta> file_counts;  ///< By owner and state.

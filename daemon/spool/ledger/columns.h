@@ -59,11 +59,11 @@ struct Columns<Version> {
   static constexpr const char* kName = "versions";
   static constexpr const char* kColumns =
       "node, status, blob, blob_bytes, size_bytes, digest, mtime_ns, synced, delivered_ns, cause, "
-      "reach_bytes, consulted, pack, pack_index, pack_offset";
+      "reach_bytes, consulted, pack, pack_index, pack_offset, is_partial, joint_at";
   static auto fields(auto& r) {
     return std::tie(r.node, r.status, r.blob, r.blob_bytes, r.size_bytes, r.digest, r.mtime_ns, r.synced,
                     r.delivered_ns, r.cause, r.reach.up_to_bytes, r.reach.consulted, r.slot.pack,
-                    r.slot.index, r.slot.offset);
+                    r.slot.index, r.slot.offset, r.is_partial, r.joint_at);
   }
 };
 
@@ -83,6 +83,13 @@ struct Columns<Step> {
                  r.maybe_done, r.refusals, r.refused_at, r.error.code, r.error.message, r.reach_bytes,
                  r.decided_ns, r.directory_owners, r.is_also_roots, r.gate, r.ticket, r.fate));
   }
+};
+
+template <>
+struct Columns<KeptFile> {
+  static constexpr const char* kName = "kept_files";
+  static constexpr const char* kColumns = "writer_id, node, version, user_uid, user_gid";
+  static auto fields(auto& r) { return std::tie(r.writer_id, r.node, r.version, r.user.uid, r.user.gid); }
 };
 
 template <>

@@ -11,6 +11,7 @@
 #include "base/attributes.h"
 #include "base/capabilities.h"
 #include "base/digest.h"
+#include "base/kept_name.h"
 #include "base/result.h"
 #include "spool/api/types.h"
 #include "spool/ledger/name_state.h"
@@ -26,6 +27,7 @@ constexpr Id older_of(Id one, Id other) { return one == 0 || (other != 0 && othe
 
 // Each kind of record names the one class that may write it.
 class Fences;
+class KeptFiles;
 class Queue;
 class Tree;
 class Versions;
@@ -120,6 +122,9 @@ struct PackSlot {
 struct Version {
   using WrittenBy = Versions;
 
+  /// The cause of a held draft that has all that was written to it.
+  static constexpr const char* kOpenAtDeath = "it was still open when penstockd died";
+
   Id id = 0;
   Id node = 0;
   VersionStatus status = VersionStatus::draft;
@@ -133,12 +138,32 @@ struct Version {
   int64_t delivered_ns = 0;
   std::string cause;  ///< Why it is held or lost.
   Reach reach;
+  bool is_partial = false;  ///< Some of its blocks are, or were, not in its blob. See AwayRows.
+  /// Unless this is 0, bytes were appended here to a block that is away, and the blob has only those. Until
+  /// the joint is filled, the digests are those of a file with zeros in place of the rest.
+  uint64_t joint_at = 0;
 
   bool is_delivered() const { return delivered_ns != 0; }
+  Extent before_joint() const { return {round_down(joint_at, kBlockBytes), joint_at % kBlockBytes}; }
+};
+
+/// A hidden file at the receiver. It is recorded before it is made, and until it has been released.
+struct KeptFile {
+  using WrittenBy = KeptFiles;
+
+  Id id = 0;
+  std::string writer_id;
+  Id node = 0;
+  /// The one version that may write to it. 0 if it is the delivered file, kept for a reader after its name
+  /// has gone; kLastId once it is damaged, or about to be released.
+  Id version = 0;
+  User user;
+
+  KeptName name() const { return {writer_id, id}; }
 };
 
 /// Operations are handed out by lane, so that large files cannot crowd out small ones.
-enum class Lane { small = 0, large = 1, fetch = 2 };
+enum class Lane { small = 0, large = 1 };
 
 /// A step with a gate is a barrier: it waits for changes that it does not conflict with.
 enum class Gate {
@@ -203,7 +228,8 @@ struct Step {
   bool is_blocked() const { return refused_at != 0; }
   bool is_delayed() const { return due != 0; }
   bool only_reads() const {
-    return kind == OperationKind::fetch || kind == OperationKind::verify || kind == OperationKind::check;
+    return kind == OperationKind::fetch || kind == OperationKind::verify || kind == OperationKind::check ||
+           kind == OperationKind::keep;
   }
 };
 

@@ -173,9 +173,21 @@ CREATE INDEX cancellations_by_path ON cancellations(path);
 CREATE INDEX cancellations_by_step ON cancellations(step) WHERE step > 0;
 )sql";
 
+// Blocks that are not in the spool. See AwayRows.
+constexpr const char* kFormat5 = R"sql(
+ALTER TABLE versions ADD is_partial DEFAULT 0;
+ALTER TABLE versions ADD joint_at DEFAULT 0;
+
+CREATE TABLE away(version, page, holder, blocks, PRIMARY KEY(version, page, holder));
+CREATE INDEX away_by_holder ON away(holder, version) WHERE holder > 0;
+
+CREATE TABLE kept_files(id INTEGER PRIMARY KEY, writer_id, node, version, user_uid, user_gid);
+CREATE INDEX kept_files_by_node ON kept_files(node);
+)sql";
+
 /// Each leads from the format before it to the next, and a new ledger takes them all. Add one whenever a
 /// stored meaning changes, and never edit one that has been released.
-constexpr std::array kMigrations = {kFormat1, kFormat2, kFormat3, kFormat4};
+constexpr std::array kMigrations = {kFormat1, kFormat2, kFormat3, kFormat4, kFormat5};
 
 /// PRAGMA user_version.
 constexpr auto kVersion = static_cast<int64_t>(kMigrations.size());

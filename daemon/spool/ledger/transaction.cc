@@ -10,6 +10,8 @@ Transaction::Transaction(sqlite::Database& database, const Meta& meta, Ids& ids,
       versions(database, changes_),
       steps(database, changes_),
       attempts(database, changes_),
+      kept_files(database, changes_),
+      away(database),
       residue(database),
       cancellations(database, steps),
       database_(database),
@@ -34,6 +36,7 @@ void Transaction::flush() {
   versions.flush();
   steps.flush();
   attempts.flush();
+  kept_files.flush();
   for (const auto& [key, delta] : changes_.file_counts) {
     if (delta.files == 0 && delta.bytes == 0) continue;
     database_.run(R"sql(

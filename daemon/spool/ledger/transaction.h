@@ -6,8 +6,10 @@
 
 #include "base/runtime.h"
 #include "spool/ledger/attempt_rows.h"
+#include "spool/ledger/away_rows.h"
 #include "spool/ledger/cancellation_rows.h"
 #include "spool/ledger/ids.h"
+#include "spool/ledger/kept_file_rows.h"
 #include "spool/ledger/name_rows.h"
 #include "spool/ledger/node_rows.h"
 #include "spool/ledger/residue_rows.h"
@@ -30,6 +32,8 @@ class Transaction {
   VersionRows versions;
   StepRows steps;
   AttemptRows attempts;
+  KeptFileRows kept_files;
+  AwayRows away;
   ResidueRows residue;
   CancellationRows cancellations;
 

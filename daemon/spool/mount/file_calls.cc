@@ -43,7 +43,6 @@ Result<Handle*> FileCalls::resume_or_open(Call& call, Id node, Handles::Access a
 }
 
 void FileCalls::release_bookmarked(Call& call) {
-  call.bookmark.fetch.reset();
   if (call.bookmark.handle != nullptr) release(call, std::exchange(call.bookmark.handle, nullptr));
 }
 
@@ -70,6 +69,14 @@ Result<Handle*> FileCalls::open(Call& call, Id node, int flags) {
   return fail(ready.error());
 }
 
+Result<Handle*> FileCalls::open_at_home(Call& call, Id node, RemoteBlocks::Wait wait) {
+  Handle* const handle = TRY(resume_or_open(call, node, Handles::Access::read));
+  const Result<> ready = parts_.handles.writer(call, *handle).bring_home(wait);
+  if (ready) return handle;
+  release_or_bookmark(call, handle, ready);
+  return fail(ready.error());
+}
+
 Result<> FileCalls::prepare(Call& call, Handle& handle, int flags) {
   DraftWriter writer = parts_.handles.writer(call, handle);
   if ((flags & O_TRUNC) != 0) {
@@ -79,8 +86,7 @@ Result<> FileCalls::prepare(Call& call, Handle& handle, int flags) {
   }
   TRY(parts_.ledger.transact(
       [&](Transaction& tx) { note_opening(tx, tx.nodes.get(handle.file->node), flags); }));
-  // Only open can return ESTALE for certain: a read may be the page cache's. A writer can wait until it
-  // writes.
+  // A writer may be about to replace what is lost.
   if ((flags & O_ACCMODE) == O_WRONLY) return {};
   return writer.load();
 }
@@ -117,7 +123,7 @@ Result<std::pair<Handle*, NodeStat>> FileCalls::create(Call& call, Id parent, st
 }
 
 Result<size_t> FileCalls::read(Call& call, Handle& handle, uint64_t offset, MutableBytes out) {
-  return parts_.handles.writer(call, handle).read(offset, out);
+  return parts_.handles.writer(call, handle).read(offset, out, handle.reads);
 }
 
 Result<> FileCalls::write(Call& call, Handle& handle, uint64_t offset, Bytes data,
@@ -156,9 +162,9 @@ Result<> FileCalls::allocate(Call& call, Handle& handle, int mode, Extent range)
   if ((mode & ~FALLOC_FL_KEEP_SIZE) != 0) return fail(EOPNOTSUPP, "this kind of fallocate is not supported");
   // Programs use this call to ask, so a refusal is not a failed write.
   const uint64_t limit = parts_.account.limit_bytes();
-  if (range.length > (limit != 0 ? limit : free_disk_bytes(parts_.blobs.directory())))
-    return fail(ENOSPC, "the spool is smaller than that");
-  const Node node = TRY(parts_.ledger.transact([&](Transaction& tx) REQUIRES(spool_lock) {
+  const bool fits = range.length <= (limit != 0 ? limit : free_disk_bytes(parts_.blobs.directory()));
+  const Node node = TRY(parts_.ledger.transact([&](Transaction& tx) REQUIRES(spool_lock) -> Result<Node> {
+    if (!fits && !parts_.space.can_overflow()) return fail(ENOSPC, "the spool is smaller than that");
     return parts_.open_files.live_node(tx, handle.file->node);
   }));
   if (mode != 0 || range.end() <= node.size_bytes) return {};

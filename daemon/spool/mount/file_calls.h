@@ -24,6 +24,7 @@ class FileCalls final : public Files {
     Blobs& blobs;
     const SpaceAccount& account;
     Planner& planner;
+    const Space& space;
     const OpenFiles& open_files;
     CallWaiter& waiter;
     Handles& handles;
@@ -45,6 +46,9 @@ class FileCalls final : public Files {
   void release(Call& call, Handle* released) override;
   void abandon(Call& call, Handle* handle, const std::string& reason) override;
   void end_call(Call& call) override;
+
+  /// As open() for reading, but with all that only the delivered file has brought into the spool.
+  Result<Handle*> open_at_home(Call& call, Id node, RemoteBlocks::Wait wait);
 
  private:
   /// The handle that an earlier run of the call left, or a new one.

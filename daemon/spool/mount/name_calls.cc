@@ -17,6 +17,8 @@ namespace {
 constexpr Id kDotPosition = 1;
 constexpr Id kDotDotPosition = 2;
 
+constexpr uint64_t kMostRescuedBytes = 16 * kMiB;
+
 Result<Name> existing(Transaction& tx, Id parent, std::string_view text) {
   if (text.size() > kMaxNameBytes) return fail(ENAMETOOLONG, "the name is too long");
   std::optional<Name> name = tx.names.child(parent, text);
@@ -126,18 +128,25 @@ Result<NodeStat> NameCalls::make(Call& call, Id parent, std::string_view text, u
   });
 }
 
-/// The node, if it is open without having been read yet; so it would find its data gone. Otherwise 0.
-Id NameCalls::if_still_needed(Transaction& tx, const Name& name) {
-  if (parts_.open_files.find(name.node) == nullptr) return 0;
+/// An open file whose name goes would find its data gone. A small one is fetched into the spool first. For
+/// any other, and if that fails, the receiver keeps it, unless it is of an older release.
+NameCalls::Rescue NameCalls::rescue_for(Transaction& tx, const Name& name) {
+  if (parts_.open_files.find(name.node) == nullptr) return {};
   const Node node = tx.nodes.get(name.node);
-  const std::optional<Version> sealed = tx.versions.find(node.sealed);
-  return node.draft == 0 && sealed && sealed->blob == 0 ? node.id : 0;
+  if (node.links > 1 || !Versions::rests_on_delivered(tx, node)) return {};
+  if (!tx.meta().capabilities.has(Capability::blocks))
+    return {node.id, RemoteBlocks::Wait::until_stall_timeout};
+  const bool is_small = node.size_bytes <= std::min(kMostRescuedBytes, parts_.account.free_bytes() / 4);
+  return {is_small ? node.id : 0};
 }
 
-/// Fetches an open file, if there is one, before its name goes. If it cannot be had, its handle will say so.
-Result<> NameCalls::rescue(Call& call, Id node) {
-  if (node == 0 || call.bookmark.tried_rescue) return {};
-  const Result<Handle*> reader = parts_.files.open(call, node, O_RDONLY);
+void NameCalls::keep_for_readers(Transaction& tx, const Name& name) {
+  if (parts_.open_files.find(name.node) != nullptr) parts_.kept_files.keep_for_readers(tx, name);
+}
+
+Result<> NameCalls::rescue(Call& call, const Rescue& rescue) {
+  if (rescue.node == 0 || call.bookmark.tried_rescue) return {};
+  const Result<Handle*> reader = parts_.files.open_at_home(call, rescue.node, rescue.wait);
   if (must_wait(reader)) return fail(reader.error());
   if (call.can_park()) call.bookmark.tried_rescue = true;
   if (!reader) return call.check_wanted();
@@ -149,7 +158,7 @@ Result<> NameCalls::rescue(Call& call, Id node) {
 /// copy.
 Result<> NameCalls::keeping_content_of(Call& call, Id node, const std::function<Result<>()>& action) {
   if (node == 0) return action();
-  Handle* const reader = TRY(parts_.files.open(call, node, O_RDONLY));
+  Handle* const reader = TRY(parts_.files.open_at_home(call, node, RemoteBlocks::Wait::until_stall_timeout));
   Result<> result = parts_.handles.sync_content(call, node);
   if (result) result = action();
   parts_.files.release(call, reader);
@@ -157,11 +166,14 @@ Result<> NameCalls::keeping_content_of(Call& call, Id node, const std::function<
 }
 
 Result<NodeStat> NameCalls::link(Call& call, Id id, Id parent, std::string_view text) {
-  // A withheld name cannot be made at the destination now, and later its twin may be gone from there.
+  // A withheld name cannot be made at the destination now, and later its twin may be gone from there. The
+  // same goes for the file on which a change builds.
   const bool needs_content =
       TRY(parts_.ledger.transact([&](Transaction& tx) REQUIRES(spool_lock) -> Result<bool> {
-        return TRY(parts_.open_files.live_node(tx, id)).is_regular() &&
-               TRY(parts_.tree.check_name(tx, parent, text)).is_withheld;
+        const Node node = TRY(parts_.open_files.live_node(tx, id));
+        const bool has_changed = node.shown() != node.receipt && Versions::rests_on_delivered(tx, node);
+        return node.is_regular() &&
+               (has_changed || TRY(parts_.tree.check_name(tx, parent, text)).is_withheld);
       }));
   TRY(keeping_content_of(call, needs_content ? id : 0, [&] {
     return parts_.ledger.change([&](Transaction& tx) REQUIRES(spool_lock) -> Result<> {
@@ -177,13 +189,15 @@ Result<NodeStat> NameCalls::link(Call& call, Id id, Id parent, std::string_view 
 }
 
 Result<> NameCalls::remove(Call& call, Id parent, std::string_view text) {
-  const Id needed = TRY(parts_.ledger.transact([&](Transaction& tx) REQUIRES(spool_lock) -> Result<Id> {
-    return if_still_needed(tx, TRY(existing(tx, parent, text)));
-  }));
+  const Rescue needed =
+      TRY(parts_.ledger.transact([&](Transaction& tx) REQUIRES(spool_lock) -> Result<Rescue> {
+        return rescue_for(tx, TRY(existing(tx, parent, text)));
+      }));
   TRY(rescue(call, needed));
   TRY(parts_.ledger.change([&](Transaction& tx) REQUIRES(spool_lock) -> Result<> {
     const Name name = TRY(existing(tx, parent, text));
     TRY(check_removable(tx, name));
+    keep_for_readers(tx, name);
     parts_.renames.remove(tx, name, call.user());
     return {};
   }));
@@ -193,7 +207,7 @@ Result<> NameCalls::remove(Call& call, Id parent, std::string_view text) {
 
 Result<> NameCalls::rename(Call& call, Id parent, std::string_view text, Id new_parent,
                            std::string_view new_text, bool replace) {
-  Id victim_needed = 0;
+  Rescue victim_needed;
   Id must_be_durable = 0;
   Id must_be_local = 0;
   Id goes_under_old_name = 0;
@@ -205,7 +219,7 @@ Result<> NameCalls::rename(Call& call, Id parent, std::string_view text, Id new_
     const Id file = node.is_regular() ? node.id : 0;
     if (TRY(parts_.tree.check_name(tx, new_parent, new_text)).is_withheld) must_be_local = file;
     if (const std::optional<Name> victim = tx.names.child(new_parent, new_text)) {
-      victim_needed = if_still_needed(tx, *victim);
+      victim_needed = rescue_for(tx, *victim);
       if (is_synced_and_undelivered(tx, *victim)) must_be_durable = file;
     }
     return {};
@@ -273,6 +287,7 @@ Result<Id> NameCalls::record_move(Transaction& tx, const Move& move, User user) 
     if (tx.nodes.get(victim->node).is_directory() != node.is_directory())
       return fail(node.is_directory() ? ENOTDIR : EISDIR, "the new name is of another type");
     TRY(check_removable(tx, *victim));
+    keep_for_readers(tx, *victim);
   }
   const Place from = parts_.tree.place_of(tx, name);
   TRY(parts_.renames.rename(tx, name, move.new_parent, move.new_text, victim, user));

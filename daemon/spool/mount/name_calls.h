@@ -8,7 +8,9 @@
 #include "spool/api/file_system.h"
 #include "spool/api/options.h"
 #include "spool/content/handles.h"
+#include "spool/dispatch/kept_files.h"
 #include "spool/ledger/ledger.h"
+#include "spool/mount/file_calls.h"
 #include "spool/names/kernel_view.h"
 #include "spool/queue/rename_planner.h"
 #include "spool/store/space_account.h"
@@ -28,7 +30,8 @@ class NameCalls final : public FileSystem {
     RenamePlanner& renames;
     const OpenFiles& open_files;
     Handles& handles;
-    Files& files;
+    KeptFiles& kept_files;
+    FileCalls& files;
   };
 
   explicit NameCalls(const Parts& parts) : parts_(parts) {}
@@ -69,8 +72,14 @@ class NameCalls final : public FileSystem {
   };
 
   Result<NodeStat> introduce(Transaction& tx, Id node) REQUIRES(spool_lock);
-  Id if_still_needed(Transaction& tx, const Name& name) REQUIRES(spool_lock);
-  Result<> rescue(Call& call, Id node);
+  struct Rescue {
+    Id node = 0;
+    RemoteBlocks::Wait wait = RemoteBlocks::Wait::briefly;
+  };
+
+  Rescue rescue_for(Transaction& tx, const Name& name) REQUIRES(spool_lock);
+  Result<> rescue(Call& call, const Rescue& rescue);
+  void keep_for_readers(Transaction& tx, const Name& name) REQUIRES(spool_lock);
   Result<> keeping_content_of(Call& call, Id node, const std::function<Result<>()>& action);
   Result<> enqueue_below(Call& call, Id directory);
   Result<> move_name(Call& call, const Move& move);

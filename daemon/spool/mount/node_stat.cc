@@ -16,8 +16,10 @@ Node new_node(Transaction& tx, const Call& call, uint32_t mode) {
 
 Result<NodeStat> stat_of(Transaction& tx, const OpenFiles& open_files, Id id) {
   const Node node = TRY(open_files.live_node(tx, id));
-  // A sealed file shows its holes. Any other must not look sparse, or tools would skip its data.
-  const auto sealed = node.draft == 0 ? tx.versions.find(node.sealed) : std::nullopt;
+  // A sealed file shows its holes, if its blob tells them. Any other must not look sparse, or tools would
+  // skip its data.
+  auto sealed = node.draft == 0 ? tx.versions.find(node.sealed) : std::nullopt;
+  if (sealed && sealed->is_partial) sealed.reset();
   const uint64_t whole_bytes = round_up(node.size_bytes, kPageBytes);
   return NodeStat{id,
                   node.attributes,

@@ -71,6 +71,13 @@ bool Tree::is_marker(std::string_view text) const {
   return name_hidden_as(text) == 0 && any_component_matches(text, options_.markers);
 }
 
+bool Tree::is_live(std::string_view text) const { return any_component_matches(text, options_.live); }
+
+bool Tree::is_live(Transaction& tx, Id node) const {
+  const std::optional<Name> name = options_.live.empty() ? std::nullopt : tx.names.oldest_of(node);
+  return name && is_live(name->text);
+}
+
 bool Tree::looks_temporary(std::string_view text) { return any_component_matches(text, kTemporaryPatterns); }
 
 std::optional<Name> Tree::name_of_directory(Transaction& tx, Id node) {

@@ -42,6 +42,9 @@ class Tree {
   std::optional<std::string> any_path_of(Transaction& tx, Id node);
   static bool looks_temporary(std::string_view text);
   bool is_marker(std::string_view text) const;
+  bool is_live(std::string_view text) const;
+  /// Whether the node's oldest name matches `live`.
+  bool is_live(Transaction& tx, Id node) const;
 
   /// A directory that still exists; otherwise ESTALE, which makes the kernel look its path up again.
   static Result<Node> directory(Transaction& tx, Id node);

@@ -74,7 +74,7 @@ bool set_aside(Transaction& tx, Tree& tree, const Step& barrier, const Name& nam
   for (Id id = tx.steps.latest_of(barrier.node, kLastId); id > barrier.id;
        id = tx.steps.latest_of(barrier.node, id)) {
     Step read = tx.steps.get(id);
-    if (read.kind != OperationKind::fetch || read.name != name.id) continue;
+    if (read.kind != OperationKind::keep || read.name != name.id) continue;
     read.path = beside(read.path);
     Queue::rewrite(tx, read);
   }

@@ -12,10 +12,13 @@
 
 namespace penstock::spool {
 
-void Disposal::declare_lost(Transaction& tx, Id version_id, std::string_view cause) {
+void Disposal::declare_lost(Transaction& tx, Id version_id, const Error& cause) {
   const Id node_id = tx.versions.get(version_id).node;
-  const std::string text = fmt::format(
-      "its copy in the spool is damaged ({}). Write the file again, or `penstock discard` it.", cause);
+  const std::string text =
+      fmt::format("{} is damaged ({}). Write the file again, or `penstock discard` it.",
+                  cause.code == kKeptFileLost ? "the receiver's hidden copy of what had left the spool"
+                                              : "its copy in the spool",
+                  cause.message);
   Versions::declare_lost(tx, version_id, text);
   log::error("{} is lost: {}",
              printable(shown_path(tx, tree_.any_path_of(tx, node_id).value_or("a removed file"))), text);

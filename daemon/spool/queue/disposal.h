@@ -16,7 +16,7 @@ class Disposal {
       : tree_(tree), kernel_(kernel), planner_(planner), withdrawal_(withdrawal) {}
 
   /// Records that the data of a version is damaged, and takes back the steps that would publish it.
-  void declare_lost(Transaction& tx, Id version_id, std::string_view cause);
+  void declare_lost(Transaction& tx, Id version_id, const Error& cause);
   /// Takes a name off the listing.
   void unlist(Transaction& tx, const Name& name);
   /// Makes a node show its sealed version again, or takes it off the listing if it has none.

@@ -192,6 +192,11 @@ Lane Queue::lane_for(uint64_t size_bytes) {
   return size_bytes > kLargeContentBytes ? Lane::large : Lane::small;
 }
 
+bool is_being_sent(Transaction& tx, const Version& version) {
+  const std::optional<Step> first = tx.steps.first_change_of(version.node);
+  return first && first->in_flight && first->kind == OperationKind::file && first->version == version.id;
+}
+
 bool Blockers::are_any(Transaction& tx) {
   if (!are_any_) are_any_ = tx.steps.any_blocked();
   return *are_any_;

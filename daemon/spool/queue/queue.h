@@ -77,4 +77,7 @@ class Blockers {
   std::unordered_map<Id, Id> found_;
 };
 
+/// Whether the sender has the upload of this version.
+bool is_being_sent(Transaction& tx, const Version& version);
+
 }  // namespace penstock::spool

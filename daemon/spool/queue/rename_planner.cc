@@ -10,6 +10,7 @@
 #include "spool/queue/preconditions.h"
 #include "spool/queue/queue.h"
 #include "spool/queue/residue.h"
+#include "spool/store/versions.h"
 
 namespace penstock::spool {
 namespace {
@@ -149,9 +150,14 @@ Result<> RenamePlanner::rename(Transaction& tx, const Name& moving, Id parent, s
   // `touch t; killed_writer > t; mv t f`: the empty version must not take the place of a good f.
   const bool is_placeholder = victim && node.draft != 0 && node.sealed != 0 && node.links == 1 &&
                               tx.versions.get(node.sealed).size_bytes == 0;
-  // It also starts over if it may not appear under the new name, or its content was refused under the old.
+  if (to.is_withheld && !is_directory && Versions::rests_on_delivered(tx, node))
+    return fail(EBUSY, "a part of it is only at the destination. Try again when it is closed and delivered.");
+  // It also starts over if it may not appear under the new name, or its content was refused under the old and
+  // needs nothing from there.
   const bool starts_over =
-      !is_directory && (is_placeholder || to.is_withheld || (was_blocked && name.state.owes_content()));
+      !is_directory &&
+      (is_placeholder || to.is_withheld ||
+       (was_blocked && name.state.owes_content() && !Versions::rests_on_delivered(tx, node)));
   if (name.state.is_promised() && !starts_over) {
     // Content goes first, so that the new name never shows what the file held earlier.
     const std::optional<Step> open = open_rename(tx, node.id);

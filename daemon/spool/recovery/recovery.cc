@@ -73,6 +73,19 @@ Meta next_meta(const Options& options, int64_t now_ns, Meta meta, const Gap& gap
   return meta;
 }
 
+/// A draft may have been cut short just before the daemon died, and a power cut may have cut its blob short
+/// in the middle of a block that had left. Returns its size.
+uint64_t fit_to_away_blocks(Transaction& tx, const Version& draft, int blob) {
+  uint64_t size_bytes = Blobs::length_of(blob);
+  const Extent last = extent_of_block(size_bytes / kBlockBytes);
+  const uint64_t whole_bytes = std::min(last.end(), std::max(draft.joint_at, draft.size_bytes));
+  if (size_bytes > last.offset && size_bytes < whole_bytes && !tx.away.of(draft.id, last).empty())
+    size_bytes = ::ftruncate(blob, static_cast<off_t>(whole_bytes)) == 0 ? whole_bytes : size_bytes;
+  const uint64_t end = round_up(size_bytes, kBlockBytes);
+  Versions::mark_local(tx, draft.id, {end, kMaxFileBytes - end});
+  return size_bytes;
+}
+
 void log_losses(const Options& options, const Meta& meta, const Orphans& orphans) {
   const std::string spool = printable(options.directory);
   if (meta.missing_since_ns != 0) {
@@ -151,9 +164,9 @@ void Recovery::recover_rows(Transaction& tx, bool power_cut) {
 /// A draft that was open when the daemon died is held, with what its blob turns out to have.
 void Recovery::recover_draft(Transaction& tx, const Version& version, bool power_cut) {
   if (version.cause.empty()) {
-    Versions::hold(tx, version.id,
-                   power_cut ? "it was still open, or not synced, when the power was cut"
-                             : "it was still open when penstockd died");
+    Versions::hold(
+        tx, version.id,
+        power_cut ? "it was still open, or not synced, when the power was cut" : Version::kOpenAtDeath);
   }
   // Its close may have come, and not been recorded.
   Tree::note_missing(tx, version.node, version.id);
@@ -174,8 +187,10 @@ void Recovery::recover_draft(Transaction& tx, const Version& version, bool power
     return;
   }
 
-  const Result<Fd> data = parts_.blobs.open(version.blob, O_RDONLY);
+  const Result<Fd> data = parts_.blobs.open(version.blob, O_RDWR);
   const bool found = data && ::fstat(data->get(), &status) == 0;
+  if (found && version.is_partial)
+    status.st_size = static_cast<off_t>(fit_to_away_blocks(tx, version, data->get()));
   Versions::set_size(tx, version.id, status.st_size);
   Versions::set_blob_bytes(tx, version.blob, found ? Blobs::measure(data->get()) : 0);
   node.size_bytes = status.st_size;
@@ -185,8 +200,8 @@ void Recovery::recover_draft(Transaction& tx, const Version& version, bool power
   // One that has never been written to has no file.
   const bool is_missing = !found && (is_unreadable || version.size_bytes > 0 || version.synced);
   if (is_missing || (power_cut && !version.synced && status.st_size == 0))
-    parts_.disposal.declare_lost(tx, version.id,
-                                 is_unreadable ? data.error().message : "its data never reached the disk");
+    parts_.disposal.declare_lost(
+        tx, version.id, {EIO, is_unreadable ? data.error().message : "its data never reached the disk"});
 }
 
 /// The monotonic clock may have started over, and the `hold` patterns may be others now.
@@ -218,7 +233,7 @@ Result<Meta> Recovery::finish() {
     parts_.account.open_with(kept_bytes);
     // Nodes made from one image have the same spool, and nothing need tell them apart. So a writer id is kept
     // only while there may be a temporary to resume.
-    if (kept_bytes == 0 && tx.attempts.all().empty())
+    if (kept_bytes == 0 && tx.attempts.all().empty() && !tx.kept_files.any())
       Fences::change_writer(tx, parts_.tree, ledger.runtime().random_bytes(kSpoolIdBytes));
     return tx.meta();
   }));

@@ -9,6 +9,7 @@
 #include <vector>
 
 #include "base/log.h"
+#include "base/sparse.h"
 #include "base/text.h"
 
 namespace penstock::spool {
@@ -83,10 +84,21 @@ bool Blobs::is_out_of_inodes() const {
   return ::fstatvfs(directory_.get(), &disk) == 0 && disk.f_files > 0 && disk.f_favail == 0;
 }
 
+uint64_t Blobs::length_of(int fd) {
+  struct stat status{};
+  return ::fstat(fd, &status) == 0 ? status.st_size : 0;
+}
+
 uint64_t Blobs::measure(int fd) {
   struct stat status{};
   if (::fstat(fd, &status) != 0) return 0;
   return round_up(std::min<uint64_t>(status.st_blocks * 512, status.st_size), kPageBytes);
+}
+
+uint64_t Blobs::measure(int fd, Extent range) {
+  uint64_t bytes = 0;
+  for (const Extent& data : data_in(fd, range)) bytes += round_up(data.length, kPageBytes);
+  return bytes;
 }
 
 uint64_t Blobs::most_bytes_for(const Checksum& content) {

@@ -48,8 +48,10 @@ class Blobs {
   Result<> each_on_disk(const std::function<bool(Id)>& visit, const char* suffix = "") const;
   bool is_out_of_inodes() const;
 
+  static uint64_t length_of(int fd);
   /// The space that an open blob takes.
   static uint64_t measure(int fd);
+  static uint64_t measure(int fd, Extent range);
   /// The most that a blob takes whose blocks of zeros are holes.
   static uint64_t most_bytes_for(const Checksum& content);
 

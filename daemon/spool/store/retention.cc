@@ -1,11 +1,11 @@
 #include "spool/store/retention.h"
 
+#include <algorithm>
+
 #include "spool/store/versions.h"
 
 namespace penstock::spool {
 namespace {
-
-constexpr Duration kKeepCopy = std::chrono::seconds(10);
 
 bool needs_row(Transaction& tx, Id version, const Retention::Users& users) {
   const std::optional<Node>& node = users.node;
@@ -15,24 +15,27 @@ bool needs_row(Transaction& tx, Id version, const Retention::Users& users) {
 
 }  // namespace
 
-void Retention::keep_copy(Transaction& tx, const Version& version) {
-  tx.after_commit([this, id = version.id, copy = Copy{version.node, tx.due_in(kKeepCopy)}]()
-                      REQUIRES(spool_lock) { copies_[id] = copy; });
+bool Retention::is_at_destination(Transaction& tx, const Node& node, const Version& version) {
+  if (!version.is_delivered() || node.links == 0 || tx.steps.reads(node.id, version.id)) return false;
+  return std::ranges::all_of(tx.names.of(node.id), [](const Name& name) {
+    return name.state.is_promised() && !name.state.owes_content();
+  });
 }
 
-bool Retention::expire_copies(Transaction& tx, Due until) {
-  // At once, since the nodes are derived before the commit.
-  std::map<Id, Copy> expired;
-  for (const auto& [version, copy] : copies_) {
-    if (copy.due <= until) expired.emplace(version, copy);
-  }
-  if (expired.empty()) return false;
-  for (const auto& [version, copy] : expired) {
-    copies_.erase(version);
-    tx.touch(copy.node);
-  }
-  tx.after_rollback([this, expired]()
-                        REQUIRES(spool_lock) { copies_.insert(expired.begin(), expired.end()); });
+std::optional<Version> Retention::spare_copy_of(Transaction& tx, Id node_id) {
+  const std::optional<Node> node = tx.nodes.find(node_id);
+  const std::optional<Version> copy =
+      node && node->draft == 0 ? tx.versions.find(node->sealed) : std::nullopt;
+  return copy && copy->blob != 0 && copy->blob_bytes > 0 && is_at_destination(tx, *node, *copy)
+             ? copy
+             : std::nullopt;
+}
+
+bool Retention::give_up_copy(Transaction& tx, Id node_id) {
+  const std::optional<Version> copy = spare_copy_of(tx, node_id);
+  if (!copy) return false;
+  Versions::set_blob(tx, copy->id, 0);
+  release(tx, {copy->blob, copy->blob_bytes, copy->slot});
   return true;
 }
 
@@ -48,14 +51,22 @@ bool Retention::needs_blob(Transaction& tx, const Version& version, const Users&
   if (node && version.id == node->draft) return true;
   if (node && version.id == node->sealed) {
     if (!version.is_delivered() || users.names_owe_content) return true;
-    if (node->draft == 0 && (copies_.contains(version.id) || keep_if_pinned(node->id))) return true;
+    if (node->draft == 0 && keep_if_pinned(node->id)) return true;
   }
   return users.first_step && tx.steps.reads(users.id, version.id);
 }
 
 std::optional<Garbage> Retention::trim(Transaction& tx, Id version_id, const Users& users) {
   const std::optional<Version> version = tx.versions.find(version_id);
-  if (!version || (version->blob != 0 && needs_blob(tx, *version, users))) return std::nullopt;
+  if (!version) return std::nullopt;
+  if (version->blob != 0 && needs_blob(tx, *version, users)) {
+    // `tail -f` must not keep a kept file in the export.
+    if (version->is_partial && users.node && version_id == users.node->sealed &&
+        is_at_destination(tx, *users.node, *version) && !tx.kept_files.of(users.id).empty()) {
+      Versions::mark_away(tx, version_id, blocks_of(tx.away.of(version_id)), kDeliveredFile);
+    }
+    return std::nullopt;
+  }
   if (needs_row(tx, version_id, users)) {
     Versions::set_blob(tx, version_id, 0);
   } else {

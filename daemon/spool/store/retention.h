@@ -1,6 +1,5 @@
 #pragma once
 
-#include <map>
 #include <optional>
 #include <unordered_map>
 #include <vector>
@@ -32,11 +31,13 @@ class Retention {
   /// Call it for something that would otherwise go. Returns whether a pin keeps it.
   bool keep_if_pinned(Id node) REQUIRES(spool_lock);
 
-  /// Keeps a version that was fetched back for a while, in case it is read again.
-  void keep_copy(Transaction& tx, const Version& version);
-  /// Stops keeping the copies that are due up to `until`. Returns whether there were any.
-  bool expire_copies(Transaction& tx, Due until) REQUIRES(spool_lock);
-  bool keeps_copies() const REQUIRES(spool_lock) { return !copies_.empty(); }
+  /// Whether the destination has this version of the node under each of its names, for all that the spool
+  /// plans.
+  static bool is_at_destination(Transaction& tx, const Node& node, const Version& version);
+  /// The node's delivered version, if it has a blob that only a pin keeps.
+  static std::optional<Version> spare_copy_of(Transaction& tx, Id node_id);
+  /// Takes that blob. Returns whether there was one.
+  bool give_up_copy(Transaction& tx, Id node_id);
 
   /// Drops what `users` do not need of a version: its blob, or its row too. Returns such a blob, for
   /// release().
@@ -45,16 +46,10 @@ class Retention {
   void release(Transaction& tx, Garbage blob);
 
  private:
-  struct Copy {
-    Id node = 0;
-    Due due = 0;
-  };
-
   bool needs_blob(Transaction& tx, const Version& version, const Users& users) REQUIRES(spool_lock);
 
   SpaceAccount& account_;
   std::unordered_map<Id, bool> pins_ GUARDED_BY(spool_lock);  ///< Whether each has kept anything.
-  std::map<Id, Copy> copies_ GUARDED_BY(spool_lock);          ///< By version.
 };
 
 }  // namespace penstock::spool

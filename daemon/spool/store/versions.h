@@ -1,6 +1,7 @@
 #pragma once
 
 #include <optional>
+#include <span>
 #include <string>
 
 #include "base/digest.h"
@@ -29,7 +30,7 @@ class Versions {
   static void hold(Transaction& tx, Id id, const std::string& cause);
   /// A held draft is written to again.
   static void reopen(Transaction& tx, Id id);
-  /// What a draft turned out to have when the daemon had died.
+  /// What a draft has had, or turned out to have when the daemon had died.
   static void set_size(Transaction& tx, Id id, uint64_t size_bytes);
   static void find_in_pack(Transaction& tx, Id id, const PackSlot& slot, uint64_t size_bytes);
   static void close(Transaction& tx, Id id, const Closing& closing);
@@ -46,7 +47,21 @@ class Versions {
   static void set_blob(Transaction& tx, Id id, Id blob, std::optional<uint64_t> blob_bytes = {});
   /// For all versions that share the blob.
   static void set_blob_bytes(Transaction& tx, Id blob, uint64_t bytes);
-  static void erase(Transaction& tx, Id id) { tx.versions.erase(id, {}); }
+  static void erase(Transaction& tx, Id id);
+
+  /// These blocks, which ascend, are to be looked for in `holder` from now on.
+  static void mark_away(Transaction& tx, Id id, std::span<const Block> blocks, Id holder);
+  /// The blob has the blocks that `range` touches.
+  static void mark_local(Transaction& tx, Id id, Extent range);
+  /// For a draft that goes on from `origin`.
+  static void inherit_away(Transaction& tx, Id id, const Version& origin);
+  static void set_joint(Transaction& tx, Id id, uint64_t offset);
+  /// The checksum that it has once its joint is filled.
+  static void correct_checksum(Transaction& tx, Id id, const Checksum& checksum);
+  /// Ascending: the blocks that `range` touches and the spool has not.
+  static std::vector<AwayBlock> away_of(Transaction& tx, const Version& version, Extent range = kWholeFile);
+  /// Whether some of the node's content is only in the file that was last delivered for it.
+  static bool rests_on_delivered(Transaction& tx, const Node& node);
 
  private:
   template <class Change>

@@ -1,0 +1,279 @@
+#include "spool/content/overflow.h"
+
+#include <sys/stat.h>
+
+#include <algorithm>
+#include <map>
+#include <utility>
+
+#include "base/crash_point.h"
+#include "base/log.h"
+#include "base/sparse.h"
+#include "spool/queue/queue.h"
+#include "spool/store/versions.h"
+
+namespace penstock::spool {
+namespace {
+
+constexpr size_t kMostCandidates = 16384;
+
+/// Takes out of `blocks` those that are not this version's to move, and returns the versions that share the
+/// rest.
+///
+/// A block of a shared blob belongs to the oldest version that has it, which never changes. So no block in a
+/// kept file is overwritten while another version rests on it.
+std::vector<Id> keep_movable(Transaction& tx, const Version& version, std::vector<Block>& blocks) {
+  uint64_t start = 0;
+  uint64_t end = kMaxFileBytes;
+  std::vector<Id> sharers;
+  for (const Version& other : tx.versions.with_blob(version.blob)) {
+    if (other.id < version.id) {
+      start = std::max(start, other.size_bytes);
+      continue;
+    }
+    sharers.push_back(other.id);
+    if (other.id > version.id) end = std::min(end, version.size_bytes);
+    // Its upload has been told what is where.
+    if (is_being_sent(tx, other)) end = 0;
+  }
+  const Checksum away{
+      .blocks = blocks_of(Versions::away_of(
+          tx, version,
+          blocks.empty() ? Extent()
+                         : Extent{blocks.front().index * kBlockBytes,
+                                  (blocks.back().index + 1 - blocks.front().index) * kBlockBytes}))};
+  std::erase_if(blocks, [&](const Block& block) {
+    const Extent extent = extent_of_block(block.index);
+    return sharers.empty() || extent.offset < start || extent.end() > end || !away.blocks_in(extent).empty();
+  });
+  return sharers;
+}
+
+/// Those of `blocks` that no version needs in `blob`.
+std::vector<Extent> needless_in(Transaction& tx, Id blob, std::vector<Block> blocks) {
+  const std::vector<Version> users = tx.versions.with_blob(blob);
+  if (users.empty()) return {};
+  const Extent range{blocks.front().index * kBlockBytes,
+                     (blocks.back().index + 1 - blocks.front().index) * kBlockBytes};
+  for (const Version& user : users) {
+    const Checksum away{.blocks = blocks_of(Versions::away_of(tx, user, range))};
+    std::erase_if(blocks, [&](const Block& block) {
+      if (user.status == VersionStatus::sealed && block.index * kBlockBytes >= user.size_bytes) return false;
+      return !away.has(block) || (user.joint_at != 0 && user.joint_at / kBlockBytes == block.index);
+    });
+  }
+  std::vector<Extent> extents;
+  for (const Block& block : blocks) append_extent(extents, extent_of_block(block.index));
+  return extents;
+}
+
+/// What the destination has of a draft, since it went on from the version there.
+Checksum delivered_part_of(Transaction& tx, const Version& version) {
+  const Node node = tx.nodes.get(version.node);
+  const std::optional<Version> sealed = tx.versions.find(node.sealed);
+  const bool goes_on = node.draft == version.id && version.blob != version.id && node.links == 1;
+  return goes_on && sealed && Retention::is_at_destination(tx, node, *sealed)
+             ? tx.versions.checksum_of(*sealed)
+             : Checksum();
+}
+
+}  // namespace
+
+bool Overflow::is_due() {
+  return parts_.pressure.need() != Pressure::Need::none || !parts_.streams.with_news().empty();
+}
+
+template <class Work>
+Result<> Overflow::with_content(Id node, const Work& work) {
+  return parts_.handles.with_file(call_, node, [&](const Handle& handle) -> Result<> {
+    const LockedContent locked(call_, handle.file);
+    return work(locked);
+  });
+}
+
+void Overflow::run() {
+  SpoolLock lock(parts_.ledger.mutex());
+  const Pressure::Need need = parts_.pressure.need();
+  const std::vector<Id> with_news = parts_.streams.with_news();
+  parts_.pressure.set_relieving(true);
+  lock.unlock();
+
+  bool has_found = !with_news.empty();
+  const auto make_room = [&]() -> Result<> {
+    Departures departures;
+    for (const Id version : with_news) TRY(take_news(version, departures));
+    if (need != Pressure::Need::none) TRY(give_up_copies());
+    if (need == Pressure::Need::blocks && !has_found) has_found = TRY(choose_blocks(departures));
+    if (departures.empty()) return {};
+    TRY(parts_.ledger.sync());
+    crash_point("spool.before_punch");
+    for (const Departure& departure : departures)
+      TRY(with_content(departure.node,
+                       [&](const LockedContent& locked) { return punch(locked, departure); }));
+    crash_point("spool.after_punch");
+    return {};
+  };
+  if (const Result<> made = make_room(); !made)
+    log::warning("cannot make room in the spool: {}", made.error().message);
+
+  lock.lock();
+  parts_.pressure.set_relieving(false);
+  if (need == Pressure::Need::blocks && !has_found)
+    parts_.pressure.note_nothing_can_leave(parts_.account.used_bytes(), parts_.ledger.runtime().now());
+  if (need != Pressure::Need::none) parts_.pressure.end_need();
+  parts_.ledger.mutex().signal_progress();
+}
+
+Result<> Overflow::take_news(Id version_id, Departures& departures) {
+  const std::optional<Version> found =
+      TRY(parts_.ledger.transact([&](Transaction& tx) { return tx.versions.find(version_id); }));
+  if (!found) return {};
+  return with_content(found->node, [&](const LockedContent& locked) -> Result<> {
+    BlockMover mover(parts_.mover, call_, locked);
+    SpoolLock lock(parts_.ledger.mutex());
+    const Streams::News news = parts_.streams.take_news(version_id);
+    crash_point("spool.before_leave");
+    TRY(parts_.ledger.transact_locked([&](Transaction& tx) {
+      const std::optional<Version> version = tx.versions.find(version_id);
+      if (!version || news.lost_kept_file || locked.file().is_coming_home) return;
+      // A power cut may take back the growth of its blob.
+      if ((*locked).draft && (*locked).draft->version == version_id)
+        Versions::set_size(tx, version_id, (*locked).data_bytes);
+      for (auto [holder, blocks] : news.confirmed) {
+        for (const Id sharer : keep_movable(tx, *version, blocks))
+          Versions::mark_away(tx, sharer, blocks, holder);
+        if (!blocks.empty())
+          tx.after_commit([&departures, departure = Departure{version->node, version->blob, blocks}] {
+            departures.push_back(departure);
+          });
+      }
+      mover.refresh(tx);
+    }));
+    lock.unlock();
+    return news.lost_kept_file ? mover.declare_lost(news.lost_kept_file->first, news.lost_kept_file->second)
+                               : Result<>();
+  });
+}
+
+Result<> Overflow::punch(const LockedContent& locked, const Departure& departure) {
+  // A write may have brought one home again meanwhile.
+  const std::vector<Extent> needless = TRY(parts_.ledger.transact(
+      [&](Transaction& tx) { return needless_in(tx, departure.blob, departure.blocks); }));
+  if (needless.empty()) return {};
+  const Fd data = TRY(parts_.blobs.open(departure.blob, O_RDWR));
+  for (const Extent& range : needless) {
+    const uint64_t bytes = Blobs::measure(data.get(), range);
+    TRY(punch_hole(data.get(), range));
+    parts_.space.note_growth(*locked, departure.blob, 0, -static_cast<int64_t>(bytes));
+  }
+  return {};
+}
+
+Result<> Overflow::give_up_copies() {
+  const std::vector<Id> nodes = TRY(parts_.ledger.transact([&](Transaction& tx) REQUIRES(spool_lock) {
+    std::vector<Id> with_copy;
+    for (const auto& [node, file] : parts_.open_files.all()) {
+      if (!file->is_coming_home && Retention::spare_copy_of(tx, node)) with_copy.push_back(node);
+    }
+    return with_copy;
+  }));
+  for (const Id node : nodes) {
+    TRY(with_content(node, [&](const LockedContent& locked) -> Result<> {
+      if (TRY(parts_.ledger.transact(
+              [&](Transaction& tx) { return parts_.retention.give_up_copy(tx, node); })))
+        (*locked).unload();
+      return {};
+    }));
+  }
+  return {};
+}
+
+/// The largest first.
+Result<std::vector<Version>> Overflow::candidates() {
+  std::vector<Version> versions = TRY(parts_.ledger.transact([&](Transaction& tx) REQUIRES(spool_lock) {
+    std::vector<Version> all = tx.versions.large_and_undelivered(Packs::kMostBlobBytes, kMostCandidates);
+    // And what only an open file has any more.
+    for (const auto& [id, file] : parts_.open_files.all()) {
+      const std::optional<Node> node = tx.nodes.find(id);
+      const std::optional<Version> shown = tx.versions.find(node ? node->shown() : 0);
+      if (shown && shown->is_delivered() && shown->blob != 0) all.push_back(*shown);
+    }
+    return all;
+  }));
+  for (Version& version : versions) {
+    const Result<Fd> data = version.slot ? Fd() : parts_.blobs.open(version.blob, O_RDONLY);
+    version.blob_bytes = data && *data ? Blobs::measure(data->get()) : 0;
+  }
+  std::erase_if(versions, [](const Version& version) { return version.blob_bytes == 0; });
+  std::ranges::stable_sort(versions, std::greater(), &Version::blob_bytes);
+  return versions;
+}
+
+/// Enough for half of the spool, so that few files come to depend on the receiver. Returns whether there were
+/// any.
+Result<bool> Overflow::choose_blocks(Departures& departures) {
+  SpoolLock lock(parts_.ledger.mutex());
+  const uint64_t wanted = parts_.account.used_bytes() / 2;
+  lock.unlock();
+  const std::vector<Version> versions = TRY(candidates());
+  uint64_t chosen = 0;
+  for (const bool ends_too : {false, true}) {
+    for (auto version = versions.begin(); version != versions.end() && chosen <= wanted; ++version) {
+      // One that cannot be read must not stand in the way of the others.
+      std::ignore = with_content(version->node, [&](const LockedContent& locked) -> Result<> {
+        chosen += std::min(TRY(send_out(locked, version->id, ends_too, departures)) * kBlockBytes,
+                           version->blob_bytes);
+        return {};
+      });
+    }
+    if (chosen > 0) return true;
+  }
+  return false;
+}
+
+Result<Checksum> Overflow::checksum_of(FileContent& content, const Version& version) {
+  if (content.draft && content.draft->version == version.id && !content.draft->failure)
+    return content.data ? content.draft->hasher.finish(content.data->get()) : Checksum();
+  if (version.digest)
+    return parts_.ledger.transact([&](Transaction& tx) { return tx.versions.checksum_of(version); });
+  const Fd data = TRY(parts_.blobs.open(version.blob, O_RDONLY));
+  return parts_.loader.checksum_of(data.get(), version.id, Blobs::length_of(data.get()));
+}
+
+/// Without `ends_too`, the first and the last block stay: those are what a program comes back to. Returns how
+/// many will leave.
+Result<size_t> Overflow::send_out(const LockedContent& locked, Id version_id, bool ends_too,
+                                  Departures& departures) {
+  const std::optional<Version> version =
+      TRY(parts_.ledger.transact([&](Transaction& tx) { return tx.versions.find(version_id); }));
+  if (!version || version->blob == 0 || locked.file().is_coming_home) return 0;
+  const Checksum content = TRY(checksum_of(*locked, *version));
+  BlockMover mover(parts_.mover, call_, locked);
+  return parts_.ledger.transact([&](Transaction& tx) REQUIRES(spool_lock) -> size_t {
+    if (!tx.versions.has(version_id) || !tx.nodes.has(version->node)) return 0;
+    std::vector<Block> blocks = content.blocks;
+    if (!ends_too) {
+      std::erase_if(blocks, [&](const Block& block) {
+        return block.index == 0 || block.index == content.size_bytes / kBlockBytes;
+      });
+    }
+    keep_movable(tx, tx.versions.get(version_id), blocks);
+
+    Departure unchanged{version->node, version->blob};
+    const Checksum delivered = delivered_part_of(tx, *version);
+    std::ranges::copy_if(blocks, std::back_inserter(unchanged.blocks),
+                         [&](const Block& block) { return delivered.has(block); });
+    if (!unchanged.blocks.empty()) {
+      Versions::mark_away(tx, version_id, unchanged.blocks, kDeliveredFile);
+      mover.refresh(tx);
+      tx.after_commit([&departures, unchanged] { departures.push_back(unchanged); });
+      for (const Block& block : unchanged.blocks)
+        parts_.streams.withdraw(version_id, extent_of_block(block.index));
+      return unchanged.blocks.size();
+    }
+    if (blocks.empty() || !parts_.streams.let_leave(version_id, blocks)) return 0;
+    return blocks.size();
+  });
+}
+
+}  // namespace penstock::spool
