@@ -14,6 +14,31 @@ void make_run(Rig& rig, const std::string& directory) {
   must(rig.store(directory + "/slow", "2"));
 }
 
+/// `run` waits for a file called "outer", and `run/e` for "inner". Neither is sent under its old name.
+void make_nested_renames(Rig& rig) {
+  must(rig.mkdir("new"));
+  must(rig.store("new/outer", "1"));
+  must(rig.rename("new", "run"));
+  must(rig.mkdir("run/x"));
+  must(rig.store("run/x/inner", "2"));
+  must(rig.rename("run/x", "run/e"));
+}
+
+/// Lets the slow files arrive one by one, and after each all else that can.
+void finish_in_turn(Rig& rig, Lines slow, size_t count) {
+  rig.send_what_can_go();
+  for (; count > 0; --count) {
+    const std::string text = slow.front();
+    slow.erase(slow.begin());
+    rig.destination.set({.slow = slow});
+    ASSERT_TRUE(comes_true([&] {
+      return std::ranges::any_of(rig.destination.history(),
+                                 [&](const std::string& line) { return line.ends_with("/" + text); });
+    }));
+    rig.send_what_can_go();
+  }
+}
+
 Lines names_at_destination(const Rig& rig) {
   Lines names;
   for (const auto& [path, text] : describe_tree(rig.directory / "destination", false)) names.push_back(path);
@@ -154,6 +179,26 @@ TEST(Marker, ThatIsTakenBackGoesBeforeItsDataIsWrittenAgain) {
   EXPECT_TRUE(comes_true([&] { return !rig.has_arrived("DONE"); }));
 }
 
+TEST(Marker, WaitsForARenameInItsDirectoryThoughThatIsRenamedAgain) {
+  for (const bool is_link : {false, true}) {
+    Rig rig;
+    const Lines slow = {"outer", "inner", "last"};
+    rig.destination.set({.slow = slow});
+    make_nested_renames(rig);
+    must(rig.store("run/last", "3"));
+    must(is_link ? rig.symlink(".", "run/here") : rig.store("run/DONE", ""));
+    finish_in_turn(rig, slow, 2);
+    must(rig.rename("run", "again"));
+    rig.destination.set({});
+    EXPECT_TRUE(rig.delivers());
+    const Lines history = rig.destination.history();
+    const auto announcement = std::ranges::find_if(
+        history, [&](const std::string& line) { return line.ends_with(is_link ? "/here" : "/DONE"); });
+    ASSERT_NE(announcement, history.end());
+    EXPECT_TRUE(rig.did_in_order("rename run/HIDDEN run/e", *announcement));
+  }
+}
+
 TEST(Link, KeepsItsTargetUntilItHasBeenReplaced) {
   Rig rig;
   must(rig.mkdir("1"));
@@ -209,6 +254,42 @@ TEST(Link, AnEarlierLatestArrivesThoughALaterOneIsWaiting) {
   }
   rig.destination.set({.slow = {"two"}});
   EXPECT_TRUE(comes_true([&] { return rig.arrived("latest") == "x"; }));
+}
+
+// The rename to `run/e` needs that to `run`, which needs the marker, which waits for the last link.
+TEST(Link, IntoNestedRenamesWaitsThoughAMarkerWaitsForIt) {
+  for (const bool has_second_link : {false, true}) {
+    Rig rig;
+    const Lines slow = {"outer", "inner"};
+    rig.destination.set({.slow = slow});
+    make_nested_renames(rig);
+    must(rig.symlink("e/inner", "run/link"));
+    if (has_second_link) must(rig.symlink("link", "run/second"));
+    must(rig.store("run/DONE", ""));
+    finish_in_turn(rig, slow, 2);
+    EXPECT_TRUE(rig.delivers());
+    EXPECT_TRUE(rig.did_in_order("rename run/HIDDEN run/e", "symlink e/inner run/link"));
+    EXPECT_TRUE(rig.did_in_order("symlink e/inner run/link", "file run/DONE"));
+    if (!has_second_link) continue;
+    EXPECT_TRUE(rig.did_in_order("symlink e/inner run/link", "symlink link run/second"));
+    EXPECT_TRUE(rig.did_in_order("symlink link run/second", "file run/DONE"));
+  }
+}
+
+TEST(Link, FindsItsTargetWhenTwoDirectoriesAboveItHaveBeenRenamed) {
+  Rig rig;
+  const Lines slow = {"later", "earlier"};
+  rig.destination.set({.slow = slow});
+  for (const char* const path : {"new", "new/data", "new/x"}) must(rig.mkdir(path));
+  for (const char* const path : {"new/data/earlier", "new/data/later"}) must(rig.store(path, "x"));
+  must(rig.symlink("../data", "new/x/link"));
+  rig.send_what_can_go();
+  must(rig.rename("new/x", "new/links"));
+  must(rig.rename("new", "run"));
+  finish_in_turn(rig, slow, 1);
+  rig.destination.set({});
+  EXPECT_TRUE(rig.delivers());
+  EXPECT_TRUE(rig.did_in_order("file new/data/earlier", "symlink ../data new/x/link"));
 }
 
 TEST(RenamedDirectory, ThatTheDestinationHasIsRenamedOnceWhenItIsComplete) {

@@ -7,8 +7,37 @@
 
 #include "base/path.h"
 #include "spool/names/link_target.h"
+#include "spool/queue/conflicts.h"
 
 namespace penstock::spool {
+namespace {
+
+/// `range` is seen from a link in `now`. Where the same way leads from `then`, unless that is no different.
+std::optional<PathRange> seen_from(const PathRange& range, std::string_view now, std::string_view then) {
+  for (; !now.empty() && !then.empty() && now != then; now = parent_of(now), then = parent_of(then)) {
+    if (range.low == now || !is_within(range.low, now)) continue;
+    return PathRange{std::string(then) + range.low.substr(now.size()),
+                     std::string(then) + range.high.substr(now.size())};
+  }
+  return std::nullopt;
+}
+
+}  // namespace
+
+std::vector<std::string> paths_of_parent(Transaction& tx, const Step& step) {
+  std::vector<std::string> paths{std::string(parent_of(step.path))};
+  for (Id after = step.id; !paths.back().empty() && is_in_motion(tx, paths.back());) {
+    std::optional<Step> next;
+    for (std::string_view above = paths.back(); !above.empty(); above = parent_of(above)) {
+      std::optional<Step> rename = tx.steps.next_to_move(above, after);
+      if (rename && (!next || rename->id < next->id)) next = std::move(rename);
+    }
+    if (!next) break;
+    paths.push_back(next->path + paths.back().substr(next->source.size()));
+    after = next->id;
+  }
+  return paths;
+}
 
 BarrierScope::BarrierScope(Transaction& tx, Tree& tree, const Options& options, Step barrier)
     : barrier_(std::move(barrier)) {
@@ -21,15 +50,17 @@ BarrierScope::BarrierScope(Transaction& tx, Tree& tree, const Options& options, 
     }
   } else if (S_ISLNK(barrier_.attributes.mode)) {
     add_link_target(tx, tree, options, name);
-    if (name) add_former_ranges(tree.place_of_directory(tx, name->parent).path, parent_of(barrier_.path));
+    if (name) add_former_ranges(tx, tree.place_of_directory(tx, name->parent).path);
   }
   announced_ranges_ = ranges_.size();
   if (!tree.is_marker(name_of(barrier_.path))) return;
 
   // Steps keep the paths that they were queued with, so after `mv d e` it looks in both.
   add_directory(parent_of(barrier_.path));
-  if (name && name->text == name_of(barrier_.path))
+  if (name && name->text == name_of(barrier_.path)) {
+    for (const std::string& path : paths_of_parent(tx, barrier_)) add_directory(path);
     add_directory(tree.place_of_directory(tx, name->parent).path);
+  }
   if (announced_ranges_ == 0) announced_ranges_ = ranges_.size();
 }
 
@@ -38,19 +69,14 @@ void BarrierScope::add_directory(std::string_view path) {
   if (std::ranges::count(ranges_, range.low, &PathRange::low) == 0) ranges_.push_back(std::move(range));
 }
 
-/// A directory above the link has been renamed since it was queued, and so may its target have been.
-void BarrierScope::add_former_ranges(std::string_view now, std::string_view then) {
-  while (!now.empty() && !then.empty() && name_of(now) == name_of(then)) {
-    now = parent_of(now);
-    then = parent_of(then);
-  }
-  if (now.empty() || then.empty()) return;
-  const auto moved_back = [&](const std::string& path) {
-    return std::string(then) + path.substr(now.size());
-  };
-  for (const PathRange& range : std::vector(ranges_)) {
-    if (range.low != now && is_within(range.low, now))
-      ranges_.push_back({moved_back(range.low), moved_back(range.high)});
+/// Directories above the link have been renamed since it was queued, and its target with them.
+void BarrierScope::add_former_ranges(Transaction& tx, std::string_view now) {
+  const std::vector<PathRange> present = ranges_;
+  for (const std::string& then : paths_of_parent(tx, barrier_)) {
+    for (const PathRange& range : present) {
+      if (std::optional<PathRange> former = seen_from(range, now, then))
+        ranges_.push_back(std::move(*former));
+    }
   }
 }
 

@@ -2,6 +2,7 @@
 
 #include <functional>
 #include <optional>
+#include <string>
 #include <string_view>
 #include <vector>
 
@@ -10,6 +11,9 @@
 #include "spool/names/tree.h"
 
 namespace penstock::spool {
+
+/// The directory that a step lies in: its path at that step, and after each later rename of it or above it.
+std::vector<std::string> paths_of_parent(Transaction& tx, const Step& step);
 
 /// What one barrier announces: for a marker its directory, for a symbolic link what it points to, and for a
 /// renamed directory its content. The paths are the destination's.
@@ -32,7 +36,7 @@ class BarrierScope {
  private:
   void add_directory(std::string_view path);
   void add_link_target(Transaction& tx, Tree& tree, const Options& options, const std::optional<Name>& name);
-  void add_former_ranges(std::string_view now, std::string_view then);
+  void add_former_ranges(Transaction& tx, std::string_view now);
   bool awaits(const Step& step) const;
 
   const Step barrier_;

@@ -217,7 +217,7 @@ bool Barriers::await_step(Transaction& tx, const BarrierScope& scope, const Step
     Queue::park(tx, barrier, front.step->id);
     return true;
   }
-  if (front.needs_barrier) return go_to_end(tx, barrier);
+  if (front.needs_barrier) return go_to_end(tx, barrier) || make_way(tx, *front.step, barrier);
   if (scope.depends_on(step.attributes.uid) || !front.step) {
     park_at(tx, barrier, front);
     return true;
@@ -263,6 +263,17 @@ bool Barriers::go_to_end(Transaction& tx, const Step& barrier) {
   const bool has_gone = !tx.steps.has(barrier.id) || set_aside(tx, parts_.tree, barrier, *name);
   enqueue_names(tx, *name);
   return has_gone;
+}
+
+/// `mv d e; mv e/x e/y; ln -s y e/link; touch e/DONE`: the link needs the second rename, that needs the
+/// first, and that needs the marker, which is parked on the link. Returns whether a barrier on the way from
+/// `front` has gone to the end. It passes a rename by that, so barriers cannot take turns for ever.
+bool Barriers::make_way(Transaction& tx, const Step& front, const Step& barrier) {
+  for (std::optional<Step> at = front; at && at->id != barrier.id; at = tx.steps.find(at->waits_for)) {
+    if (at->gate != Gate::parked || is_detour(*at) || (at->node != 0 && at->node == barrier.node)) continue;
+    if (paths_of_parent(tx, *at).size() > 1 && go_to_end(tx, *at)) return true;
+  }
+  return false;
 }
 
 /// What has been withdrawn goes back at once, or the next barrier would find it neither queued nor settling.

@@ -20,7 +20,8 @@ namespace penstock::spool {
 /// conflict, this may point to a later step, so three rules keep waits from forming a circle:
 ///
 /// - It parks on the end of that step's conflicts, which can get no new ones.
-/// - It never parks on what waits for it. If it can, it goes to the end of the queue instead.
+/// - It never parks on what waits for it. If it can, it goes to the end of the queue instead, or else
+///   sends there a barrier that is parked on it and holds up a rename.
 /// - A removal waits for nothing that waits for a removal. See RemovalOrder.
 class Barriers {
  public:
@@ -58,6 +59,7 @@ class Barriers {
   bool await_step(Transaction& tx, const BarrierScope& scope, const Step& step);
   bool await_relinks(Transaction& tx, const BarrierScope& scope);
   bool go_to_end(Transaction& tx, const Step& barrier);
+  bool make_way(Transaction& tx, const Step& front, const Step& barrier);
   void take_back_below(Transaction& tx, const std::string& path);
   void enqueue_names(Transaction& tx, const Name& last);
 
