@@ -12,7 +12,8 @@ namespace penstock::disk {
 /// Blocks the calling thread.
 Result<Checksum> reread(int fd, uint64_t size_bytes, const std::atomic<bool>& cancelled);
 
-/// The same, but of what the disk holds: it syncs the file and drops its cached pages, before and after.
+/// The same, but of what the disk holds: it syncs the file and drops its cached pages, before and after. A
+/// large file is read past the cache, by a few threads. Nobody else may use `fd` meanwhile.
 Result<Checksum> reread_from_disk(int fd, uint64_t size_bytes, const std::atomic<bool>& cancelled);
 
 }  // namespace penstock::disk

@@ -1,5 +1,9 @@
 #include "receive/served_fetch.h"
 
+#include <fcntl.h>
+#include <linux/magic.h>
+#include <sys/vfs.h>
+
 #include <algorithm>
 #include <cstdint>
 #include <deque>
@@ -18,13 +22,26 @@ namespace penstock::receive {
 namespace {
 
 constexpr size_t kExtentsPerSearch = 256;
+constexpr uint64_t kDirectFromBytes = 64 * kMiB;
+constexpr uint64_t kDirectAlignment = 4 * kKiB;
+
+bool is_dense(const RegularFile& file) {
+  return static_cast<uint64_t>(file.status.st_blocks) * S_BLKSIZE >= file.size_bytes();
+}
+
+/// Others may take the flag and then refuse the read, or have nothing to gain.
+bool suits_direct_reads(int fd) {
+  struct statfs system{};
+  return ::fstatfs(fd, &system) == 0 &&
+         (system.f_type == EXT4_SUPER_MAGIC || system.f_type == XFS_SUPER_MAGIC);
+}
 
 }  // namespace
 
 ServedFetch::ServedFetch(LinkContext& context, wire::Request request)
     : context_(context), request_(std::move(request)), end_(request_.size_bytes), searched_(request_.offset) {
   context_.run(
-      context_.destination().writing(), [this] { return open_delivered(context_.binding(), request_); },
+      context_.destination().writing(), [this] { return open(); },
       [this](Result<RegularFile> file) {
         busy_ = false;
         if (file) {
@@ -36,11 +53,24 @@ ServedFetch::ServedFetch(LinkContext& context, wire::Request request)
       });
 }
 
+/// Runs on another thread.
+Result<RegularFile> ServedFetch::open() const {
+  RegularFile file = TRY(open_delivered(context_.binding(), request_));
+  // A file that is read from end to end would push all else out of the cache, and be slower for it.
+  const bool is_inner_block = request_.length == kBlockBytes && request_.offset % kBlockBytes == 0 &&
+                              request_.offset + request_.length <= file.size_bytes();
+  if (context_.services().direct_io && is_inner_block && is_dense(file) &&
+      file.size_bytes() >= kDirectFromBytes && context_.max_payload_bytes() % kDirectAlignment == 0 &&
+      suits_direct_reads(file.fd.get())) {
+    ::fcntl(file.fd.get(), F_SETFL, O_DIRECT);
+  }
+  return file;
+}
+
 void ServedFetch::limit_to_range(const RegularFile& file) {
   end_ = std::min(request_.offset + request_.length, file.size_bytes());
   // Looking for the next hole would go through all the rest of the file, for each of its blocks.
-  const bool is_dense = static_cast<uint64_t>(file.status.st_blocks) * S_BLKSIZE >= file.size_bytes();
-  if (!is_dense || searched_ >= end_) return;
+  if (!is_dense(file) || searched_ >= end_) return;
   extents_.push_back({searched_, end_ - searched_});
   searched_ = end_;
 }

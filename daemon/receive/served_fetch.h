@@ -35,6 +35,7 @@ class ServedFetch {
     std::optional<Result<>> read;
   };
 
+  Result<RegularFile> open() const;
   void limit_to_range(const RegularFile& file);
   void find_data();
   bool read_piece();

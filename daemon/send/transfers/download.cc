@@ -44,9 +44,10 @@ class Download final : public OperationTransfer {
     if (data.offset < received_until_) return fail(EPROTO, "the receiver sent data that is out of order");
     // A receiver without Capability::blocks goes on to the end of the file, until it is told to stop.
     const uint64_t start = std::min(data.offset, range_.end());
+    skip_to(start);
     received_until_ = std::min(data.offset + data.length, range_.end());
     const Bytes bytes = payload->payload().subspan(data.payload_offset, received_until_ - start);
-    std::ranges::copy(bytes, std::span(*memory_).subspan(start - range_.offset).begin());
+    std::copy_n(bytes.data(), bytes.size(), memory_->data() + (start - range_.offset));
     hasher_.write(start, bytes);
     report_progress(received_until_ - range_.offset);
     crash_point("send.fetched_piece");
@@ -70,7 +71,14 @@ class Download final : public OperationTransfer {
   void interrupt() override { conclude({Kind::interrupted}); }
 
  private:
+  /// Holes are not sent.
+  void skip_to(uint64_t offset) {
+    std::ranges::fill(std::span(*memory_).subspan(received_until_ - range_.offset, offset - received_until_),
+                      std::byte{0});
+  }
+
   void complete() {
+    skip_to(range_.end());
     hasher_.resize(range_.end());
     // The pieces ascend, so the hasher reads nothing back and cannot fail.
     conclude({.kind = Kind::done, .checksum = *hasher_.finish(-1)});

@@ -88,7 +88,7 @@ struct Content {
   std::vector<Loan> loans;
   /// For a `batch` to a kept file: further blocks to confirm, which earlier batches have sent.
   std::vector<uint64_t> sent_before;
-  /// For `fetch`, to write: zeros, as many as the range has.
+  /// For `fetch`, to fill: as long as the range.
   std::shared_ptr<std::vector<std::byte>> memory;
   /// If set, call it after the last read and before the end of file is sent. An error means `damaged`.
   std::function<Result<>()> confirm_unchanged;

@@ -91,8 +91,10 @@ Result<std::vector<Extent>> BlockMover::read(uint64_t offset, MutableBytes out, 
   const Extent range{offset, out.size()};
   if (offset != pattern.end) pattern = {offset, offset};
   // As far ahead as it has come, so that a short read wastes little.
-  const uint64_t ahead_bytes = std::min(round_down(range.end() - pattern.start, kBlockBytes),
-                                        RemoteBlocks::kMostBlocksAhead * kBlockBytes);
+  const bool ends_block = range.end() / kBlockBytes > offset / kBlockBytes;
+  const uint64_t ahead_bytes = !ends_block ? 0
+                                           : std::min(round_down(range.end() - pattern.start, kBlockBytes),
+                                                      RemoteBlocks::kMostBlocksAhead * kBlockBytes);
   const Away away = TRY(away_in({offset, range.length + ahead_bytes}));
   const auto is_needed = [&](const AwayBlock& one) { return one.block.index * kBlockBytes < range.end(); };
   const auto first_ahead = std::ranges::partition_point(away.blocks, is_needed);

@@ -89,11 +89,22 @@ std::shared_ptr<Fetch> RemoteBlocks::find(Id node, const Block& block) {
   return found == cache_.end() ? nullptr : *found;
 }
 
+std::shared_ptr<std::vector<std::byte>> RemoteBlocks::memory_for(size_t bytes) {
+  if (spare_ && spare_->size() == bytes) return std::exchange(spare_, nullptr);
+  return std::make_shared<std::vector<std::byte>>(bytes);
+}
+
 bool RemoteBlocks::make_room(bool is_needed) {
   const Instant now = parts_.ledger.runtime().now();
   const auto evict = [&](const auto& may_go) REQUIRES(spool_lock) {
-    for (auto fetch = cache_.begin(); fetch != cache_.end() && cache_.size() >= kMostCachedBlocks;)
-      fetch = fetch->use_count() == 1 && may_go(**fetch) ? cache_.erase(fetch) : std::next(fetch);
+    for (auto fetch = cache_.begin(); fetch != cache_.end() && cache_.size() >= kMostCachedBlocks;) {
+      if (fetch->use_count() > 1 || !may_go(**fetch)) {
+        ++fetch;
+        continue;
+      }
+      if ((*fetch)->result) spare_ = (*fetch)->bytes;
+      fetch = cache_.erase(fetch);
+    }
   };
   evict([&](const Fetch& fetch) { return fetch.was_read || now - fetch.started > kKeepUnread; });
   if (is_needed) evict([](const Fetch&) { return true; });
@@ -107,7 +118,7 @@ std::shared_ptr<Fetch> RemoteBlocks::start(Transaction& tx, const Request& reque
   const std::shared_ptr<Fetch> fetch = cache_.emplace_back(std::make_shared<Fetch>());
   fetch->node = request.node;
   fetch->wanted = block;
-  fetch->bytes = std::make_shared<std::vector<std::byte>>(end - extent.offset);
+  fetch->bytes = memory_for(end - extent.offset);
   fetch->started = parts_.ledger.runtime().now();
   const bool hurries = !parts_.sender.is_connected() && request.wait == Wait::until_stall_timeout;
   fetch->retry = hurries ? parts_.sender.ask_to_retry() : parts_.sender.retries();
@@ -166,7 +177,6 @@ void RemoteBlocks::on_answer(const std::shared_ptr<Fetch>& fetch, const Outcome&
     end(fetch, fail(outcome.error));
     return;
   }
-  std::ranges::fill(*fetch->bytes, std::byte{0});
   if (is_done || outcome.kind == Outcome::Kind::refused) fetch->untried.pop_front();
   if (fetch->untried.empty() && fetch->rounds < kMostRounds) {
     if (Result<> listed = parts_.ledger.transact_locked([&](Transaction& tx) { list_places(tx, *fetch); });
@@ -186,6 +196,7 @@ void RemoteBlocks::end(const std::shared_ptr<Fetch>& fetch, Result<> result) {
 
 void RemoteBlocks::forget(Id node) {
   cache_.remove_if([node](const std::shared_ptr<Fetch>& fetch) { return fetch->node == node; });
+  if (cache_.empty()) spare_.reset();
 }
 
 }  // namespace penstock::spool

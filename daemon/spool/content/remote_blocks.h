@@ -77,6 +77,7 @@ class RemoteBlocks {
  private:
   Result<bool> gather(Transaction& tx, Call& call, const Request& request) REQUIRES(spool_lock);
   std::shared_ptr<Fetch> find(Id node, const Block& block) REQUIRES(spool_lock);
+  std::shared_ptr<std::vector<std::byte>> memory_for(size_t bytes) REQUIRES(spool_lock);
   bool make_room(bool is_needed) REQUIRES(spool_lock);
   std::shared_ptr<Fetch> start(Transaction& tx, const Request& request, const AwayBlock& block)
       REQUIRES(spool_lock);
@@ -87,6 +88,8 @@ class RemoteBlocks {
 
   const Parts parts_;
   std::list<std::shared_ptr<Fetch>> cache_ GUARDED_BY(spool_lock);  ///< The oldest first.
+  /// That of the block which was evicted last. Fresh memory would cost as much as the fetch.
+  std::shared_ptr<std::vector<std::byte>> spare_ GUARDED_BY(spool_lock);
 };
 
 }  // namespace penstock::spool
