@@ -11,7 +11,7 @@ import time
 
 import pytest
 
-from harness import KIB, MIB, ContentWatcher, digest_of, environment, eventually, names_in
+from harness import KIB, MIB, ContentWatcher, digest_of, environment, eventually, names_in, streaming
 from harness.files import noise_blocks
 
 KILLS = int(os.environ.get("PENSTOCK_KILLS", 24))
@@ -23,7 +23,8 @@ SIZES = {"tiny": 10, "small": 3 * KIB, "d/small": 50 * KIB, "d/medium": MIB + 5,
 
 def crash_points():
     sources = [file for folder in ("daemon", "fuse") for file in (environment.REPOSITORY / folder).rglob("*.cc")]
-    return sorted({name for file in sources for name in re.findall(r'crash_point\("([^"]+)"', file.read_text())})
+    found = {name for file in sources for name in re.findall(r'crash_point\("([^"]+)"', file.read_text())}
+    return sorted(found.difference(*streaming.CRASH_POINTS.values()))  # Those have tests of their own.
 
 
 class Workload:

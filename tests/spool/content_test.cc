@@ -151,38 +151,113 @@ TEST(Fetch, GivesTheRightBytesOrAnError) {
   EXPECT_EQ(rig.summary().spool_bytes, 0U);
 }
 
-TEST(Fetch, IsSharedByParkedCallsAndEndsWithTheLast) {
+TEST(Fetch, IsSharedByParkedCallsAndTakesNoSpace) {
   Rig rig([](spool::Options& options) { options.stall_timeout = std::chrono::hours(1); });
   must(rig.store("f", "data"));
   ASSERT_TRUE(rig.delivers());
   rig.destination.set({.connected = false});
-  const spool::Id node = must(rig.stat("f")).node;
-  std::array<PlainCall, 2> calls;
+  spool::Handle* const handle = must(rig.open("f", O_RDONLY));
+  std::string bytes(4, '?');
+  const auto read = [&](PlainCall& call) {
+    return rig.files().read(call, *handle, 0, std::as_writable_bytes(std::span(bytes)));
+  };
+  std::array<PlainCall, 3> calls;
   for (PlainCall& call : calls) {
     call.parks = true;
-    EXPECT_TRUE(spool::must_wait(rig.files().open(call, node, O_RDONLY)));
+    EXPECT_TRUE(spool::must_wait(read(call)));
   }
-  const Lines blobs = rig.blobs();
-  EXPECT_EQ(blobs.size(), 1U);
+  calls[0].signalled = true;
+  EXPECT_EQ(code_of(read(calls[0])), EINTR);
 
-  for (PlainCall& call : calls) {
-    EXPECT_TRUE(spool::must_wait(rig.files().open(call, node, O_RDONLY)));
-    EXPECT_EQ(rig.blobs(), blobs);
-    call.signalled = true;
-    EXPECT_EQ(code_of(rig.files().open(call, node, O_RDONLY)), EINTR);
-    rig.files().end_call(call);
+  rig.destination.set({});
+  for (PlainCall& call : std::span(calls).subspan(1)) {
+    call.parks = false;
+    EXPECT_EQ(must(read(call)), 4U);
+    EXPECT_EQ(std::exchange(bytes, "????"), "data");
   }
+  EXPECT_EQ(rig.destination.history(), (Lines{"file f", "fetch f"}));
   EXPECT_EQ(rig.blobs(), Lines());
+  must(rig.close(handle));
+}
+
+TEST(Fetch, FindsAFileWhoseRenamesHaveNotArrived) {
+  Rig rig([](spool::Options& options) { options.stall_timeout = std::chrono::hours(1); });
+  must(rig.mkdir("d"));
+  must(rig.store("d/a", "renamed"));
+  must(rig.store("d/other", "moved along"));
+  ASSERT_TRUE(rig.delivers());
+  rig.destination.set({.refused = {"d/b"}});
+  must(rig.rename("d/a", "d/b"));
+  must(rig.rename("d", "e"));
+  must(rig.rename("e", "f"));
+  EXPECT_FALSE(rig.delivers());
+  EXPECT_EQ(must(rig.read("f/b")), "renamed");
+  EXPECT_EQ(must(rig.read("f/other")), "moved along");
+}
+
+Result<> append(Rig& rig, std::string_view path, std::string_view data) {
+  const uint64_t end = TRY(rig.stat(path)).size_bytes;
+  spool::Handle* const handle = TRY(rig.open(path, O_WRONLY | O_APPEND));
+  std::ignore = rig.write(handle, end, data);  // A failed write fails the close too.
+  return rig.close(handle);
+}
+
+/// Delivers `content` as f, and appends "tail" to it while the peer is down.
+void append_in_an_outage(Rig& rig, const std::string& content) {
+  rig.destination.set({.borrows = true});
+  must(rig.store("f", content));
+  ASSERT_TRUE(rig.delivers());
+  rig.destination.set({.connected = false, .why_not = "it is down"});
+  must(append(rig, "f", "ta"));
+  must(append(rig, "f", "il"));
+}
+
+TEST(Fetch, AChangeThatCannotGetItsBlockLeavesTheFileDelivered) {
+  Rig rig;
+  rig.destination.set({.borrows = true});
+  must(rig.store("f", "mine"));
+  ASSERT_TRUE(rig.delivers());
+  write_file(rig.directory / "destination/f", "else");
+  EXPECT_EQ(code_of(append(rig, "f", "x")), ESTALE);
+  EXPECT_EQ(rig.report("f").state, FileState::delivered);
+  EXPECT_EQ(rig.blobs(), Lines());
+}
+
+TEST(Joint, HasNoDigestUntilItIsFilledAndOutlastsAKill) {
+  Rig rig;
+  const std::string content = noise(2 * kMiB + 5);
+  append_in_an_outage(rig, content);
+  EXPECT_FALSE(rig.report("f").digest);
+  EXPECT_LE(rig.summary().spool_bytes, 8 * kKiB);
+  rig.kill();
+  rig.destination.set({.borrows = true});
+  rig.start();
+  EXPECT_TRUE(must(rig.read("f")) == content + "tail");
+  ASSERT_TRUE(rig.delivers());
+  EXPECT_TRUE(rig.arrived("f") == content + "tail");
   EXPECT_EQ(rig.summary().spool_bytes, 0U);
 }
 
-TEST(Fetch, FailsAtOnceBehindABlockedRename) {
-  Rig rig([](spool::Options& options) { options.stall_timeout = std::chrono::hours(1); });
-  must(rig.store("a", "data"));
-  ASSERT_TRUE(rig.delivers());
-  rig.destination.set({.refused = {"b"}});
-  must(rig.rename("a", "b"));
-  EXPECT_EQ(code_of(rig.read("b")), EIO);
+TEST(Joint, FillingItDoesNotBlessDamage) {
+  Rig rig;
+  append_in_an_outage(rig, "head");
+  rig.damage("tail", "evil");
+  rig.destination.set({.borrows = true});
+  EXPECT_FALSE(rig.delivers());
+  EXPECT_EQ(rig.report("f").state, FileState::lost);
+  EXPECT_EQ(rig.arrived("f"), "head");
+}
+
+TEST(Joint, IsBlockedWhileTheDestinationHasSomethingElse) {
+  Rig rig;
+  append_in_an_outage(rig, "head");
+  write_file(rig.directory / "destination/f", "else");
+  rig.destination.set({.borrows = true});
+  EXPECT_TRUE(mentions(rig.delivers().message(), "Put that file back"));
+  EXPECT_EQ(rig.arrived("f"), "else");
+  write_file(rig.directory / "destination/f", "head");
+  EXPECT_TRUE(rig.delivers());
+  EXPECT_EQ(rig.arrived("f"), "headtail");
 }
 
 TEST(Space, PatchingAFileThatFillsTheSpoolWaitsForItsDeliveryInsteadOfCopyingIt) {
@@ -207,7 +282,7 @@ TEST(Space, ManyTimesTheLimitFlowsThrough) {
   EXPECT_TRUE(must(rig.read("f5")) == noise(200 * kKiB, 5));
 }
 
-TEST(Space, AFileLargerThanTheLimitFailsWithoutWaitingAndIsHeld) {
+TEST(Space, AFileLargerThanATinyLimitFailsWithoutWaitingAndIsHeld) {
   Rig rig([](spool::Options& options) {
     options.limit_bytes = 256 * kKiB;
     options.stall_timeout = std::chrono::hours(1);
@@ -300,19 +375,6 @@ TEST(CloseDeliver, DoesNotSealWhatAnotherWriterHasBegun) {
   EXPECT_EQ(rig.arrived("f"), "(absent)");
 }
 
-TEST(Previews, ALargeDraftIsOfferedUntilItIsHeld) {
-  Rig rig;
-  spool::Handle* const handle = must(rig.open("f", O_WRONLY | O_CREAT));
-  must(rig.write(handle, 0, noise(9 * kMiB + 1)));
-  const auto await_previews = [&](size_t count) {
-    EXPECT_TRUE(comes_true([&] { return rig.outbox().previews().size() == count; }));
-    return rig.outbox().previews();
-  };
-  EXPECT_EQ(rig.outbox().preview_blocks(await_previews(1).at(0).version, 2, 100).size(), 7U);
-  must(rig.close(handle, {.ended_badly = "was killed by signal 9", .involved = true}));
-  EXPECT_TRUE(await_previews(0).empty());
-}
-
 bool start_is_cached(const Fd& file) {
   void* const page = ::mmap(nullptr, 1, PROT_READ, MAP_SHARED, file.get(), 0);
   unsigned char flags = 0;
@@ -321,7 +383,7 @@ bool start_is_cached(const Fd& file) {
   return (flags & 1) != 0;
 }
 
-TEST(Previews, ADraftThatCannotBeSentLeavesThePageCacheAndStillArrives) {
+TEST(Streams, ADraftThatCannotBeSentLeavesThePageCacheAndStillArrives) {
   Rig rig;
   must(rig.admin().set_paused(rig.caller, true));
   spool::Handle* const handle = must(rig.open("f", O_WRONLY | O_CREAT));

@@ -117,13 +117,15 @@ void Destination::serve() {
   std::unique_lock lock(mutex_);
   while (wake_.wait(lock, [this] { return has_news_ || stopping_; }), !stopping_) {
     has_news_ = false;
+    Capabilities capabilities = Capabilities::own();
+    if (!behaviour_.borrows) capabilities.bits &= ~static_cast<uint64_t>(Capability::blocks);
     const spool::Peer peer{.id = behaviour_.receiver_id,
                            .address = "here",
-                           .capabilities = Capabilities::own(),
+                           .capabilities = capabilities,
                            .allow_delete = behaviour_.allow_delete};
     if (behaviour_.connected) outbox_->meet(peer);
     outbox_->set_peer_state(behaviour_.connected ? spool::PeerState::connected : spool::PeerState::absent,
-                            "");
+                            behaviour_.why_not);
     std::vector<Operation> operations = outbox_->take();
     attempts_ += operations.size();
     std::ranges::move(std::exchange(lingering_, {}), std::back_inserter(operations));
@@ -223,7 +225,11 @@ Outcome Destination::carry_out(const Operation& operation) {
     case OperationKind::fence:
       break;
     case OperationKind::reveal:
-      ADD_FAILURE() << "a reveal was handed to the sender";
+    case OperationKind::keep:
+    case OperationKind::batch:
+    case OperationKind::drop:
+    case OperationKind::release:
+      ADD_FAILURE() << "this was not to be handed to the sender: " << static_cast<int>(operation.kind);
       return {};
     case OperationKind::check:
     case OperationKind::verify:
@@ -233,13 +239,20 @@ Outcome Destination::carry_out(const Operation& operation) {
   return {};
 }
 
+Result<> Destination::read_version(const Operation& operation, std::string& bytes) const {
+  const spool::Content content = TRY(outbox_->open(operation));
+  const MutableBytes memory = std::as_writable_bytes(std::span(bytes));
+  TRY(read_at(content.data->get(), memory, content.offset));
+  for (const spool::Loan& loan : content.loans) {
+    const std::string delivered = read_file(join_path(directory_, operation.path));
+    delivered.copy(&bytes[loan.range.offset], loan.range.length, loan.range.offset);
+  }
+  return content.confirm_unchanged ? content.confirm_unchanged() : Result<>();
+}
+
 Outcome Destination::receive_file(const Operation& operation) {
-  const Result<spool::Content> content = outbox_->open(operation);
   std::string bytes(operation.size_bytes, '\0');
-  Result<> read =
-      content ? read_at(content->data->get(), std::as_writable_bytes(std::span(bytes)), content->offset)
-              : fail(content.error());
-  if (read && content->confirm_unchanged) read = content->confirm_unchanged();
+  Result<> read = read_version(operation, bytes);
   const Checksum checksum = checksum_of(bytes);
   if (read && operation.digest && checksum.digest() != operation.digest) read = fail(EBADMSG, "wrong digest");
   if (!read) return {.kind = Outcome::Kind::damaged, .error = read.error()};
@@ -256,8 +269,12 @@ Outcome Destination::receive_file(const Operation& operation) {
 Outcome Destination::send_back(const Operation& operation) {
   const Result<std::string> bytes = read_small_file(join_path(directory_, operation.path), SIZE_MAX);
   if (!bytes) return {.kind = Outcome::Kind::refused, .error = {ESTALE, bytes.error().message}};
-  must(write_at(must(outbox_->open(operation)).data->get(), bytes_of(*bytes), 0));
-  return {.kind = Outcome::Kind::done, .checksum = checksum_of(*bytes)};
+  std::string part = bytes->substr(std::min<uint64_t>(operation.range.offset, bytes->size()));
+  part.resize(operation.range.length);
+  std::ranges::copy(bytes_of(part), must(outbox_->open(operation)).memory->begin());
+  FileHasher hasher;
+  hasher.write(operation.range.offset, bytes_of(part));
+  return {.kind = Outcome::Kind::done, .checksum = must(hasher.finish(-1))};
 }
 
 }  // namespace penstock::testing

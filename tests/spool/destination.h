@@ -18,6 +18,7 @@ class Destination {
  public:
   struct Behaviour {
     bool connected = true;
+    std::string why_not;
     /// The chance that an operation gets no answer, before or after it is done.
     double silence = 0;
     /// Operations on these paths are refused with EACCES.
@@ -26,6 +27,8 @@ class Destination {
     /// source of a rename or link is checked.
     bool overwrite = true;
     bool allow_delete = true;
+    /// Of Capability::blocks it knows only how to borrow from the delivered file.
+    bool borrows = false;
     std::string receiver_id = "first";
     /// Fences on these paths are refused with EBUSY.
     std::vector<std::string> busy;
@@ -53,6 +56,7 @@ class Destination {
   bool allows(const spool::Operation& operation) const;
   spool::Outcome carry_out(const spool::Operation& operation);
   spool::Outcome receive_file(const spool::Operation& operation);
+  Result<> read_version(const spool::Operation& operation, std::string& bytes) const;
   spool::Outcome send_back(const spool::Operation& operation);
 
   const std::string directory_;

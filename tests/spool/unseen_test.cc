@@ -119,10 +119,11 @@ TEST_F(Unseen, ANameRemovedThroughTheMountIsOursEvenBelowARenamedOrRemovedDirect
 
 TEST_F(Unseen, AnAppendSparesWhatHasReplacedTheDeliveredFile) {
   must(rig_.store("f", "ours"));
+  spool::Handle* const reader = must(rig_.open("f", O_RDONLY));  // The spool keeps its copy for this.
   ASSERT_TRUE(rig_.delivers());
-  must(rig_.read("f"));  // The spool keeps this copy for a while.
   plant("f", "theirs");
   put_at("f", kAppend, 4, "x");
+  must(rig_.close(reader));
   EXPECT_EQ(outcome("f"), "theirs (blocked)");
 }
 

@@ -208,10 +208,16 @@ Result<> BlockMover::prepare_change(Extent range) {
         range.offset <= block.offset && range.end() >= std::min(block.end(), content_.data_bytes);
     if (is_covered || (has_joint(away.version, away.blocks.front()) && range.offset >= away.version.joint_at))
       continue;
-    const bool can_wait_for_later = range.offset >= content_.data_bytes && away.version.joint_at == 0;
-    const Result<> done =
-        bring_home(away.version, away.blocks, can_wait_for_later ? Wait::briefly : Wait::until_stall_timeout);
-    TRY(!done && done.error().code == ETIMEDOUT ? make_joint(away.version) : done);
+    const bool can_be_joined = range.offset >= content_.data_bytes && away.version.joint_at == 0;
+    const Wait wait = can_be_joined ? Wait::briefly : Wait::until_stall_timeout;
+    const auto get = [&]() -> Result<> {
+      if (content_.draft) return bring_home(away.version, away.blocks, wait);
+      TRY(fetch({node_, content_.data_bytes, away.version.joint_at, away.blocks, {}, wait}));
+      return {};
+    };
+    Result<> done = get();
+    if (!done && done.error().code != ETIMEDOUT) return done;
+    if (!done && content_.draft) TRY(make_joint(away.version));
   }
   return {};
 }

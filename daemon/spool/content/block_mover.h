@@ -41,8 +41,9 @@ class BlockMover {
   /// Brings home all that is only in the delivered file.
   Result<> bring_all_home(RemoteBlocks::Wait wait);
 
-  /// For a draft: brings home the blocks that a change covers in part. An append does not wait long for the
-  /// last block, but leaves a joint.
+  /// Brings home the blocks that a change covers in part. An append does not wait long for the last block,
+  /// but leaves a joint. While the file has no draft they are only fetched, so that a failure leaves it as it
+  /// is.
   Result<> prepare_change(Extent range);
   /// The blob has the blocks that the change has covered.
   Result<> finish_change(Extent range);

@@ -144,8 +144,9 @@ Result<> DraftWriter::load() {
 }
 
 /// Makes the version that the mount shows fit to go on from.
-Result<> DraftWriter::prepare_origin() {
+Result<> DraftWriter::prepare_origin(Extent change) {
   TRY(load());
+  TRY(mover_.prepare_change(change));
   TRY(mover_.give_blob());
   if (content_.away_until == 0) return {};
   // The receiver builds on the file under the name that the change goes to, and hard links have several.
@@ -157,10 +158,10 @@ Result<> DraftWriter::prepare_origin() {
 }
 
 /// Leaves the file with a draft that has a file of its own.
-Result<> DraftWriter::start_draft() {
+Result<> DraftWriter::start_draft(Extent change) {
   if (draft_ && draft_->failure) return fail(*draft_->failure);
   if (draft_) return give_own_file();
-  TRY(prepare_origin());
+  TRY(prepare_origin(change));
   std::optional<Checksum> checksum;
   if (content_.borrowed_at) {
     draft_ = TRY(record_draft_in_new_blob(checksum));
@@ -186,7 +187,7 @@ Result<> DraftWriter::start_draft() {
 }
 
 Result<> DraftWriter::make_writable(Extent range) {
-  TRY(start_draft());
+  TRY(start_draft(range));
   if (range.offset < draft_->shared_bytes) TRY(unshare());
   if (range.offset < content_.data_bytes) draft_->in_order = false;
   if (range.offset < round_up(content_.data_bytes, kBlockBytes)) {
@@ -290,10 +291,10 @@ Result<> DraftWriter::truncate(uint64_t size_bytes) {
   if (size_bytes == 0 && !is_empty_draft) return start_empty();
   if (size_bytes > kMaxFileBytes)
     return fail(EFBIG, "a file may have at most {}", format_bytes(kMaxFileBytes));
-  TRY(start_draft());
+  TRY(load());
   const bool shrinks = size_bytes < content_.data_bytes;
   const Extent cut{size_bytes, shrinks ? content_.data_bytes - size_bytes : 0};
-  if (shrinks) TRY(make_writable(cut));
+  TRY(shrinks ? make_writable(cut) : start_draft());
   if (content_.data_bytes > size_bytes + kLongWorkBytes) call_.step_aside();
   if (::ftruncate(content_.data->get(), static_cast<off_t>(size_bytes)) != 0)
     return fail_errno("cannot resize the file");

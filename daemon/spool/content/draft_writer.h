@@ -80,8 +80,8 @@ class DraftWriter {
  private:
   Result<bool> is_held();
   Result<> read_local(uint64_t offset, MutableBytes out);
-  Result<> prepare_origin();
-  Result<> start_draft();
+  Result<> prepare_origin(Extent change);
+  Result<> start_draft(Extent change = {});
   Result<Draft> record_draft(std::optional<Checksum>& checksum, Id new_blob);
   Result<Draft> record_draft_in_new_blob(std::optional<Checksum>& checksum);
   bool can_pack(Extent range) const;
