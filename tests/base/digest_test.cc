@@ -5,6 +5,7 @@
 
 #include <cstdint>
 #include <string>
+#include <vector>
 
 #include "base/fd.h"
 #include "base/file_hasher.h"
@@ -58,6 +59,50 @@ TEST(Digest, SizeAndPlaceOfBlocksMatter) {
   const std::string gap(kBlockBytes, '\0');
   EXPECT_NE(digest_of("a"), digest_of(std::string("a\0", 2)));
   EXPECT_NE(digest_of("a" + gap), digest_of(gap + "a"));
+}
+
+TEST(Digest, ARangeTouchesTheBlocksOfItsBytes) {
+  const Checksum content{6 * kBlockBytes, {{0}, {2}, {3}, {5}}};
+  using Indexes = std::vector<uint64_t>;
+  const auto touched = [&](Extent range) {
+    Indexes indexes;
+    for (const Block& block : content.blocks_in(range)) indexes.push_back(block.index);
+    return indexes;
+  };
+  EXPECT_EQ(touched({0, 9 * kBlockBytes}), (Indexes{0, 2, 3, 5}));
+  EXPECT_EQ(touched(extent_of_block(2)), Indexes{2});
+  EXPECT_EQ(touched({3 * kBlockBytes - 1, 2}), (Indexes{2, 3}));
+  EXPECT_EQ(touched(extent_of_block(1)), Indexes{});
+  EXPECT_EQ(touched(extent_of_block(6)), Indexes{});
+  EXPECT_EQ(touched({5, 0}), Indexes{});
+}
+
+TEST(Digest, OtherBlocksTakeThePlaceOfThoseWithTheirIndex) {
+  const Digest before = digest_of("before");
+  const Digest after = digest_of("after");
+  Checksum content{5 * kBlockBytes, {{1, before}, {2, before}}};
+  content.replace(std::vector<Block>{{0, after}, {2, after}, {4, after}});
+  content.replace({});
+  EXPECT_EQ(content.blocks, (std::vector<Block>{{0, after}, {1, before}, {2, after}, {4, after}}));
+  EXPECT_TRUE(content.has({2, after}));
+  EXPECT_FALSE(content.has({2, before}));
+  EXPECT_FALSE(content.has({3, after}));
+}
+
+TEST(Digest, AChangeThatWasNotSeenIsReadBack) {
+  const TempDir directory;
+  const Fd file = must(open_path(directory / "f", O_RDWR | O_CREAT, 0600));
+  const std::string seen = noise(2 * kBlockBytes + 9);
+  FileHasher hasher;
+  hasher.write(0, bytes_of(seen));
+  must(write_at(file.get(), bytes_of(seen), 0));
+  // Two finished blocks, the one that is being filled, and one beyond the end.
+  for (const uint64_t offset : {kBlockBytes - 3, 2 * kBlockBytes + 1, 4 * kBlockBytes + 5}) {
+    must(write_at(file.get(), bytes_of("unseen"), offset));
+    hasher.make_stale({offset, 6});
+    EXPECT_FALSE(hasher.finished_block(offset / kBlockBytes));
+  }
+  EXPECT_EQ(must(hasher.finish(file.get())).digest(), digest_of(read_file(directory / "f")));
 }
 
 TEST(Digest, AppendingToADamagedBlockIsRefused) {

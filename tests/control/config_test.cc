@@ -45,6 +45,8 @@ TEST(Configuration, HasDefaultsForAllButThePlaces) {
   EXPECT_EQ(mount.to, "storage1:10480/data");
   EXPECT_EQ(mount.allow_other, ::geteuid() == 0);
   EXPECT_EQ(mount.spool.root_mode, mount.allow_other ? 01777U : 0755U);
+  EXPECT_TRUE(mount.spool.live.empty());
+  EXPECT_EQ(mount.spool.live_interval, 10s);
   EXPECT_FALSE(config.receive->exports.at(0).allow_delete);
 }
 
@@ -106,6 +108,8 @@ TEST(Configuration, EveryKeyReachesItsSetting) {
     stall_timeout = 5
     hold = ["*.part"]
     markers = ["*.ok"]
+    live = ["*.log", "slurm-*.out"]
+    live_interval = "250ms"
     close = "deliver"
     hold_on_failed_exit = false
     replace_unseen = true
@@ -144,6 +148,8 @@ TEST(Configuration, EveryKeyReachesItsSetting) {
                      spool.deliver_on_close, spool.hold_on_failed_exit),
             std::tuple(3s, 4s, 5s, "*.part", true, false));
   EXPECT_TRUE(spool.replace_unseen);
+  EXPECT_EQ(std::tie(spool.live, spool.live_interval),
+            std::tuple(std::vector<std::string>{"*.log", "slurm-*.out"}, 250ms));
   EXPECT_EQ(std::tie(spool.markers, spool.mount_path),
             std::tuple(std::vector<std::string>{"*.ok"}, "/no/mnt"));
   const send::Options& send = mount.send;
@@ -197,6 +203,10 @@ TEST(Configuration, AMistakeNamesFileLineKeyAndRemedy) {
       {kMount + "markers = ['run/DONE']", ":4: markers: a name has no slash"},
       {kMount + fmt::format("markers = [{}]", fmt::join(std::vector<std::string>(65, "'x'"), ",")),
        "at most 64"},
+      {kMount + "live = ['logs/*.log']", ":4: live: a name has no slash"},
+      {kMount + "live = '*.log, *.out'", "write several as a list"},
+      {kMount + "live_interval = 0", ":4: live_interval: "},
+      {kMount + "live_interval = 'often'", ":4: live_interval: "},
       {kMount + "hold = '*.a, *.b'", "write several as a list"},
       {kMount + "hold = ['*.{a,b}']", "write several as a list"},
       {kMount + "spool_limit = 100", ":4: spool_limit: no file fits in 100 bytes"},

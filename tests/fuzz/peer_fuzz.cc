@@ -25,10 +25,22 @@ void check_command(const Command& command) {
   if (const auto* request = std::get_if<Request>(&command)) {
     check_accepted_path(request->path);
     CHECK(encode(command).size() <= encoded_size_bound(*request));
+    check_inside(request->offset, request->length, kMaxFileBytes);
+    if (request->action == Action::keep || request->action == Action::release)
+      CHECK(request->kept.has_value());
+    if (request->kept) CHECK(request->kept->writer_id.size() == kSpoolIdBytes);
     if (request->action == Action::file) check_inside(request->offset, request->size_bytes, kPayloadBytes);
   } else if (const auto* begin = std::get_if<Begin>(&command)) {
     CHECK(encode(command).size() <= encoded_size_bound(begin->request));
     CHECK(begin->request.size_bytes <= kMaxFileBytes);
+    if (begin->batch) CHECK(begin->growing && !begin->resume);
+    if (begin->request.extension) CHECK(begin->request.extension->of.size_bytes <= begin->request.size_bytes);
+  } else if (const auto* end = std::get_if<EndBatch>(&command)) {
+    CHECK(end->sent_before.size() <= kMaxRanges);
+    for (const uint64_t index : end->sent_before) CHECK(index < kMaxFileBytes / kBlockBytes);
+  } else if (const auto* borrow = std::get_if<Borrow>(&command)) {
+    CHECK(borrow->ranges.size() <= kMaxRanges);
+    for (const Extent& range : borrow->ranges) check_inside(range.offset, range.length, kMaxFileBytes);
   } else if (const auto* data = std::get_if<Data>(&command)) {
     check_inside(data->payload_offset, data->length, kPayloadBytes);
     check_inside(data->offset, data->length, kMaxFileBytes);

@@ -38,7 +38,7 @@ TEST_P(Engines, SizesAroundEveryBoundaryArriveAndComeBack) {
     const spool::Outcome fetched = run(fetch);
     ASSERT_EQ(fetched.kind, Kind::done) << fetched.error.message;
     EXPECT_EQ(fetched.checksum.value().digest(), work.operation.digest);
-    EXPECT_TRUE(read_file(local_path(fetch)) == content);
+    EXPECT_TRUE(fetched_by(fetch) == content);
     total_bytes += size;
   }
   EXPECT_EQ(listing(), Paths{"f"});
@@ -87,9 +87,13 @@ TEST_F(Delivery, HolesCostNoWireTimeAndStayHoles) {
     EXPECT_LE(status_of(there("f"))->st_blocks * 512, 64 * kKiB);
     EXPECT_TRUE(done(about(work, OperationKind::verify, "f")));
 
-    const Work fetch = fetch_of(work);
-    EXPECT_EQ(run(fetch).checksum.value().digest(), work.operation.digest);
-    EXPECT_LE(status_of(local_path(fetch))->st_blocks * 512, 64 * kKiB);
+    // Memory for all of the larger one would be 3 GiB.
+    const uint64_t start = size / 2 - std::min(size / 2, 16 * kMiB);
+    const Work fetch = fetch_of(work, Extent{start, std::min(size, 32 * kMiB)});
+    const uint64_t fetched_before = source().sender->status().fetched_bytes;
+    EXPECT_EQ(run(fetch).checksum.value().blocks, work.content.checksum->blocks);
+    EXPECT_TRUE(fetched_by(fetch).substr(size / 2 - start, 8 * kKiB) == noise(8 * kKiB));
+    EXPECT_LE(source().sender->status().fetched_bytes - fetched_before, 64 * kKiB);
   }
   EXPECT_LE(source().sender->status().fetched_bytes, 4 * kMiB);
 }
@@ -217,7 +221,8 @@ TEST_F(Delivery, FetchAndVerifyNoticeChangesAtTheDestination) {
   EXPECT_TRUE(refused(about(work, OperationKind::verify, "f"), ESTALE));
   EXPECT_EQ(run(fetch_of(work)).checksum.value().digest(), digest_of("tampered"));
   write_file(there("f"), "short");
-  EXPECT_TRUE(refused(fetch_of(work), ESTALE));
+  EXPECT_EQ(run(fetch_of(work)).checksum.value().digest(), digest_of(std::string("short\0\0\0", 8)));
+  EXPECT_TRUE(refused(about(work, OperationKind::verify, "f"), ESTALE));
   ASSERT_EQ(::unlink(there("f").c_str()), 0);
   EXPECT_TRUE(refused(fetch_of(work), ESTALE));
   EXPECT_TRUE(refused(about(work, OperationKind::verify, "f"), ESTALE));

@@ -33,17 +33,14 @@ class FakeOutbox final : public spool::Outbox {
   size_t peer_reports = 0;
   bool is_paused = false;
   uint64_t retry_count = 0;
-  std::vector<spool::Preview> listed;
-  std::vector<Block> finished_blocks;  ///< Of every preview.
 
   std::string spool_id() const override { return id_; }
   spool::Writer writer(const std::string& /*address*/) override { return {.id = id_}; }
   void meet(const spool::Peer& /*peer*/) override {}
   void set_listener(std::function<void()> listener) override { listener_ = std::move(listener); }
-  bool wants_link() override { return !ready_.empty() || !out_.empty() || !listed.empty(); }
+  bool wants_link() override { return !ready_.empty() || !out_.empty(); }
   bool paused() override { return is_paused; }
   uint64_t retries() override { return retry_count; }
-  std::vector<spool::Preview> previews() override { return listed; }
   Result<spool::Content> open(const spool::Operation& operation) override {
     return contents_.at(operation.id);
   }
@@ -70,14 +67,6 @@ class FakeOutbox final : public spool::Outbox {
     contents_.erase(operation);
     outcomes[operation] = std::move(outcome);
     notify();
-  }
-
-  std::vector<Block> preview_blocks(spool::Id /*version*/, uint64_t first_index, size_t most) override {
-    std::vector<Block> blocks;
-    for (const Block& block : finished_blocks) {
-      if (block.index >= first_index && blocks.size() < most) blocks.push_back(block);
-    }
-    return blocks;
   }
 
  private:

@@ -106,12 +106,10 @@ TEST_F(Names, APathTooLongForAnyMessageHoldsUpNothing) {
   std::string path = "f";
   while (path.size() <= link::kMaxCommandBytes) path += "/name";
   const Work large = file(path, noise(300 * kKiB));
-  outbox().listed = {{large.operation.version + 100, path, large.operation.attributes, large.content.data}};
-  for (const Work& work :
-       {file(path, "x"), large, fetch_of(large), about(large, OperationKind::rename, "g", path)}) {
+  for (const Work& work : {file(path, "x"), large, batch_of(large, 0, 1), fetch_of(large),
+                           about(large, OperationKind::rename, "g", path)}) {
     EXPECT_TRUE(refused(work, ENAMETOOLONG));
   }
-  outbox().listed.clear();
   EXPECT_TRUE(done(file("f", "content")));
 }
 
@@ -382,14 +380,13 @@ TEST_F(PreservedOwners, AChownOfItsDirectoryMayOvertakeARequest) {
   EXPECT_TRUE(refused(owned_by(40001, {}, file("d/late", "x")), EACCES));
 }
 
-TEST_F(PreservedOwners, ALargeFileThatIsGivenAwayAfterItsPreviewArrives) {
+TEST_F(PreservedOwners, ALargeFileThatIsGivenAwayAfterItsBatchArrives) {
   const Work work = file("f", noise(4 * kMiB));
-  outbox().listed = {{work.operation.version, "f", work.operation.attributes, work.content.data}};
-  outbox().finished_blocks = work.content.checksum->blocks;
-  outbox().notify();
+  start(batch_of(work, 0, 4));
   run_until([&] { return !temporary().empty(); });
-  const spool::Id id = start(owned_by(40001, {.former_owners = {0}}, work));
-  outbox().listed.clear();
+  Work sealed = owned_by(40001, {.former_owners = {0}}, work);
+  sealed.operation.sent_ahead_to = "f";
+  const spool::Id id = start(sealed);
   ASSERT_EQ(await(id).kind, Kind::done);
   EXPECT_EQ(status_of(there("f"))->st_uid, 40001);
   EXPECT_EQ(listing(), Paths{"f"});

@@ -161,8 +161,16 @@ TEST_F(ScriptedPeer, AFetchStaysWithinItsSize) {
   const Work fetch = fetch_of(file("f", "four"));
   start(fetch);
   say({wire::Data{hear<wire::Request>().id, 2, 4, 0}}, "more");
-  EXPECT_EQ(await(fetch.operation.id).kind, Kind::interrupted);
-  EXPECT_EQ(read_file(local_path(fetch)), std::string(4, '\0'));
+  // A receiver without Capability::blocks goes on beyond the range.
+  EXPECT_EQ(await(fetch.operation.id).checksum.value().digest(), digest_of(std::string("\0\0mo", 4)));
+  EXPECT_EQ(fetched_by(fetch), std::string("\0\0mo", 4));
+  hear<wire::Cancel>();
+
+  const Work later = fetch_of(file("f", "four"), Extent{kBlockBytes, 4});
+  start(later);
+  say({wire::Data{hear<wire::Request>().id, kBlockBytes - 2, 4, 0}}, "more");
+  EXPECT_EQ(await(later.operation.id).kind, Kind::interrupted);
+  EXPECT_EQ(fetched_by(later), std::string(4, '\0'));
 }
 
 }  // namespace

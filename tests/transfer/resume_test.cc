@@ -1,4 +1,4 @@
-// Content that is sent once although its transfer comes in parts: resuming, previews and yielding.
+// Content that is sent once although its transfer comes in parts: resuming, batches and yielding.
 
 #include "base/file_hasher.h"
 #include "base/path.h"
@@ -90,33 +90,27 @@ TEST_F(Resume, ASweepDuringARenameKeepsTrackOfTheTemporary) {
   run_until([&] { return listing() == Paths{"c"}; });
 }
 
-class Previews : public Rig {
+class Batches : public Rig {
  protected:
-  /// Lists the first `blocks` blocks of `work` as finished.
-  void offer(const Work& work, const std::string& path, size_t blocks) {
-    outbox().listed = {{work.operation.version, path, work.operation.attributes, work.content.data}};
-    outbox().finished_blocks = work.content.checksum->blocks;
-    outbox().finished_blocks.resize(blocks);
-    outbox().notify();
+  static Work sent_ahead_to(const std::string& path, Work work) {
+    work.operation.sent_ahead_to = path;
+    return work;
   }
   void await_received(uint64_t bytes) {
-    run_until(
-        [&] { return receiver().status().received_bytes >= bytes && receiver().status().held_buffers == 0; });
+    run_until([&] { return receiver().status().received_bytes >= bytes; });
   }
   const std::string content = noise(6 * kMiB + 77);
 };
 
-TEST_F(Previews, OnlyTheBlocksThatDifferFollow) {
+TEST_F(Batches, OnlyTheBlocksThatDifferFollow) {
   const Work draft = file("draft", content);
-  offer(draft, "draft", 2);
-  await_received(2 * kMiB);
-  offer(draft, "draft", 6);
-  await_received(6 * kMiB);
+  ASSERT_TRUE(done(batch_of(draft, 0, 2)));
+  ASSERT_TRUE(done(batch_of(draft, 2, 4)));
   EXPECT_EQ(listing(), Paths{"TEMPORARY"});
 
   must(write_at(draft.content.data->get(), bytes_of("header"), 0));
   ASSERT_EQ(::ftruncate(draft.content.data->get(), 5 * kMiB + 10), 0);
-  Work sealed = file_from("f", local_path(draft));
+  Work sealed = sent_ahead_to("draft", file_from("f", local_path(draft)));
   sealed.operation.version = draft.operation.version;
   ASSERT_TRUE(done(sealed));
   EXPECT_TRUE(holds("f", "header" + content.substr(6, 5 * kMiB + 4)));
@@ -124,43 +118,45 @@ TEST_F(Previews, OnlyTheBlocksThatDifferFollow) {
   EXPECT_EQ(listing(), Paths{"f"});
 }
 
-TEST_F(Previews, OneInFullFlightIsTakenOverAndSurvivesACut) {
-  const Work work = file("f", content);
-  offer(work, "f", 6);
-  await_received(2 * kMiB);
+TEST_F(Batches, OneInFullFlightIsTakenOverAndSurvivesACut) {
+  const Work work = sent_ahead_to("f", file("f", content));
+  ASSERT_TRUE(done(batch_of(work, 0, 2)));
+  const spool::Id cut = start(batch_of(work, 2, 4));
+  await_received(2 * kMiB + 1);
   network.cut();
+  EXPECT_EQ(await(cut).kind, Kind::interrupted);
+  const spool::Id taken_over = start(batch_of(work, 2, 4));
   run_until([&] { return source().sender->status().reconnects == 1 && source().sent_bytes() >= 5 * kMiB; });
   ASSERT_TRUE(done(work));
+  EXPECT_TRUE(outbox().outcomes.contains(taken_over));
   EXPECT_TRUE(holds("f", content));
   EXPECT_LE(source().sent_bytes(), content.size() + 3 * kMiB);
 }
 
-TEST_F(Previews, AFileThatMovesToAnotherDirectoryStartsAfresh) {
-  const Work work = file("d/f", content);
-  offer(work, "f", 3);
-  await_received(3 * kMiB);
+TEST_F(Batches, AFileThatMovesToAnotherDirectoryStartsAfresh) {
+  Work work = sent_ahead_to("f", file("f", content));
+  ASSERT_TRUE(done(batch_of(work, 0, 3)));
+  work.operation.path = "d/f";
   ASSERT_TRUE(done(work));
   EXPECT_TRUE(holds("d/f", content));
   EXPECT_EQ(listing(), (Paths{"d", "d/f"}));
 }
 
-TEST_F(Previews, OneThatIsWithdrawnIsDroppedEvenAcrossARestart) {
-  offer(file("f", content), "f", 3);
-  await_received(3 * kMiB);
+TEST_F(Batches, OneThatIsWithdrawnIsDroppedEvenAcrossARestart) {
+  const Work work = file("f", content);
+  ASSERT_TRUE(done(batch_of(work, 0, 3)));
   network.faults().unreachable = true;
   restart_receiver();
   run_until([&] { return !source().sender->status().connected; });
-  outbox().listed.clear();
-  outbox().notify();
+  start(about(work, OperationKind::drop, "f"));
+  EXPECT_EQ(listing(), Paths{"TEMPORARY"});
   network.faults().unreachable = false;
   run_until([&] { return listing().empty(); });
 }
 
-TEST_F(Previews, OneThatFailsIsNotRetriedAndMakesNoDirectory) {
-  const Work work = file("missing/f", content);
-  offer(work, "missing/f", 3);
-  run_until([&] { return receiver().status().refusals == 1; });
-  offer(work, "missing/f", 6);
+TEST_F(Batches, OneThatFailsIsNotRetriedAndMakesNoDirectory) {
+  const Work work = sent_ahead_to("missing/f", file("missing/f", content));
+  EXPECT_TRUE(refused(batch_of(work, 0, 3), ENOENT));
   ASSERT_TRUE(done(file("other", "x")));
   EXPECT_EQ(receiver().status().refusals, 1);
   EXPECT_EQ(listing(), Paths{"other"});

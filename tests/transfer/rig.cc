@@ -128,10 +128,25 @@ Work Rig::about(const Work& delivered, OperationKind kind, const std::string& pa
   return work;
 }
 
-Work Rig::fetch_of(const Work& delivered) {
+Work Rig::fetch_of(const Work& delivered, std::optional<Extent> range) {
   Work work = about(delivered, OperationKind::fetch, delivered.operation.path);
-  work.content.data = std::make_shared<const Fd>(must(open_path(local_path(work), O_RDWR | O_CREAT, 0600)));
-  CHECK(::ftruncate(work.content.data->get(), static_cast<off_t>(work.operation.size_bytes)) == 0);
+  work.operation.range = range.value_or(Extent{0, work.operation.size_bytes});
+  work.content.memory = std::make_shared<std::vector<std::byte>>(work.operation.range.length);
+  return work;
+}
+
+std::string_view Rig::fetched_by(const Work& fetch) {
+  return {reinterpret_cast<const char*>(fetch.content.memory->data()), fetch.content.memory->size()};
+}
+
+Work Rig::batch_of(const Work& draft, uint64_t first, uint64_t count) {
+  Work work = about(draft, OperationKind::batch, draft.operation.path);
+  const Extent range{first * kBlockBytes, count * kBlockBytes};
+  const std::span<const Block> blocks = draft.content.checksum.value().blocks_in(range);
+  work.operation.digest.reset();
+  work.operation.size_bytes = range.end();
+  work.content.data = draft.content.data;
+  work.content.checksum = Checksum{range.end(), {blocks.begin(), blocks.end()}};
   return work;
 }
 

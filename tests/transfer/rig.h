@@ -64,8 +64,11 @@ class Rig : public ::testing::Test {
   /// An operation on a regular file that has the content of `delivered`.
   Work about(const Work& delivered, OperationKind kind, const std::string& path,
              const std::string& source = "");
-  /// Its content is a hole at local_path().
-  Work fetch_of(const Work& delivered);
+  /// Reads `range`, or else the whole file, into memory.
+  Work fetch_of(const Work& delivered, std::optional<Extent> range = {});
+  static std::string_view fetched_by(const Work& fetch);
+  /// Sends `count` blocks of a file ahead, from the block `first` on.
+  Work batch_of(const Work& draft, uint64_t first, uint64_t count);
 
   spool::Id start(const Work& work) { return outbox().add(work.operation, work.content); }
   spool::Outcome await(spool::Id id);

@@ -51,7 +51,7 @@ TEST_F(Stalls, WithOneWindowForTwoExportsPayloadsAreCopiedIntact) {
   EXPECT_TRUE(holds("small", "content"));
   const Work fetch = fetch_of(large);
   ASSERT_TRUE(done(fetch));
-  EXPECT_TRUE(read_file(local_path(fetch)) == content);
+  EXPECT_TRUE(fetched_by(fetch) == content);
 }
 
 }  // namespace
