@@ -72,6 +72,7 @@ void Stream::advance() {
 
 void Stream::abandon(bool park) {
   park_ = park;
+  if (inventory_ && begin_->batch) begin_.reset();  // It has ended, and has no file any more.
   inventory_.reset();
   // After a goodbye, what was sent before it still counts.
   if (!park) steps_.clear();

@@ -41,7 +41,9 @@ class Stream {
   /// The link has ended. With `park`, the sender means to come back for this stream soon.
   void abandon(bool park);
 
-  bool is_over() const { return !busy_ && writes_ == 0 && !file_ && !guard_ && steps_.empty() && !error_; }
+  bool is_over() const {
+    return !busy_ && writes_ == 0 && !file_ && !guard_ && !inventory_ && steps_.empty() && !error_;
+  }
   /// Queued steps that hold no credit, and itself.
   size_t load() const { return 1 + free_steps_; }
 

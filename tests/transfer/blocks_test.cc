@@ -335,6 +335,24 @@ TEST_F(KeptFiles, ARewrittenBlockReplacesAllOfTheEarlierOne) {
   EXPECT_EQ(source().sender->status().mismatches, 0);
 }
 
+TEST_F(KeptFiles, ABatchIsAnsweredWhileFetchesFillTheWindow) {
+  const Work delivered = file("delivered", content);
+  ASSERT_TRUE(done(delivered));
+  const Work work = file("f", content);
+  for (uint64_t index = 0; index < 3; ++index) {
+    const spool::Id batch = start(leaving(work, index, 1, index == 0));
+    std::array fetches{start(fetch_of(delivered)), start(fetch_of(delivered))};
+    run_until([&] {
+      for (spool::Id& fetch : fetches) {
+        if (outbox().outcomes.contains(fetch)) fetch = start(fetch_of(delivered));
+      }
+      return outbox().outcomes.contains(batch);
+    });
+    EXPECT_TRUE(await(batch).checksum.value().has(work.content.checksum->blocks[index]));
+    for (const spool::Id fetch : fetches) EXPECT_EQ(await(fetch).kind, Kind::done);
+  }
+}
+
 TEST_F(KeptFiles, AReaderKeepsAFileThatIsReplaced) {
   const Work work = file("d/f", content);
   ASSERT_TRUE(done(work));
