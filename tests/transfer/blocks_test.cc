@@ -353,6 +353,37 @@ TEST_F(KeptFiles, ABatchIsAnsweredWhileFetchesFillTheWindow) {
   }
 }
 
+TEST_F(KeptFiles, ABatchThatOutlastsItsTurnGoesOnWhereItStopped) {
+  receiving.link.links = 1;
+  receiving.time_slice = 1ms;
+  sending.rate_limit_bytes_per_second = 32 * kMiB;
+  const std::string blocks = noise(6 * kMiB);
+  const std::vector<Source*> all{&add_source('a'), &add_source('b'), &add_source('c')};
+  std::vector<Work> firsts;
+  for (Source* one : all) {
+    kept.writer_id = one->outbox.spool_id();
+    const Work draft = file(kept.writer_id, blocks);
+    firsts.push_back(one == all.back() ? batch_of(draft, 0, 5) : leaving(draft, 0, 5, true));
+    for (const Work& batch :
+         {firsts.back(), one == all.back() ? batch_of(draft, 5, 1) : leaving(draft, 5, 1)})
+      one->outbox.add(batch.operation, batch.content);
+  }
+  run_until([&] {
+    return std::ranges::all_of(all, [](Source* one) { return one->outbox.outcomes.size() == 2; }) ||
+           std::ranges::any_of(all, [&](Source* one) { return one->sent_bytes() > blocks.size(); });
+  });
+  for (size_t i = 0; i < all.size(); ++i) {
+    ASSERT_EQ(all[i]->sent_bytes(), blocks.size());
+    for (const auto& [id, outcome] : all[i]->outbox.outcomes) EXPECT_EQ(outcome.kind, Kind::done);
+    const std::optional<KeptName>& name = firsts[i].operation.kept;
+    EXPECT_TRUE(read_file(name ? there(hidden_name_of(*name)) : temporary()).starts_with(blocks));
+    if (!name) continue;
+    EXPECT_EQ(all[i]->outbox.outcomes.at(firsts[i].operation.id).checksum.value().blocks,
+              firsts[i].content.checksum->blocks);
+  }
+  EXPECT_GT(receiver().status().link.links, all.size());
+}
+
 TEST_F(KeptFiles, AReaderKeepsAFileThatIsReplaced) {
   const Work work = file("d/f", content);
   ASSERT_TRUE(done(work));

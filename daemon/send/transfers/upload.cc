@@ -77,6 +77,7 @@ class Upload final : public OperationTransfer {
       : OperationTransfer(context, lane, std::move(operation)),
         request_(make_request(0)),
         resume_(start.resume),
+        kept_is_new_(operation_.kept_is_new),
         mismatches_(start.mismatched ? 1 : 0) {
     if (start.mismatched) request_.digest = start.mismatched;
   }
@@ -115,6 +116,8 @@ class Upload final : public OperationTransfer {
   void start_sending();
   /// Returns whether everything before `limit` is on its way.
   bool add_pieces(MessagePacker& packer, uint64_t limit);
+  /// Returns false if there is no room. All before `limit` must be on its way.
+  bool add_end(MessagePacker& packer, uint64_t limit);
   void add(MessagePacker& packer, size_t command_bytes, Extent range,
            MessagePacker::MakeCommand make_command);
   /// Returns whether the transfer goes on.
@@ -122,11 +125,13 @@ class Upload final : public OperationTransfer {
   std::optional<wire::Command> make_data(Extent range, const MessagePacker::Piece& piece);
   std::optional<wire::Command> make_end(const MessagePacker::Piece& piece);
   Result<> confirm_unchanged() const;
+  void on_part_done(const wire::Answer& answer);
   void give_up(Kind kind, Error error);
 
   wire::Request request_;  ///< For a `put` it has no digest until the whole file has been read.
   State state_ = State::unopened;
   bool resume_;
+  bool kept_is_new_;
   int mismatches_;
   spool::Content content_;
   Checksum known_;  ///< Complete for the blocks before `known_blocks_`.
@@ -134,7 +139,10 @@ class Upload final : public OperationTransfer {
   std::optional<std::vector<Extent>> data_;  ///< From the last survey.
   UploadPlan plan_;
   std::deque<wire::Borrow> to_borrow_;
-  Checksum confirmed_;  ///< For a batch.
+  // For a batch, which goes in several parts if it outlasts a turn.
+  uint64_t part_end_ = 0;
+  std::vector<Block> reported_;  ///< For this part.
+  Checksum confirmed_;           ///< For all that are done.
   bool skipped_holes_ = false;
   /// For a put: the reads of this turn that have not returned, and 1 for its End until that is reached.
   std::atomic<size_t> reads_due_ = 0;
@@ -155,12 +163,17 @@ Transfer::Fill Upload::fill(MessagePacker& packer) {
   for (; !to_borrow_.empty(); to_borrow_.pop_front()) {
     if (!packer.try_add(to_borrow_.front())) return Fill::blocked;
   }
+  return add_end(packer, operation_.size_bytes) ? Fill::finished : Fill::blocked;
+}
+
+bool Upload::add_end(MessagePacker& packer, uint64_t limit) {
   const size_t end_bytes = MessagePacker::kShortCommandBytes + sizeof(uint64_t) * content_.sent_before.size();
-  if (!packer.has_room(end_bytes)) return Fill::blocked;
+  if (!packer.has_room(end_bytes)) return false;
   state_ = State::ending;
+  part_end_ = limit;
   add(packer, end_bytes, {},
       [self = keep(this)](const MessagePacker::Piece& piece) { return self->make_end(piece); });
-  return Fill::finished;
+  return true;
 }
 
 void Upload::open() {
@@ -280,7 +293,7 @@ bool Upload::begin(MessagePacker& packer) {
                                    .growing = is_batch(),
                                    .dense = plan_.is_dense(),
                                    .batch = is_batch(),
-                                   .kept_is_new = operation_.kept_is_new}));
+                                   .kept_is_new = kept_is_new_}));
   skipped_holes_ |= !plan_.is_dense();
   reads_due_ = 1;
   packed_until_ = 0;
@@ -294,8 +307,8 @@ bool Upload::begin(MessagePacker& packer) {
 }
 
 Result<> Upload::on_inventory(const wire::Inventory& inventory) {
-  if (is_batch() && state_ == State::ended && confirmed_.blocks.size() <= wire::kMaxInventoryBlocks) {
-    std::ranges::copy(inventory.blocks, std::back_inserter(confirmed_.blocks));
+  if (is_batch() && state_ == State::ended && reported_.size() <= wire::kMaxInventoryBlocks) {
+    std::ranges::copy(inventory.blocks, std::back_inserter(reported_));
     return {};
   }
   if (state_ != State::comparing) return Transfer::on_inventory(inventory);
@@ -356,9 +369,13 @@ void Upload::add(MessagePacker& packer, size_t command_bytes, Extent range,
 
 bool Upload::round_off(MessagePacker& packer) {
   const uint64_t limit = std::min(round_up(packed_until_, kBlockBytes), request_.size_bytes);
-  if (state_ != State::sending || plan_.position() >= limit) return false;
-  add_pieces(packer, limit);
-  return true;
+  if (state_ != State::sending) return false;
+  if (plan_.position() < limit) {
+    add_pieces(packer, limit);
+    return true;
+  }
+  // A batch cannot resume, so it ends here. The rest keeps its place in the lane, ahead of later batches.
+  return is_batch() && limit > 0 && !add_end(packer, limit);
 }
 
 bool Upload::accept(const MessagePacker::Piece& piece) {
@@ -420,7 +437,7 @@ void Upload::on_answer(const wire::Answer& answer) {
     return;
   }
   if (is_batch()) {
-    finish(answer, std::move(confirmed_));
+    on_part_done(answer);
     return;
   }
   if (answer.kind != wire::AnswerKind::mismatch) {
@@ -433,6 +450,18 @@ void Upload::on_answer(const wire::Answer& answer) {
   }
   std::erase_if(content_.loans, [](const spool::Loan& loan) { return loan.is_local_too; });
   start_survey(true);
+}
+
+void Upload::on_part_done(const wire::Answer& answer) {
+  confirmed_.replace(std::exchange(reported_, {}));
+  std::erase_if(known_.blocks, [this](const Block& block) { return block.index * kBlockBytes < part_end_; });
+  if (known_.blocks.empty() || answer.kind != wire::AnswerKind::done) {
+    finish(answer, std::move(confirmed_));
+    return;
+  }
+  content_.sent_before.clear();
+  kept_is_new_ = false;
+  state_ = State::ready;
 }
 
 void Upload::suspend() {
