@@ -97,7 +97,8 @@ def test_kept_file_appears_only_on_overflow_and_at_the_top_of_the_destination(si
         assert sender.mount_status()["spool_bytes"] >= 12 * MIB
 
         writer.write(blocks(12 * MIB, seed=1)).catch_up()
-        assert [file.parent for file in kept_files(receiver.export)] == [top]
+        [kept] = kept_files(receiver.export)
+        assert kept.parent.parent == top and kept.parent.stat().st_mode & 0o777 == 0o700
         assert published(receiver.export) == {}
         writer.close().catch_up()
         assert_delivered(sender, receiver, {"top/d/file": writer.content})

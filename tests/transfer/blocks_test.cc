@@ -38,9 +38,11 @@ namespace {
 
 using namespace std::chrono_literals;
 
-std::string hidden_name_of(const KeptName& name) {
+std::string directory_of(const KeptName& name) {
   return fmt::format(".penstock-tmp.kept-{}-{}", to_hex(name.writer_id), name.id);
 }
+
+std::string hidden_name_of(const KeptName& name) { return fmt::format("{0}/{0}", directory_of(name)); }
 
 void overwrite_at(const std::string& path, uint64_t offset, std::string_view bytes) {
   must(write_at(must(open_path(path, O_WRONLY)).get(), bytes_of(bytes), offset));
@@ -103,7 +105,7 @@ class KeptFiles : public Rig {
 
 TEST_F(KeptFiles, OneIsPublishedWithoutACopyAndThenReleased) {
   const Work work = spilled(file("d/f", content, 0640));
-  EXPECT_EQ(listing(), Paths{hidden()});
+  EXPECT_EQ(listing(), (Paths{directory_of(kept), hidden()}));
   EXPECT_EQ(mode_there(hidden()), 0600);
   const Work fetch = fetch_kept(work, extent_of_block(1));
   ASSERT_TRUE(done(fetch));
@@ -126,7 +128,8 @@ TEST_F(KeptFiles, FileAndDirectoriesAreSyncedBeforeABatchIsConfirmed) {
   const Tap tap;
   const std::string file_sync = "sync " + there("top/" + hidden());
   ASSERT_TRUE(confirmed(leaving(work, 0, 1, true)));
-  EXPECT_EQ(tap.calls(), (Paths{"sync " + there(), "sync " + there("top"), file_sync}));
+  EXPECT_EQ(tap.calls(), (Paths{"sync " + there(), "sync " + there("top"),
+                                "sync " + there("top/" + directory_of(kept)), file_sync}));
   ASSERT_TRUE(confirmed(leaving(work, 1, 1)));
   EXPECT_EQ(std::ranges::count(tap.calls(), file_sync), 2);
 }
@@ -168,7 +171,7 @@ TEST_F(KeptFiles, WhatWasSentAheadIsReadAndConfirmedButNotSentAgain) {
   EXPECT_TRUE(held.has(written[2]));
   EXPECT_TRUE(held.has({900, wire::kStoredZeros}));
   EXPECT_EQ(source().sent_bytes(), 3 * kMiB);
-  EXPECT_EQ(listing(), Paths{hidden()});
+  EXPECT_EQ(listing(), (Paths{directory_of(kept), hidden()}));
 }
 
 TEST_F(KeptFiles, NoRefusalOrFailedCommitRemovesOne) {
@@ -176,7 +179,7 @@ TEST_F(KeptFiles, NoRefusalOrFailedCommitRemovesOne) {
   ASSERT_EQ(::mkdir(there("f").c_str(), 0755), 0);
   EXPECT_TRUE(refused(work, EISDIR));
   ASSERT_EQ(::rmdir(there("f").c_str()), 0);
-  EXPECT_EQ(listing(), Paths{hidden()});
+  EXPECT_EQ(listing(), (Paths{directory_of(kept), hidden()}));
   {
     std::atomic<int> syncs = 0;
     // The first comes before it is read, the second is the commit's.
@@ -187,7 +190,7 @@ TEST_F(KeptFiles, NoRefusalOrFailedCommitRemovesOne) {
     const Tap tap({.on_sync = [](const std::string&) { return EIO; }});
     EXPECT_TRUE(refused(work, EIO));
   }
-  EXPECT_EQ(listing(), Paths{hidden()});
+  EXPECT_EQ(listing(), (Paths{directory_of(kept), hidden()}));
   EXPECT_TRUE(has_the_blocks());
   ASSERT_TRUE(done(work));
   EXPECT_TRUE(holds("f", content));
@@ -235,7 +238,7 @@ TEST_F(KeptFiles, NoCancellationOrMismatchRemovesOne) {
   EXPECT_EQ(outcome.kind, Kind::damaged);
   EXPECT_EQ(outcome.error.code, EBADMSG);
   await_no_temporary();
-  EXPECT_EQ(listing(), Paths{hidden()});
+  EXPECT_EQ(listing(), (Paths{directory_of(kept), hidden()}));
   EXPECT_TRUE(has_the_blocks());
 }
 
@@ -248,6 +251,8 @@ TEST_F(KeptFiles, AMissingOneIsReportedAndNotMadeAgain) {
   EXPECT_EQ(outcome.kind, Kind::damaged);
   EXPECT_EQ(outcome.error.code, kKeptFileLost);
   await_no_temporary();
+  EXPECT_EQ(listing(), Paths{directory_of(kept)});
+  EXPECT_TRUE(done(about_kept(OperationKind::release)));
   EXPECT_EQ(listing(), Paths{});
 }
 
@@ -292,12 +297,13 @@ TEST_F(KeptFiles, APublishedOneIsOnlyBorrowedFrom) {
   // As after a lost answer.
   EXPECT_EQ(retry(work).kind, Kind::done);
   EXPECT_TRUE(holds("f", content));
-  EXPECT_EQ(listing(), (Paths{hidden(), "f", "g"}));
+  EXPECT_EQ(listing(), (Paths{directory_of(kept), hidden(), "f", "g"}));
 }
 
 TEST_F(KeptFiles, OneOfAnotherWriterIdIsOnlyBorrowedFrom) {
   kept.writer_id = std::string(16, 'b');
   const std::string blocks = content.substr(0, 2 * kMiB);
+  must(make_directories(there(directory_of(kept)), 0700));
   write_file(there(hidden()), blocks);
   Work work = file("f", content);
   for (const bool is_new : {false, true}) EXPECT_TRUE(refused(leaving(work, 2, 1, is_new), ESTALE));
@@ -720,7 +726,7 @@ TEST_F(ScriptedBlocks, CommandsOutOfPlaceCostTheirStreamButNoKeptFile) {
   for (const std::vector<wire::Command>& script : scripts) {
     say(script, "more");
     EXPECT_EQ(hear<wire::Answer>().error.code, EPROTO);
-    EXPECT_EQ(listing(), Paths{hidden_name_of(kept)});
+    EXPECT_EQ(listing(), (Paths{directory_of(kept), hidden_name_of(kept)}));
     EXPECT_TRUE(read_file(there(hidden_name_of(kept))).starts_with("four"));
   }
 }

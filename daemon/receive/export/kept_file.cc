@@ -29,19 +29,47 @@ std::string text_of(const KeptName& name) {
   return fmt::format(".penstock-tmp.kept-{}-{}", to_hex(name.writer_id), name.id);
 }
 
-/// The sender's top directory need not be open to each of its users.
+/// The sender's top directory need not be open to each of its users, nor a kept file's to the one who has
+/// been given the file.
+template <class Work>
+auto as_user_or_daemon(const Work& work) {
+  auto result = work();
+  if (result || !lacks_rights(result.error().code)) return result;
+  const ActingAs daemon(::geteuid());
+  return work();
+}
+
+/// The same for a system call.
 template <class Call>
-Result<> as_user_or_daemon(std::string_view what, const Call& call) {
-  if (call() >= 0) return {};
-  if (lacks_rights(errno)) {
-    const ActingAs daemon(::geteuid());
-    if (call() >= 0) return {};
-  }
-  return fail_errno("cannot {}", what);
+Result<> call_as_user_or_daemon(std::string_view what, const Call& call) {
+  return as_user_or_daemon(
+      [&]() -> Result<> { return call() >= 0 ? Result<>() : fail_errno("cannot {}", what); });
+}
+
+Result<std::optional<struct stat>> look_up(const Entry& entry) {
+  return as_user_or_daemon([&] { return entry.look_up(); });
+}
+
+/// The directory of a kept file, which has the same name as that.
+Result<std::optional<Directory>> find_directory(const ExportAccess& access, const std::string& text) {
+  return as_user_or_daemon([&] { return access.find(join_path(access.binding().subdirectory, text)); });
+}
+
+Result<Directory> make_directory(const ExportAccess& access, const wire::Request& request) {
+  const std::string text = text_of(*request.kept);
+  const Directory top = TRY(access.make(access.binding().subdirectory, request));
+  TRY(call_as_user_or_daemon("create a hidden directory in the top directory of its mount", [&] {
+    return ::mkdirat(top.fd(), text.c_str(), 0700) == 0 || errno == EEXIST ? 0 : -1;
+  }));
+  return top.open_child(text);
+}
+
+Result<> sync_directory(const ExportAccess& access, const Directory& directory) {
+  return as_user_or_daemon([&] { return access.sync(directory); });
 }
 
 Result<> link(const Entry& from, const Entry& to) {
-  return as_user_or_daemon("link it", [&] {
+  return call_as_user_or_daemon("link it", [&] {
     return ::linkat(from.directory.fd(), from.name.c_str(), to.directory.fd(), to.name.c_str(), 0);
   });
 }
@@ -58,7 +86,7 @@ bool take_temporary(const ExportAccess& access, const wire::Request& request, co
   const auto move = [&] {
     return ::renameat(from.directory.fd(), from.name.c_str(), to.directory.fd(), to.name.c_str());
   };
-  if (as_user_or_daemon("move it", move)) return true;
+  if (call_as_user_or_daemon("move it", move)) return true;
   std::ignore = remove_temporary(from);  // Or else the sweep takes it.
   return false;
 }
@@ -67,32 +95,29 @@ bool take_temporary(const ExportAccess& access, const wire::Request& request, co
 
 Result<std::optional<KeptFile>> KeptFile::open(const ExportAccess& access, const KeptName& name,
                                                int access_mode) {
-  std::optional<Directory> directory = TRY(access.find(access.binding().subdirectory));
   std::string text = text_of(name);
+  std::optional<Directory> directory = TRY(find_directory(access, text));
   if (!directory) return std::nullopt;
-  const std::optional<struct stat> status = TRY(directory->look_up(text));
+  const std::optional<struct stat> status = TRY(look_up({*directory, text}));
   if (!status || !S_ISREG(status->st_mode)) return std::nullopt;
-  // It may have been given to another user in the mount since it was made.
-  const bool preserves = access.binding().options.owners == Owners::preserve;
-  const Opening opening{.as_owner = preserves ? std::optional(status->st_uid) : std::nullopt};
-  RegularFile file = TRY(directory->open_regular(text, access_mode, opening));
+  RegularFile file = TRY(as_user_or_daemon([&] { return directory->open_regular(text, access_mode); }));
   return KeptFile(std::move(*directory), std::move(text), std::move(file));
 }
 
 Result<KeptFile> KeptFile::create(const ExportAccess& access, const wire::Request& request) {
-  const Directory directory = TRY(access.make(access.binding().subdirectory, request));
+  const Directory directory = TRY(make_directory(access, request));
   const Entry entry{directory, text_of(*request.kept)};
   TRY(remove_temporary(entry));
   if (!take_temporary(access, request, entry)) {
     Fd fd;
-    TRY(as_user_or_daemon("create a hidden file in the top directory of its mount", [&] {
+    TRY(call_as_user_or_daemon("create its hidden file", [&] {
       fd = Fd(::openat(directory.fd(), entry.name.c_str(), O_RDWR | O_CREAT | O_EXCL | O_CLOEXEC, 0600));
       return fd.get();
     }));
     if (!is_ours(TRY(examine(fd.get())))) TRY(take_over(fd.get()));
   }
   crash_point("receive.kept_created");
-  TRY(access.sync(directory));
+  TRY(sync_directory(access, directory));
   std::optional<KeptFile> file = TRY(open(access, *request.kept, O_RDWR));
   if (!file) return fail(ESTALE, "its hidden file was removed at once. It will be tried again.");
   return std::move(*file);
@@ -116,11 +141,12 @@ bool KeptFile::was_touched() const {
 Result<> KeptFile::sync(const ExportAccess& access) {
   // The real clock, because the kernel stamps the file by it.
   const std::array times = {timespec{0, UTIME_OMIT}, to_timespec(wall_time_ns() + kDatedAhead.count())};
-  TRY(as_user_or_daemon("set the time of its hidden file", [&] { return ::futimens(fd(), times.data()); }));
+  TRY(call_as_user_or_daemon("set the time of its hidden file",
+                             [&] { return ::futimens(fd(), times.data()); }));
   TRY(sync_fd(fd()));
-  const std::optional<Directory> directory = TRY(access.find(directory_.path()));
+  const std::optional<Directory> directory = TRY(find_directory(access, name_));
   if (!directory) return lost();
-  const std::optional<struct stat> now = TRY(directory->look_up(name_));
+  const std::optional<struct stat> now = TRY(look_up({*directory, name_}));
   if (!now || id_of(*now) != id_of(status())) return lost();
   crash_point("receive.kept_synced");
   return {};
@@ -140,18 +166,24 @@ Result<> KeptFile::keep(const ExportAccess& access, const wire::Request& request
   if (!status || !S_ISREG(status->st_mode)) return {};
   // Only what the user could fetch.
   TRY(parent->open_regular(from.name, O_RDONLY, access.opening_for(request, *status)));
-  const Directory directory = TRY(access.make(access.binding().subdirectory, request));
-  const Result<> linked = link(from, {directory, text_of(*request.kept)});
+  const Directory directory = TRY(make_directory(access, request));
+  Result<> linked = link(from, {directory, text_of(*request.kept)});
   if (!linked && linked.error().code != EEXIST) return linked;
-  return access.sync(directory);
+  return sync_directory(access, directory);
 }
 
 Result<> KeptFile::release(const ExportAccess& access, const KeptName& name) {
-  const std::optional<Directory> directory = TRY(access.find(access.binding().subdirectory));
-  if (!directory) return {};
-  TRY(remove_temporary({*directory, text_of(name)}));
-  crash_point("receive.released");
-  return access.binding().syncs.join(*directory);
+  const std::string text = text_of(name);
+  const std::optional<Directory> top = TRY(access.find(access.binding().subdirectory));
+  if (!top) return {};
+  if (const std::optional<Directory> directory = TRY(find_directory(access, text))) {
+    TRY(remove_temporary({*directory, text}));
+    crash_point("receive.released");
+    const Entry entry{*top, text};
+    TRY(as_user_or_daemon([&] { return entry.unlink(AT_REMOVEDIR); }));
+    access.binding().syncs.forget(entry);
+  }
+  return access.binding().syncs.join(*top);
 }
 
 }  // namespace penstock::receive

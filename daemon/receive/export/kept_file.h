@@ -15,9 +15,10 @@
 
 namespace penstock::receive {
 
-/// A hidden file that may have the only copy of some blocks. It lies in the sender's top directory, where no
-/// rename or removal reaches it, and only release() takes it away: no error does, and no sweep. To publish it
-/// is to give it a second name, as a temporary. Its calls block, and one thread at a time may use it.
+/// A hidden file that may have the only copy of some blocks. It lies below the sender's top directory, where
+/// no rename or removal reaches it, and only release() takes it away: no error does, and no sweep. To publish
+/// it is to give it a second name, as a temporary. It then has the mode of a file whose directory may be
+/// private, so it has a private directory of its own. Its calls block, and one thread at a time may use it.
 class KeptFile {
  public:
   /// Nothing if it is missing.

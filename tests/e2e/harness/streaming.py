@@ -47,7 +47,7 @@ def is_kept(name):
 
 
 def kept_files(root):
-    return [root / name for name in names_in(root) if is_kept(name)]
+    return [root / name for name in names_in(root) if is_kept(name) and (root / name).is_file()]
 
 
 def temporaries(root):
@@ -69,7 +69,7 @@ def await_clean(root):
 def assert_delivered(sender, receiver, contents, after_kill=False):
     """Once `wait` returns, the export has just these files. A kill may leave a temporary to the sweep."""
     sender.wait()
-    assert kept_files(receiver.export) == []
+    assert [name for name in names_in(receiver.export) if is_kept(name)] == []
     assert published(receiver.export) == {name: digest(content) for name, content in contents.items()}
     if not after_kill:
         await_clean(receiver.export)
