@@ -36,6 +36,8 @@ void remember(const Request& request, spool::Id node, spool::Handle* handle, fus
     if (open.writable) ++readers.writable;
   }
   info->direct_io = open.direct;
+  // `echo x >> log` must not wait for the page of a reader who waits for the peer.
+  info->keep_cache = !open.readable;
   info->fh = state.next_handle++;
   state.handles.emplace(info->fh, std::move(open));
 }

@@ -187,8 +187,8 @@ class AttachedSpool final : public Spool {
                        claims_,
                        old_names_}};
 
-  FileCalls file_calls_{
-      {options_, ledger_, tree_, blobs_, account_, planner_, space_, open_files_, waiter_, handles_, waits_}};
+  FileCalls file_calls_{{options_, ledger_, tree_, blobs_, account_, planner_, space_, remote_blocks_,
+                         open_files_, waiter_, handles_, waits_}};
   NameCalls name_calls_{{options_, ledger_, tree_, kernel_, account_, planner_, renames_, open_files_,
                          handles_, kept_files_, file_calls_}};
 

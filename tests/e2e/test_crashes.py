@@ -127,6 +127,7 @@ def test_kill_at_named_step(site, point):
             for name in SIZES:
                 write(name)
             load.sender.wait(expect=None)
+        (load.sender.mount / "d/medium").read_bytes()
         load.shuffle_names()
         load.sender.wait(expect=None)
 

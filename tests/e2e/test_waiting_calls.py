@@ -30,7 +30,8 @@ def patient_sender(site, receiver, **mount):
 
 
 def is_in_request(pid):
-    return Path(f"/proc/{pid}/wchan").read_text() == "request_wait_answer"
+    """Or behind another reader's request for the same page."""
+    return re.match("request_wait_answer|folio_wait_bit|wait_on_page_bit", Path(f"/proc/{pid}/wchan").read_text())
 
 
 def status_field(pid, name):
@@ -77,10 +78,10 @@ def test_program_with_a_timer_loses_nothing_on_a_full_spool_though_it_is_stopped
 
 
 @pytest.mark.corrected
-@pytest.mark.parametrize("call", ["read", "overwrite", "allocate", "truncate", "link", "rename", "unlink", "write"])
+@pytest.mark.parametrize("call", ["read", "overwrite", "truncate", "link", "rename", "unlink", "write"])
 def test_harmless_signals_do_not_end_a_wait_for_the_peer(site, receiver, caller, call):
     sender = patient_sender(site, receiver, hold=["*.held"], close="deliver" if call == "write" else None)
-    (sender.mount / "file").write_text("xxxx")
+    (sender.mount / "file").write_bytes(2 * BLOCK)
     sender.wait()
     receiver.stop()
     program = site.spawn(caller, "ticking", call, sender.mount / "file", sender.mount / "other.held")

@@ -17,6 +17,7 @@ constexpr size_t kMostCachedBlocks = 48;
 /// What was read ahead is not pushed out by more of the same until it is this old.
 constexpr Duration kKeepUnread = std::chrono::seconds(5);
 constexpr Duration kBriefly = std::chrono::seconds(2);
+constexpr Duration kSlow = std::chrono::milliseconds(200);
 /// The file may be renamed at the destination while it is looked for.
 constexpr int kMostRounds = 3;
 
@@ -192,6 +193,15 @@ void RemoteBlocks::end(const std::shared_ptr<Fetch>& fetch, Result<> result) {
   if (!result) cache_.remove(fetch);
   fetch->untried.clear();
   fetch->result = std::move(result);
+}
+
+bool RemoteBlocks::keeps_waiting(Id node) const {
+  const bool is_stuck = !parts_.sender.is_connected() || parts_.sender.is_failing();
+  const Instant now = parts_.ledger.runtime().now();
+  return std::ranges::any_of(cache_, [&](const std::shared_ptr<Fetch>& fetch) {
+    return fetch->node == node && !fetch->result && fetch.use_count() > 1 &&
+           (is_stuck || now - fetch->started > kSlow);
+  });
 }
 
 void RemoteBlocks::forget(Id node) {

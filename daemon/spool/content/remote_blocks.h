@@ -71,6 +71,8 @@ class RemoteBlocks {
   /// One for each needed block. Fails with ESTALE if the delivered file no longer has one, and with
   /// kKeptFileLost if a kept file has not. See CallWaiter::await() for the other ways in which the wait ends.
   Result<std::vector<std::shared_ptr<Fetch>>> get(Call& call, const Request& request) EXCLUDES(spool_lock);
+  /// Whether a call is waiting for a block of the node, and is likely to go on doing so.
+  bool keeps_waiting(Id node) const REQUIRES(spool_lock);
   /// The file has been closed.
   void forget(Id node) REQUIRES(spool_lock);
 

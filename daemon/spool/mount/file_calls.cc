@@ -59,7 +59,16 @@ void FileCalls::release_or_bookmark(Call& call, Handle* handle, const Result<>& 
   }
 }
 
+/// A read that waits for the peer has its page locked. The kernel drops the file's pages after an open, and
+/// would wait for that one where no signal ends it.
+Result<> FileCalls::await_other_readers(Call& call, Id node) {
+  const Result<> waited = parts_.waiter.await(
+      call, [&](Transaction& /*tx*/) REQUIRES(spool_lock) { return !parts_.remote.keeps_waiting(node); });
+  return !waited && waited.error().code == ETIMEDOUT ? fail(EIO, "{}", waited.error().message) : waited;
+}
+
 Result<Handle*> FileCalls::open(Call& call, Id node, int flags) {
+  if ((flags & O_TRUNC) != 0 || (flags & O_ACCMODE) != O_WRONLY) TRY(await_other_readers(call, node));
   const bool writes = (flags & O_TRUNC) != 0 || (flags & O_ACCMODE) != O_RDONLY;
   Handle* const handle =
       TRY(resume_or_open(call, node, writes ? Handles::Access::write : Handles::Access::read));
@@ -133,10 +142,16 @@ Result<> FileCalls::write(Call& call, Handle& handle, uint64_t offset, Bytes dat
   if (prepared) prepared = writer.prepare_write(offset, data);
   TRY(note_result(writer, handle, std::move(prepared)));
   handle.wrote = true;
-  accepted();
+  // A live file is delivered after the daemon's death too, and must then have each write that was answered.
+  const bool is_live =
+      !parts_.options.live.empty() &&
+      parts_.ledger.transact([&](Transaction& tx) { return parts_.tree.is_live(tx, handle.file->node); })
+          .value_or(true);
+  if (!is_live) accepted();
   if (data.size() >= kOverlapBytes) call.step_aside();
   crash_point("spool.before_write");
   std::ignore = note_result(writer, handle, writer.write(offset, data));
+  if (is_live) accepted();
   return {};
 }
 

@@ -25,6 +25,7 @@ class FileCalls final : public Files {
     const SpaceAccount& account;
     Planner& planner;
     const Space& space;
+    const RemoteBlocks& remote;
     const OpenFiles& open_files;
     CallWaiter& waiter;
     Handles& handles;
@@ -55,6 +56,7 @@ class FileCalls final : public Files {
   Result<Handle*> resume_or_open(Call& call, Id node, Handles::Access access);
   void release_or_bookmark(Call& call, Handle* handle, const Result<>& result);
   void release_bookmarked(Call& call);
+  Result<> await_other_readers(Call& call, Id node);
   Result<> prepare(Call& call, Handle& handle, int flags);
   Result<bool> close_needs_delivery(Call& call, Handle& handle, const Closer& closer);
   Result<> deliver(Call& call, const Handle& handle);

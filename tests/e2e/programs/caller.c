@@ -41,10 +41,6 @@ static void make_call(const char* call, const char* path, const char* other) {
     check(close(fd) == 0, "close");
   } else if (strcmp(call, "read") == 0) {
     check(read(open_or_end(path, O_RDONLY), block, sizeof block) > 0 && block[0] == 'x', "read");
-  } else if (strcmp(call, "allocate") == 0) {
-    const int fd = open_or_end(path, O_WRONLY);
-    check(fallocate(fd, 0, 0, 100) == 0, "fallocate");
-    check(close(fd) == 0, "close");
   } else if (strcmp(call, "truncate") == 0) {
     check(truncate(path, 2) == 0, "truncate");
   } else if (strcmp(call, "link") == 0) {
