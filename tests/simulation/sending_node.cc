@@ -9,7 +9,6 @@
 #include <utility>
 #include <vector>
 
-#include "base/digest.h"
 #include "base/event_loop.h"
 #include "base/fd.h"
 #include "base/path.h"
@@ -24,8 +23,9 @@ namespace penstock::simulation {
 namespace {
 
 std::string_view word_for(spool::OperationKind kind) {
-  constexpr std::array kWords = {"file",       "directory", "symlink", "link",  "rename", "remove",
-                                 "attributes", "fetch",     "verify",  "check", "fence"};
+  constexpr std::array kWords = {"file",       "directory", "symlink", "link",   "rename", "remove",
+                                 "attributes", "fetch",     "verify",  "check",  "fence",  "reveal",
+                                 "keep",       "batch",     "drop",    "release"};
   return kWords.at(static_cast<size_t>(kind));
 }
 
@@ -50,6 +50,10 @@ class SendingNode::NarratedOutbox final : public spool::Outbox {
                   one.source.empty() ? "" : " -> ", one.path, one.version, one.size_bytes);
       if (one.attempted && one.size_bytes > spool::kLargeContentBytes) story_.meet("a stream resumes");
       if (one.kind == spool::OperationKind::file) unanswered_.insert(one.version);
+      if (one.kind == spool::OperationKind::batch && !one.kept) {
+        story_.meet("blocks go ahead");
+        unanswered_.insert(one.version);
+      }
       out_[one.id] = one;
     }
     return operations;
@@ -78,13 +82,6 @@ class SendingNode::NarratedOutbox final : public spool::Outbox {
     real_.set_peer_state(state, std::move(cause));
   }
 
-  std::vector<Block> preview_blocks(spool::Id version, uint64_t first_index, size_t most) override {
-    std::vector<Block> blocks = real_.preview_blocks(version, first_index, most);
-    if (!blocks.empty()) story_.meet("blocks go ahead");
-    unanswered_.insert(version);
-    return blocks;
-  }
-
   std::string spool_id() const override { return real_.spool_id(); }
   spool::Writer writer(const std::string& address) override { return real_.writer(address); }
   void meet(const spool::Peer& peer) override { real_.meet(peer); }
@@ -93,7 +90,6 @@ class SendingNode::NarratedOutbox final : public spool::Outbox {
   bool paused() override { return real_.paused(); }
   uint64_t retries() override { return real_.retries(); }
   Result<spool::Content> open(const spool::Operation& operation) override { return real_.open(operation); }
-  std::vector<spool::Preview> previews() override { return real_.previews(); }
 
  private:
   Story& story_;

@@ -54,7 +54,7 @@ class SendingNode {
   const Scratch& scratch_;
   Options options_;
   uint64_t progress_ = 0;
-  std::multiset<spool::Id> unanswered_;  ///< A version for each preview and transfer of it.
+  std::multiset<spool::Id> unanswered_;  ///< A version for each batch and transfer of it.
   std::unique_ptr<Process> process_;
   std::unique_ptr<spool::Spool> spool_;
   std::unique_ptr<NarratedOutbox> outbox_;
