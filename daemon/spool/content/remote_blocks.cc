@@ -131,6 +131,7 @@ std::shared_ptr<Fetch> RemoteBlocks::start(Transaction& tx, const Request& reque
 /// A kept file is gone once its version is delivered, so the delivered file is always worth a try.
 void RemoteBlocks::list_places(Transaction& tx, Fetch& fetch) {
   ++fetch.rounds;
+  fetch.obstacle.reset();
   const std::optional<Node> node = tx.nodes.find(fetch.node);
   const std::optional<Name> name = tx.names.oldest_of(fetch.node);
   const Step like = name ? parts_.planner.step_for(tx, OperationKind::fetch, *name, *node)
@@ -153,6 +154,10 @@ void RemoteBlocks::list_places(Transaction& tx, Fetch& fetch) {
 }
 
 void RemoteBlocks::try_next(const std::shared_ptr<Fetch>& fetch) {
+  if (fetch->untried.empty() && fetch->obstacle) {
+    end(fetch, fail(*fetch->obstacle));
+    return;
+  }
   if (fetch->untried.empty()) {
     end(fetch, fail(fetch->wanted.holder == kDeliveredFile ? ESTALE : kKeptFileLost,
                     "the part from {} on is missing at the destination, or differs",
@@ -178,6 +183,7 @@ void RemoteBlocks::on_answer(const std::shared_ptr<Fetch>& fetch, const Outcome&
     end(fetch, fail(outcome.error));
     return;
   }
+  if (outcome.kind == Outcome::Kind::refused && outcome.error.code == ENOENT) fetch->obstacle = outcome.error;
   if (is_done || outcome.kind == Outcome::Kind::refused) fetch->untried.pop_front();
   if (fetch->untried.empty() && fetch->rounds < kMostRounds) {
     if (Result<> listed = parts_.ledger.transact_locked([&](Transaction& tx) { list_places(tx, *fetch); });

@@ -33,6 +33,8 @@ struct Fetch {
   std::shared_ptr<Progress> progress;
   std::deque<Operation> untried;  ///< One for each place where it may be.
   int rounds = 0;                 ///< Through all of those.
+  /// Why a place of this round could not be looked at, as when the export is missing. The block may be there.
+  std::optional<Error> obstacle;
 };
 
 /// Fetches blocks that the spool has not, checks each against its digest, and keeps the latest in a little
