@@ -20,7 +20,11 @@ constexpr size_t kMostBatchesOfOne = 2;
 constexpr uint64_t kBatchesInSpool = 4;
 constexpr Duration kGatherBlocks = std::chrono::milliseconds(5);
 constexpr Duration kRetryBatch = std::chrono::seconds(1);
-constexpr int kMostFailures = 3;
+/// Damage on the way passes, and damage in the spool does not. So it takes some seconds to give up on a
+/// version, and that holds only until the writers have heard of it.
+constexpr int kQuickFailures = 3;
+constexpr int kMostFailures = 8;
+constexpr Duration kGiveUpFor = std::chrono::seconds(10);
 
 constexpr uint64_t kShedStepBytes = 8 * kMiB;
 /// Pages that were still being written at one step are freed at a later one.
@@ -58,7 +62,8 @@ void Streams::withdraw(Id version, Extent changed) {
 bool Streams::let_leave(Id version, std::span<const Block> blocks) {
   SharedEntry& entry = entries_[version];
   if (!entry) entry = std::make_shared<Entry>();
-  if (!std::exchange(entry->is_leaving, true)) entry->has_given_up = false;
+  if (!std::exchange(entry->is_leaving, true) || entry->next_try <= parts_.ledger.runtime().now())
+    entry->has_given_up = false;
   entry->stream.restrict_to(blocks);
   parts_.dispatcher_alarm.ring_now();
   return !entry->has_given_up;
@@ -217,7 +222,9 @@ void Streams::on_answer(Id version, Entry& entry, Stream::Batches::iterator batc
       on_refusal(entry, kept_file, outcome.error);
   }
   // The upload will find out whether the spool's copy is damaged.
-  if (has_failed && ++entry.failures >= kMostFailures) entry.has_given_up = true;
+  if (!has_failed || ++entry.failures < kQuickFailures) return;
+  entry.has_given_up |= entry.failures >= kMostFailures;
+  entry.next_try = parts_.ledger.runtime().now() + (entry.has_given_up ? kGiveUpFor : kRetryBatch);
 }
 
 void Streams::on_refusal(Entry& entry, std::optional<Id> kept_file, const Error& cause) {

@@ -46,8 +46,8 @@ class Streams {
   /// Call it before the blob changes.
   void withdraw(Id version, Extent changed) REQUIRES(spool_lock);
 
-  /// These are to go first, in place of all that has been offered. Returns false if leaving has failed for
-  /// good.
+  /// These are to go first, in place of all that has been offered. Returns false if leaving has just been
+  /// given up.
   bool let_leave(Id version, std::span<const Block> blocks) REQUIRES(spool_lock);
   bool is_leaving(Id version) const REQUIRES(spool_lock);
   /// Whether blocks of one version, or of any, are on their way out of the spool.
