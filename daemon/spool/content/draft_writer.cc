@@ -252,7 +252,14 @@ Result<> DraftWriter::prepare_write(uint64_t offset, Bytes data) {
     return fail(EFBIG, "a file may have at most {}", format_bytes(kMaxFileBytes));
   if (can_pack(range)) has_written_ = TRY(write_to_pack(data));
   if (has_written_) return {};
-  TRY(make_writable(range));
+  Result<> ready = make_writable(range);
+  if (ready) ready = reserve_for(range);
+  if (draft_) draft_->awaited = must_wait(ready) ? range : Extent();
+  if (ready) show_change(std::max(content_.data_bytes, range.end()));
+  return ready;
+}
+
+Result<> DraftWriter::reserve_for(Extent range) {
   // Pages below the end are there already, unless the file has holes.
   const uint64_t end_page = round_up(content_.data_bytes, kPageBytes);
   const uint64_t first_page = round_down(range.offset, kPageBytes);
@@ -260,7 +267,6 @@ Result<> DraftWriter::prepare_write(uint64_t offset, Bytes data) {
   const uint64_t bytes = std::max(round_up(range.end(), kPageBytes), from) - from;
   TRY(parts_.space.reserve(call_, bytes));
   reserved_bytes_ = bytes;
-  show_change(std::max(content_.data_bytes, range.end()));
   return {};
 }
 

@@ -92,6 +92,7 @@ class DraftWriter {
   void free_slot(const Draft& draft);
   void note_written(uint64_t offset, Bytes data);
   Result<> make_writable(Extent range);
+  Result<> reserve_for(Extent range);
   Result<> unshare();
   Result<> copy_to_new_blob();
   Result<> sync_draft();

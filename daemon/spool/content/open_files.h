@@ -32,6 +32,8 @@ struct Draft {
   bool has_unsynced = true;
   std::string doubt;             ///< Why it will be held rather than sealed.
   std::optional<Error> failure;  ///< A change went wrong halfway: the hasher no longer matches the blob.
+  /// Of a write that waits. These blocks stay in the spool: it would only take them back, and wait again.
+  Extent awaited;
   uint64_t written_bytes = 0;
   uint64_t next_block_ahead =
       0;  ///< Those before it have been offered to Streams, or were there to begin with.

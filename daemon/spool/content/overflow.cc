@@ -257,6 +257,12 @@ Result<size_t> Overflow::send_out(const LockedContent& locked, Id version_id, bo
         return block.index == 0 || block.index == content.size_bytes / kBlockBytes;
       });
     }
+    if (const std::optional<Draft>& draft = (*locked).draft; draft && draft->version == version_id) {
+      std::erase_if(blocks, [&](const Block& block) {
+        const Extent extent = extent_of_block(block.index);
+        return extent.offset < draft->awaited.end() && draft->awaited.offset < extent.end();
+      });
+    }
     keep_movable(tx, tx.versions.get(version_id), blocks);
 
     Departure unchanged{version->node, version->blob};

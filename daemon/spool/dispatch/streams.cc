@@ -211,7 +211,7 @@ void Streams::on_answer(Id version, Entry& entry, Stream::Batches::iterator batc
       shed_cache(version, entry, first_byte);
       return;
     }
-    parts_.in_flight.note_activity();
+    if (entry.stream.has_confirmed()) parts_.in_flight.note_activity();
     entry.made_kept_file = *kept_file;
     entry.temporary_beside.clear();
     if (std::optional<Error> damage = damage_in(version, *kept_file, held))
