@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <chrono>
 #include <filesystem>
+#include <utility>
 
 #include "base/fd.h"
 #include "base/units.h"
@@ -38,22 +39,22 @@ receive::Options pick_receiver(Chance& chance, const Scratch& scratch, const lin
           .commit_threads = 1 + chance.below(8)};
 }
 
-SendingNode::Options pick_sender(Chance& chance, const link::Settings& link,
-                                 const std::vector<std::string>& markers) {
+SendingNode::Options pick_sender(Chance& chance, const link::Settings& link, spool::Options spool) {
   constexpr std::array<Duration, 4> kSettle = {0ms, 3ms, 50ms, 1s};
-  const Duration settle = chance.among(kSettle);
-  return {
-      .spool = {.destination = "data", .settle = settle, .settle_temporary = settle * 5, .markers = markers},
-      .sender = {.peer = {"127.0.0.1", kDialedPort},
-                 .export_name = "data",
-                 .link = link,
-                 .disk = disk::Method::plain,
-                 .idle_timeout = chance.one_in(4) ? 500ms : 30s}};
+  spool.destination = "data";
+  spool.settle = chance.among(kSettle);
+  spool.settle_temporary = spool.settle * 5;
+  return {.spool = std::move(spool),
+          .sender = {.peer = {"127.0.0.1", kDialedPort},
+                     .export_name = "data",
+                     .link = link,
+                     .disk = disk::Method::plain,
+                     .idle_timeout = chance.one_in(4) ? 500ms : 30s}};
 }
 
 }  // namespace
 
-Cluster::Cluster(Story& story, const Scratch& scratch, uint64_t seed, const std::vector<std::string>& markers)
+Cluster::Cluster(Story& story, const Scratch& scratch, uint64_t seed, spool::Options spool)
     : story_(story),
       scratch_(scratch),
       chance_(seed),
@@ -61,7 +62,7 @@ Cluster::Cluster(Story& story, const Scratch& scratch, uint64_t seed, const std:
       link_(pick_link(chance_)),
       receivers_{{{"receiver 1", story, chance_, network_, pick_receiver(chance_, scratch, link_, 1)},
                   {"receiver 2", story, chance_, network_, pick_receiver(chance_, scratch, link_, 2)}}},
-      sender_(story, chance_, network_, scratch, pick_sender(chance_, link_, markers)) {
+      sender_(story, chance_, network_, scratch, pick_sender(chance_, link_, std::move(spool))) {
   testing::must(make_directories(export_root(), 0755));
   network_.faults().longest_delay = chance_.between(20us, 5ms);
   network_.faults().redirected[kDialedPort] = serving().port();

@@ -4,7 +4,6 @@
 #include <cstdint>
 #include <functional>
 #include <string>
-#include <vector>
 
 #include "base/clock.h"
 #include "chance.h"
@@ -13,6 +12,7 @@
 #include "link_support/memory_network.h"
 #include "receiving_node.h"
 #include "sending_node.h"
+#include "spool/api/options.h"
 #include "story.h"
 
 namespace penstock::simulation {
@@ -28,7 +28,8 @@ class Cluster {
     std::function<void()> after_turn;
   };
 
-  Cluster(Story& story, const Scratch& scratch, uint64_t seed, const std::vector<std::string>& markers);
+  /// `spool` has the settings that are not left to the seed.
+  Cluster(Story& story, const Scratch& scratch, uint64_t seed, spool::Options spool);
 
   /// Returns whether `done` came true within `longest`.
   bool run_until(const std::function<bool()>& done, Duration longest);

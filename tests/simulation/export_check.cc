@@ -4,18 +4,12 @@
 #include <filesystem>
 #include <vector>
 
-#include "base/clock.h"
 #include "base/path.h"
 #include "files.h"
+#include "live_log.h"
 
 namespace penstock::simulation {
 namespace {
-
-/// The receiver gives each file a simulated time, so a later write shows however soon it comes.
-bool is_same_content(const struct stat& one, const struct stat& other) {
-  if (one.st_ino != other.st_ino || (one.st_mode & S_IFMT) != (other.st_mode & S_IFMT)) return false;
-  return S_ISDIR(one.st_mode) || (one.st_size == other.st_size && to_ns(one.st_mtim) == to_ns(other.st_mtim));
-}
 
 std::string describe(mode_t mode, const Digest& digest) {
   return S_ISDIR(mode) ? fmt::format("{:o}", mode) : fmt::format("{:o} {:.8}", mode, digest.hex());
@@ -30,6 +24,7 @@ void ExportCheck::look() {
       obstacle != tree.end() && S_ISDIR(obstacle->second.st_mode)) {
     std::erase_if(tree, [](const auto& entry) { return is_within(entry.first, kObstaclePath); });
   }
+  tree.erase(std::string(kLivePath));
   hidden_.clear();
   std::erase_if(tree, [this](const auto& entry) {
     if (is_hidden(entry.first)) hidden_.insert(entry.second.st_ino);

@@ -10,6 +10,7 @@
 #include "base/fd.h"
 #include "base/path.h"
 #include "simulation.h"
+#include "spool/api/types.h"
 #include "support/expect.h"
 #include "support/files.h"
 
@@ -52,6 +53,8 @@ bool is_well(ReceivingNode& node) {
 
 bool kill_sender(Simulation& sim) {
   if (!sim.chance.one_in(4) && aim_at_sender(sim)) sim.story.meet("the sender dies with operations out");
+  if (sim.cluster.sender().operations_out(spool::OperationKind::batch) > 0)
+    sim.story.meet("the sender dies with batches out");
   if (!sim.writers.all().empty()) sim.story.meet("the sender dies with files open");
   sim.story.note("FAULT: the sender is killed");
   sim.cluster.sender().kill([&] { sim.drop_clients(); });
@@ -119,7 +122,6 @@ bool cut_link(Simulation& sim) {
   return true;
 }
 
-/// Unlike the others, this one can strike while a call on the mount is parked.
 bool cut_link_later(Simulation& sim) {
   const uint64_t messages = sim.chance.below(30);
   sim.story.note("FAULT: the link will be cut after {} more messages", messages);
@@ -193,8 +195,8 @@ bool obstruct_name(Simulation& sim) {
 
 std::span<const Action> faults() {
   static constexpr auto kTable = std::to_array<Action>({
-      {"kill the sender", 3, kill_sender},
-      {"restart the sender", 1, restart_sender},
+      {"kill the sender", 3, kill_sender, true},
+      {"restart the sender", 1, restart_sender, true},
       {"kill the receiver", 3, kill_receiver},
       {"stall the receiver", 2, stall_receiver},
       {"let the second receiver take over", 4, take_over},

@@ -1,11 +1,17 @@
 #include "files.h"
 
+#include <fcntl.h>
+#include <unistd.h>
+
+#include <cstdint>
 #include <cstdlib>
 #include <filesystem>
 
+#include "base/clock.h"
 #include "base/fd.h"
 #include "base/path.h"
 #include "base/result.h"
+#include "base/sparse.h"
 #include "base/units.h"
 #include "support/expect.h"
 #include "support/files.h"
@@ -55,6 +61,29 @@ Digest digest_at(const std::string& path, mode_t mode) {
   if (S_ISLNK(mode)) hash.update(bytes_of(std::filesystem::read_symlink(path).string()));
   return hash.digest();
 }
+
+bool is_same_content(const struct stat& one, const struct stat& other) {
+  if (one.st_ino != other.st_ino || (one.st_mode & S_IFMT) != (other.st_mode & S_IFMT)) return false;
+  return S_ISDIR(one.st_mode) || (one.st_size == other.st_size && to_ns(one.st_mtim) == to_ns(other.st_mtim));
+}
+
+void copy_tree(const std::string& from, const std::string& to) {
+  std::filesystem::create_directory(to, from);
+  for (const auto& [path, status] : list_tree(from)) {
+    if (S_ISDIR(status.st_mode)) {
+      std::filesystem::create_directory(join_path(to, path), join_path(from, path));
+      continue;
+    }
+    const Fd source = testing::must(open_path(join_path(from, path), O_RDONLY));
+    const Fd copy =
+        testing::must(open_path(join_path(to, path), O_WRONLY | O_CREAT, status.st_mode & ALLPERMS));
+    CHECK(::ftruncate(copy.get(), status.st_size) == 0);
+    for (const Extent& data : data_in(source.get(), {0, static_cast<uint64_t>(status.st_size)}))
+      testing::must(copy_range(source.get(), copy.get(), data));
+  }
+}
+
+bool is_kept(std::string_view path) { return path.starts_with(".penstock-tmp.kept-"); }
 
 bool is_penstocks(std::string_view path) { return name_of(path).starts_with(kTemporaryPrefix); }
 

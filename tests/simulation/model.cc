@@ -4,10 +4,17 @@
 #include <iterator>
 #include <utility>
 
+#include "base/result.h"
 #include "files.h"
 #include "support/expect.h"
 
 namespace penstock::simulation {
+
+uint64_t Object::size_bytes() const {
+  struct stat status{};
+  CHECK(::fstat(pin.get(), &status) == 0);
+  return status.st_size;
+}
 
 Model::Model(std::string root) : root_(std::move(root)) { testing::must(make_directories(root_, 0755)); }
 

@@ -25,6 +25,7 @@ struct Object {
   };
 
   bool is_whole() const { return !is_open && !is_in_doubt && !is_being_put; }
+  uint64_t size_bytes() const;
 
   mode_t type = 0;
   Fd pin;  ///< Keeps its inode number from being used again.

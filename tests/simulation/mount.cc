@@ -1,6 +1,8 @@
 #include "mount.h"
 
+#include <algorithm>
 #include <chrono>
+#include <optional>
 #include <span>
 #include <utility>
 
@@ -9,7 +11,9 @@
 #include "base/fd.h"
 #include "base/path.h"
 #include "base/units.h"
+#include "space_check.h"
 #include "story.h"
+#include "support/expect.h"
 
 namespace penstock::simulation {
 namespace {
@@ -17,6 +21,7 @@ namespace {
 using namespace std::chrono_literals;
 
 constexpr spool::Id kRootNode = 1;
+constexpr size_t kRequestBytes = 128 * kKiB;
 /// Far beyond `stall_timeout`.
 constexpr int kMostSecondsParked = 600;
 
@@ -38,9 +43,12 @@ auto Mount::serve(const Request& request) {
     auto result = request(call);
     while (spool::must_wait(result)) {
       if (node.process()->now() > deadline) violation("a call on the mount hangs");
-      cluster_.run_until([&, before = node.progress()] { return node.progress() != before; }, 1s);
+      const uint64_t before = node.progress();
+      while_parked();
+      cluster_.run_until([&] { return node.progress() != before; }, 1s);
       result = request(call);
     }
+    check_space(node);
     files().end_call(call);
     return result;
   } catch (...) {
@@ -60,7 +68,7 @@ Result<spool::Id> Mount::parent(std::string_view path) {
 
 Result<spool::Handle*> Mount::open(std::string_view path, int flags) {
   const Result<spool::NodeStat> existing = stat(path);
-  if (existing) return serve([&](spool::Call& call) { return files().open(call, existing->node, flags); });
+  if (existing) return open(existing->node, flags);
   if ((flags & O_CREAT) == 0) return fail(existing.error());
   const spool::Id directory = TRY(parent(path));
   const auto create = [&](spool::Call& call) {
@@ -69,8 +77,11 @@ Result<spool::Handle*> Mount::open(std::string_view path, int flags) {
   return TRY(serve(create)).first;
 }
 
+Result<spool::Handle*> Mount::open(spool::Id node, int flags) {
+  return serve([&](spool::Call& call) { return files().open(call, node, flags); });
+}
+
 Result<> Mount::write(spool::Handle& handle, uint64_t offset, std::string_view data, bool appends) {
-  constexpr size_t kRequestBytes = 128 * kKiB;
   for (size_t at = 0; at < data.size(); at += kRequestBytes) {
     TRY(serve([&](spool::Call& call) {
       call.appends = appends;
@@ -100,14 +111,25 @@ void Mount::abandon(spool::Handle* handle) {
   files().abandon(call, handle, "it was still open when penstockd stopped");
 }
 
-Result<std::string> Mount::read(std::string_view path) {
-  std::string content(TRY(stat(path)).size_bytes + 1, '?');
-  spool::Handle* const handle = TRY(open(path, O_RDONLY));
-  const MutableBytes memory = std::as_writable_bytes(std::span(content));
-  Result<size_t> count = serve([&](spool::Call& call) { return files().read(call, *handle, 0, memory); });
-  TRY(close(handle));
-  content.resize(TRY(std::move(count)));
+Result<std::string> Mount::read(spool::Handle& handle, Extent range) {
+  std::string content(range.length, '?');
+  for (size_t at = 0; at < content.size(); at += kRequestBytes) {
+    const MutableBytes memory =
+        std::as_writable_bytes(std::span(content)).subspan(at, std::min(kRequestBytes, content.size() - at));
+    const size_t count =
+        TRY(serve([&](spool::Call& call) { return files().read(call, handle, range.offset + at, memory); }));
+    if (count < memory.size()) content.resize(at + count);
+  }
   return content;
+}
+
+spool::FileState Mount::state_of(const std::string& path) {
+  std::optional<spool::FileState> state;
+  testing::must(admin().list(caller(), path, std::nullopt, [&](const spool::FileReport& file) {
+    state = file.state;
+    return false;
+  }));
+  return state.value();
 }
 
 Result<> Mount::make(std::string_view path, uint32_t mode, std::string_view target) {

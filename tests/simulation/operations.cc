@@ -5,19 +5,19 @@
 #include <unistd.h>
 
 #include <array>
+#include <cerrno>
 #include <chrono>
 #include <cstdint>
 #include <cstdio>
-#include <functional>
 #include <optional>
 #include <span>
 #include <string>
-#include <vector>
 
-#include "base/path.h"
 #include "base/result.h"
 #include "base/units.h"
+#include "choices.h"
 #include "simulation.h"
+#include "spool/api/types.h"
 #include "support/expect.h"
 #include "support/files.h"
 
@@ -27,45 +27,15 @@ namespace {
 using namespace std::chrono_literals;
 using testing::must;
 
-constexpr size_t kMostWriters = 3;
 constexpr size_t kMostWaits = 3;
 constexpr size_t kMostPuts = 6;
-constexpr std::array kNames = {"a", "b", "c", "e~", "f"};
-
-/// A name, free or not, in a directory that exists. There are few, so that steps often meet.
-std::string any_path(Simulation& sim) {
-  std::string path = sim.chance.among(kNames);
-  while (S_ISDIR(sim.model.status(path).st_mode) && path.size() < 6 && !sim.chance.one_in(3)) {
-    path = join_path(path, sim.chance.among(kNames));
-  }
-  return path;
-}
 
 bool is_being_put(const Simulation& sim, const std::string& path) {
   const Object* const object = sim.model.find(path);
   return object != nullptr && object->is_being_put;
 }
 
-/// A path of something that is there and is not being put.
-std::optional<std::string> existing_path(Simulation& sim,
-                                         const std::function<bool(const Object&)>& suits = {}) {
-  std::vector<std::string> paths;
-  for (const auto& [path, entry] : sim.model.entries()) {
-    if (is_within(path, kCheckpointDirectory)) continue;
-    if (!entry.object->is_being_put && (!suits || suits(*entry.object))) paths.push_back(path);
-  }
-  if (paths.empty()) return std::nullopt;
-  return sim.chance.among(paths);
-}
-
-bool is_regular(const Object& object) { return object.type == S_IFREG; }
 bool is_held(const Object& object) { return object.is_in_doubt && !object.is_open; }
-
-bool is_writable(const Simulation& sim, const std::string& path) {
-  const Object* const file = sim.model.find(path);
-  if (file == nullptr) return true;
-  return is_regular(*file) && !file->is_open && !file->is_being_put && sim.model.status(path).st_nlink == 1;
-}
 
 /// Mostly what fits into a request, sometimes a stream, and now and then one that can be resumed.
 std::string any_content(Simulation& sim) {
@@ -94,11 +64,6 @@ Writer* open_any(Simulation& sim, int flags) {
 Writer* open_anyhow(Simulation& sim) {
   constexpr std::array kFlags = {O_WRONLY | O_TRUNC, O_WRONLY | O_APPEND, O_WRONLY, O_RDWR};
   return open_any(sim, sim.chance.among(kFlags));
-}
-
-Writer* any_writer(Simulation& sim) {
-  if (sim.writers.all().empty()) return nullptr;
-  return &sim.chance.among(sim.writers.all());
 }
 
 bool close_writer(Simulation& sim, Writer* writer) {
@@ -168,20 +133,48 @@ bool truncate_by_path(Simulation& sim) {
   sim.model.add_version(file);
   sim.model.update();
   sim.story.note("truncate {} to {}: {:.8}", *path, size_bytes, file.versions.back().digest.hex());
-  sim.insist(
-      [&]() -> Result<> { return sim.mount.truncate(TRY(sim.mount.stat(*path)).node, nullptr, size_bytes); });
+  sim.insist([&]() -> Result<> {
+    Result<> truncated = sim.mount.truncate(TRY(sim.mount.stat(*path)).node, nullptr, size_bytes);
+    if (truncated || sim.mount.state_of(*path) != spool::FileState::held) return truncated;
+    file.is_in_doubt = true;
+    file.good_content.reset();
+    sim.model.update();
+    return truncated;
+  });
   return true;
 }
 
 bool read_back(Simulation& sim) {
   const auto path = existing_path(sim, is_regular);
   if (!path) return false;
-  sim.story.note("read {}", *path);
-  sim.insist([&]() -> Result<> {
-    if (TRY(sim.mount.read(*path)) != testing::read_file(sim.model.at(*path)))
-      violation("the mount gives wrong bytes for {}", *path);
-    return {};
-  });
+  const Reader& reader = sim.readers.open(*path);
+  sim.readers.read(reader, {0, kMaxFileBytes});
+  sim.readers.close(reader);
+  return true;
+}
+
+bool open_reader(Simulation& sim) {
+  const auto path = existing_path(sim, is_regular);
+  if (!path || sim.readers.all().size() >= kMostReaders) return false;
+  sim.readers.open(*path);
+  return true;
+}
+
+bool read_on(Simulation& sim) {
+  if (sim.readers.all().empty()) return false;
+  const Reader& reader = sim.chance.among(sim.readers.all());
+  sim.readers.read(reader, {sim.chance.below(reader.file->size_bytes() + 1), 200 * kKiB});
+  if (sim.chance.one_in(3)) sim.readers.close(reader);
+  return true;
+}
+
+bool append_to_log(Simulation& sim) {
+  sim.log.append(any_content(sim));
+  if (sim.chance.one_in(4)) {
+    sim.log.close(sim.chance.one_in(2));
+  } else if (sim.chance.one_in(2)) {
+    sim.cluster.run_until([&] { return sim.log.has_arrived(); }, 1s);
+  }
   return true;
 }
 
@@ -195,7 +188,7 @@ bool make_directory(Simulation& sim) {
 bool make_symlink(Simulation& sim) {
   const std::string path = any_path(sim);
   // No two have the same text, by which they are known at the destination.
-  const std::string target = '.' + std::string(sim.model.revision(), '/') + '/' + sim.chance.among(kNames);
+  const std::string target = '.' + std::string(sim.model.revision(), '/') + '/' + any_name(sim);
   return sim.follow(::symlink(target.c_str(), sim.model.at(path).c_str()),
                     fmt::format("ln -s {} {}", name_of(target), path),
                     [&] { return sim.mount.make(path, S_IFLNK | 0777, target); });
@@ -204,9 +197,20 @@ bool make_symlink(Simulation& sim) {
 bool make_link(Simulation& sim) {
   const auto from = existing_path(sim, &Object::is_whole);
   const std::string to = any_path(sim);
-  if (!from) return false;
-  return sim.follow(::link(sim.model.at(*from).c_str(), sim.model.at(to).c_str()),
-                    fmt::format("ln {} {}", *from, to), [&] { return sim.mount.link(*from, to); });
+  if (!from || sim.model.find(*from)->type == S_IFDIR || sim.model.find(to) != nullptr) return false;
+  // The mount goes first. A change that builds on the delivered file has to be fetched, and may not fit.
+  const uint64_t limit_bytes = sim.cluster.sender().spool_options().limit_bytes;
+  const bool may_not_fit = limit_bytes != 0 && sim.model.find(*from)->size_bytes() > limit_bytes / 2;
+  Result<> linked;
+  sim.story.note("ln {} {}", *from, to);
+  sim.insist([&] {
+    linked = sim.mount.link(*from, to);
+    return !linked && linked.error().code == ENOSPC && may_not_fit ? Result<>() : linked;
+  });
+  if (!linked) return true;
+  CHECK(::link(sim.model.at(*from).c_str(), sim.model.at(to).c_str()) == 0);
+  sim.model.update();
+  return true;
 }
 
 bool rename_path(Simulation& sim) {
@@ -247,7 +251,9 @@ bool publish_held(Simulation& sim) {
 }
 
 bool discard_held(Simulation& sim) {
-  const auto path = existing_path(sim, [](const Object& file) { return is_held(file) && file.good_content; });
+  const auto path = existing_path(sim, [&](const Object& file) {
+    return is_held(file) && file.good_content && !sim.readers.has_open(&file);
+  });
   if (!path) return false;
   sim.story.note("discard {}", *path);
   Object& file = *sim.model.find(*path);
@@ -264,7 +270,8 @@ bool put_files(Simulation& sim) {
   for (uint64_t count = 1 + sim.chance.below(3); count > 0 && sim.puts.unfinished() < kMostPuts; --count) {
     const std::string path = any_path(sim);
     const Object* const old = sim.model.find(path);
-    if (!is_writable(sim, path) || (old != nullptr && !old->is_whole())) continue;
+    if (!is_writable(sim, path) || (old != nullptr && !old->is_whole()) || sim.readers.has_open(old))
+      continue;
     sim.puts.add(path, any_content(sim), sim.cluster.sender().process()->wall_ns());
   }
   sim.puts.start();
@@ -310,6 +317,9 @@ std::span<const Action> operations() {
       {"kill a writer", 2, kill_writer},
       {"fsync", 2, sync_file},
       {"read back", 4, read_back},
+      {"open for reading", 3, open_reader},
+      {"read from an open file", 4, read_on},
+      {"append to a live file", 3, append_to_log},
       {"mkdir", 8, make_directory},
       {"symlink", 2, make_symlink},
       {"link", 4, make_link},

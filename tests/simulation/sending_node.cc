@@ -1,6 +1,10 @@
 #include "sending_node.h"
 
+#include <sys/stat.h>
+
+#include <algorithm>
 #include <array>
+#include <chrono>
 #include <filesystem>
 #include <map>
 #include <set>
@@ -15,6 +19,7 @@
 #include "base/result.h"
 #include "link/settings.h"
 #include "spool/api/file_system.h"
+#include "spool/api/options.h"
 #include "spool/api/outbox.h"
 #include "spool/api/types.h"
 #include "support/expect.h"
@@ -34,6 +39,16 @@ std::string_view word_for(spool::Outcome::Kind kind) {
   return kWords.at(static_cast<size_t>(kind));
 }
 
+std::string details_of(const spool::Operation& operation) {
+  std::string text;
+  if (operation.kind == spool::OperationKind::fetch) text += fmt::format(", from {}", operation.range.offset);
+  if (operation.kept)
+    text += fmt::format(", kept {:x}{}", operation.kept->id, operation.kept_is_new ? ", new" : "");
+  if (operation.borrows) text += ", borrows";
+  if (operation.extends) text += ", extends";
+  return text;
+}
+
 }  // namespace
 
 class SendingNode::NarratedOutbox final : public spool::Outbox {
@@ -42,12 +57,15 @@ class SendingNode::NarratedOutbox final : public spool::Outbox {
       : story_(story), real_(real), unanswered_(unanswered) {}
 
   size_t operations_out() const { return out_.size(); }
+  size_t operations_out(spool::OperationKind kind) const {
+    return std::ranges::count_if(out_, [kind](const auto& entry) { return entry.second.kind == kind; });
+  }
 
   std::vector<spool::Operation> take() override {
     std::vector<spool::Operation> operations = real_.take();
     for (const spool::Operation& one : operations) {
-      story_.note("    out {:x}: {} {}{}{} version {:x}, {} bytes", one.id, word_for(one.kind), one.source,
-                  one.source.empty() ? "" : " -> ", one.path, one.version, one.size_bytes);
+      story_.note("    out {:x}: {} {}{}{} version {:x}, {} bytes{}", one.id, word_for(one.kind), one.source,
+                  one.source.empty() ? "" : " -> ", one.path, one.version, one.size_bytes, details_of(one));
       if (one.attempted && one.size_bytes > spool::kLargeContentBytes) story_.meet("a stream resumes");
       if (one.kind == spool::OperationKind::file) unanswered_.insert(one.version);
       if (one.kind == spool::OperationKind::batch && !one.kept) {
@@ -69,6 +87,11 @@ class SendingNode::NarratedOutbox final : public spool::Outbox {
       unanswered_.erase(unanswered_.find(operation.version));
     if (std::string_view path = operation.path; outcome.kind == spool::Outcome::Kind::refused)
       story_.meet(fmt::format("a change in {} is refused", pop_component(path)));
+    if (operation.kept) {
+      story_.meet(fmt::format("{} with a kept file {}", word_for(operation.kind), word_for(outcome.kind)));
+    } else if (operation.borrows) {
+      story_.meet(fmt::format("file that borrows {}", word_for(outcome.kind)));
+    }
     if (outcome.maybe_done) story_.meet("a refused change may stand");
     out_.erase(id);
     real_.finish(id, std::move(outcome));
@@ -115,6 +138,8 @@ void SendingNode::start() {
   process_ = std::make_unique<Process>(story_, chance_);
   EventLoop& loop = process_->loop();
   spool_ = testing::must(spool::Spool::attach(loop, options_.spool));
+  unswept_bytes_ = data_bytes() - std::min(data_bytes(), spool_->file_system().usage().used_bytes);
+  swept_by_ = story_.now() + std::chrono::seconds(3);
   spool_->file_system().on_progress([this] { ++progress_; });
   outbox_ = std::make_unique<NarratedOutbox>(story_, spool_->outbox(), unanswered_);
   endpoint_ = testing::must(network_.create_endpoint(loop, options_.sender.link, link::Role::sending));
@@ -135,7 +160,7 @@ void SendingNode::kill(const std::function<void()>& let_go) {
   namespace fs = std::filesystem;
   const std::string image = scratch_ / "image";
   const std::string home = scratch_ / "sender";
-  fs::copy(home, image, fs::copy_options::recursive);
+  copy_tree(home, image);
   stop(let_go);
   // The lock file stays, or the spool would take itself for a copy.
   for (const std::string directory : {"spool", "run"}) {
@@ -150,6 +175,18 @@ void SendingNode::kill(const std::function<void()>& let_go) {
   }
   fs::remove_all(image);
 }
+
+uint64_t SendingNode::data_bytes() const {
+  uint64_t bytes = 0;
+  for (const auto& [path, status] : list_tree(join_path(options_.spool.directory, "data"))) {
+    const uint64_t taken = static_cast<uint64_t>(status.st_blocks) * S_BLKSIZE;
+    // The first page of a pack lists its blobs.
+    bytes += taken - (path.ends_with(".pack") ? std::min(taken, spool::kPageBytes) : 0);
+  }
+  return bytes;
+}
+
+size_t SendingNode::operations_out(spool::OperationKind kind) const { return outbox_->operations_out(kind); }
 
 size_t SendingNode::operations_out() const { return outbox_ ? outbox_->operations_out() : 0; }
 

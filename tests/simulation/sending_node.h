@@ -5,6 +5,7 @@
 #include <memory>
 #include <set>
 
+#include "base/clock.h"
 #include "chance.h"
 #include "files.h"
 #include "link/endpoint.h"
@@ -12,6 +13,7 @@
 #include "process.h"
 #include "send/sender.h"
 #include "spool/api/spool.h"
+#include "spool/api/types.h"
 #include "story.h"
 
 namespace penstock::simulation {
@@ -39,8 +41,13 @@ class SendingNode {
   spool::Spool& spool() { return *spool_; }
   const send::Sender& sender() const { return *sender_; }
   size_t operations_out() const;
+  size_t operations_out(spool::OperationKind kind) const;
   /// Whether a version was sent ahead, or a transfer of it got no answer.
   bool may_have_left_temporary(spool::Id version) const { return unanswered_.contains(version); }
+  /// What the blobs take on the disk.
+  uint64_t data_bytes() const;
+  /// Of those, what a kill has left for the sweep, which runs beside the first seconds of the next start.
+  uint64_t unswept_bytes() const { return story_.now() < swept_by_ ? unswept_bytes_ : 0; }
   /// Grows whenever a call or a wait may be able to go on.
   uint64_t progress() const { return progress_; }
   const spool::Options& spool_options() const { return options_.spool; }
@@ -54,6 +61,8 @@ class SendingNode {
   const Scratch& scratch_;
   Options options_;
   uint64_t progress_ = 0;
+  uint64_t unswept_bytes_ = 0;
+  Instant swept_by_;
   std::multiset<spool::Id> unanswered_;  ///< A version for each batch and transfer of it.
   std::unique_ptr<Process> process_;
   std::unique_ptr<spool::Spool> spool_;

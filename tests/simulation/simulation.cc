@@ -2,11 +2,15 @@
 
 #include <linux/magic.h>
 
+#include <algorithm>
 #include <chrono>
 #include <set>
 #include <utility>
 
 #include "base/path.h"
+#include "base/units.h"
+#include "space_check.h"
+#include "spool/api/options.h"
 #include "support/expect.h"
 
 namespace penstock::simulation {
@@ -19,13 +23,24 @@ constexpr int kMostTries = 4;
 /// For what must end once nothing is wrong.
 constexpr Duration kPatience = 5min;
 
+/// How long a call may still fail after a fault: by the link's silence and the backoff of a refusal.
+constexpr Duration kAftermath = 2min;
+
+spool::Options pick_spool(Chance& chance, uint64_t seed, const std::vector<std::string>& markers) {
+  spool::Options options{.markers = markers, .live = {std::string(kLivePath)}, .live_interval = 500ms};
+  if (has_small_spool(seed)) options.limit_bytes = 4 * kMiB + chance.below(5) * kMiB / 2;
+  return options;
+}
+
 }  // namespace
+
+bool has_small_spool(uint64_t seed) { return seed % 25 == 9 || seed >= 1'000'000; }
 
 Simulation::Simulation(uint64_t seed, Story& its_story, const std::vector<std::string>& mounts_markers)
     : story(its_story),
       chance(seed),
       model(scratch / "plain"),
-      cluster(story, scratch, chance.any(), mounts_markers),
+      cluster(story, scratch, seed ^ 0x5eed, pick_spool(chance, seed, mounts_markers)),
       mount(cluster),
       destination(story, cluster, model),
       order(story, model, destination),
@@ -33,12 +48,15 @@ Simulation::Simulation(uint64_t seed, Story& its_story, const std::vector<std::s
       waits(story, mount, model, destination),
       puts(story, scratch, mount, model, destination),
       writers(story, mount, model, [this](const auto& call) { insist(call); }),
+      readers(story, mount, model, [this](const auto& call) { insist(call); }),
+      log(story, cluster, mount, [this](const auto& call) { insist(call); }),
       tap_({.on_sync = [this](const std::string& path) { return on_sync(path); },
             .after_rename = [this] { after_rename(); },
             // The receiver syncs a group of files at once on the first, and one by one on the second.
             .file_system_type = seed % 2 == 0 ? EXT4_SUPER_MAGIC : TMPFS_MAGIC}) {
   cluster.observers = {.after_task = [this](bool is_left_behind) { after_task(is_left_behind); },
                        .after_turn = [this] { after_turn(); }};
+  mount.while_parked = [this] { while_parked(); };
   model.on_update = [this] { order.note_model(); };
   destination.on_change = [this](const std::vector<std::string>& news) {
     for (const std::string& path : news) order.check(path);
@@ -75,6 +93,7 @@ void Simulation::after_task(bool is_left_behind) {
   } else {
     destination.look();
   }
+  log.look();
 }
 
 void Simulation::after_turn() {
@@ -84,8 +103,16 @@ void Simulation::after_turn() {
   if (progress == polled_progress_ && story.now() < next_poll_) return;
   polled_progress_ = progress;
   next_poll_ = story.now() + 250ms;
+  check_space(cluster.sender());
   waits.poll();
   puts.poll();
+}
+
+void Simulation::while_parked() {
+  if (faults_under_calls_.empty() || !chance.one_in(40)) return;
+  if (!chance.among(faults_under_calls_)->run(*this)) return;
+  troubled_at_ = story.now();
+  story.meet("a fault strikes under a parked call");
 }
 
 void Simulation::keep_fault(const std::string& name, Duration duration, std::function<void()> heal) {
@@ -97,6 +124,7 @@ void Simulation::heal_faults(Instant due_by) {
   std::erase_if(faults_, [&](const auto& entry) {
     if (entry.second.until > due_by) return false;
     story.note("HEALED: {}", entry.first);
+    troubled_at_ = story.now();
     entry.second.heal();
     return true;
   });
@@ -104,12 +132,15 @@ void Simulation::heal_faults(Instant due_by) {
 
 void Simulation::insist(const std::function<Result<>()>& call) {
   Result<> result = call();
+  const std::vector<const Action*> spared = std::exchange(faults_under_calls_, {});
   for (int tries = 1; !result && tries < kMostTries; ++tries) {
     story.note("that fails: {}", errno_text(result.error().code));
     heal_faults(Instant::max());
-    cluster.run_for(1s);
+    if (story.now() > troubled_at_ + kAftermath) break;
+    cluster.run_for(tries * tries * 1s);
     result = call();
   }
+  faults_under_calls_ = spared;
   if (!result) violation("a call on the mount fails though nothing is wrong: {}", result.error().message);
 }
 
@@ -117,6 +148,8 @@ void Simulation::drop_clients() {
   waits.drop();
   puts.drop();
   writers.abandon_all();
+  readers.drop();
+  log.drop();
 }
 
 void Simulation::publish(const std::string& path) {
@@ -134,7 +167,15 @@ std::vector<const Action*> Simulation::pick_actions() {
   for (const Action& operation : operations()) {
     actions.insert(actions.end(), operation.weight * (1 + chance.below(3)), &operation);
   }
-  for (const Action& fault : faults()) actions.insert(actions.end(), fault.weight * chance.below(3), &fault);
+  if (cluster.sender().spool_options().limit_bytes != 0) {
+    for (const Action& operation : large_operations())
+      actions.insert(actions.end(), operation.weight * (1 + chance.below(3)), &operation);
+  }
+  for (const Action& fault : faults()) {
+    const size_t count = fault.weight * chance.below(3);
+    actions.insert(actions.end(), count, &fault);
+    if (!fault.ends_sender) faults_under_calls_.insert(faults_under_calls_.end(), count, &fault);
+  }
   return actions;
 }
 
@@ -144,24 +185,34 @@ void Simulation::run(int steps) {
     const Action& action = *chance.among(actions);
     if (!action.run(*this)) continue;
     story.meet(std::string(action.name));
+    if (std::ranges::count(faults(), action.name, &Action::name) > 0) troubled_at_ = story.now();
     ++step;
     cluster.run_for(chance.one_in(8) ? chance.between(10ms, 3s) : chance.between(1us, 10ms));
     puts.start();
   }
   drain();
+  check_readers();
   check_trees();
   check_nothing_is_left();
   check_temporaries();
   story.note("the end, after {} messages", cluster.network().messages());
 }
 
-void Simulation::drain() {
+void Simulation::settle_down(const Object* stays_held) {
   story.note("all is healed and closed");
   heal_faults(Instant::max());
   while (!writers.all().empty()) writers.close(writers.all().front());
   for (const auto& [path, entry] : std::map(model.entries())) {
-    if (entry.object->is_in_doubt) publish(path);
+    if (entry.object->is_in_doubt && entry.object != stays_held) publish(path);
   }
+}
+
+void Simulation::drain() {
+  faults_under_calls_.clear();
+  settle_down();
+  if (!cluster.run_until([this] { return log.has_arrived(); }, kPatience))
+    violation("the log does not arrive");
+  if (log.is_open()) log.close(false);
   for (int tries = 0; puts.unfinished() > 0; ++tries) {
     if (tries == 30) violation("a put does not get through though nothing is wrong: {}", puts.last_failure());
     puts.start();
@@ -179,6 +230,14 @@ void Simulation::drain() {
     cluster.run_for(1s);
   }
   violation("a wait fails though nothing is wrong: {}", waits.last_failure());
+}
+
+/// Now that every removal has reached the destination.
+void Simulation::check_readers() {
+  while (!readers.all().empty()) {
+    readers.read(readers.all().front(), {0, kMaxFileBytes});
+    readers.close(readers.all().front());
+  }
 }
 
 /// The last wait has compared names, modes and contents. This adds what a later change could hide from it.
@@ -232,7 +291,8 @@ void Simulation::check_nothing_is_left() {
     if (entry.object->type != S_IFDIR) files.insert(entry.object);
   }
   for (size_t state = 0; state < summary.by_state.size(); ++state) {
-    const size_t wanted = state == static_cast<size_t>(spool::FileState::delivered) ? files.size() : 0;
+    const size_t wanted =
+        state == static_cast<size_t>(spool::FileState::delivered) ? files.size() + (log.exists() ? 1 : 0) : 0;
     const uint64_t counted = summary.by_state.at(state).files;
     if (counted != wanted) violation("the spool counts {} files in state {}, not {}", counted, state, wanted);
   }

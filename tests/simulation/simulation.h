@@ -17,10 +17,12 @@
 #include "cluster.h"
 #include "export_check.h"
 #include "files.h"
+#include "live_log.h"
 #include "model.h"
 #include "mount.h"
 #include "order_check.h"
 #include "puts.h"
+#include "readers.h"
 #include "story.h"
 #include "support/system_calls.h"
 #include "waits.h"
@@ -36,11 +38,18 @@ struct Action {
   unsigned weight = 0;
   /// Returns false, having changed nothing, if it does not apply just now.
   bool (*run)(Simulation&) = nullptr;
+  /// Such a fault cannot strike while a call on the mount is parked.
+  bool ends_sender = false;
 };
 
-/// What programs do to the mount, and what goes wrong. Add to these two tables.
+/// What programs do to the mount, and what goes wrong. Add to these tables.
 std::span<const Action> operations();
+std::span<const Action> large_operations();
 std::span<const Action> faults();
+
+/// Whether a seed's spool has only 4 to 6 MiB, and it adds large_operations(). Such a run costs as much as
+/// several others. From a million on, every seed is of this kind.
+bool has_small_spool(uint64_t seed);
 
 /// One run: seeded actions on the real spool, sender, link and receivers, checked against a plain directory.
 /// Its parts are public, for the actions.
@@ -57,6 +66,8 @@ class Simulation {
   bool has_fault(const std::string& name) const { return faults_.contains(name); }
   /// For a call that may need the destination. If it fails, all faults are healed, and it must succeed.
   void insist(const std::function<Result<>()>& call);
+  /// Heals all faults, closes all files and publishes the held ones, so that nothing holds up the queue.
+  void settle_down(const Object* stays_held = nullptr);
   /// Ends all that refers to the spool, as the end of the daemon does.
   void drop_clients();
   /// Repeats through the mount what has succeeded in the model's directory. Returns false if it has not.
@@ -78,6 +89,8 @@ class Simulation {
   Waits waits;
   Puts puts;
   Writers writers;
+  Readers readers;
+  LiveLog log;
 
  private:
   struct Fault {
@@ -89,14 +102,18 @@ class Simulation {
   void after_rename() noexcept;
   void after_task(bool is_left_behind);
   void after_turn();
+  void while_parked();
   void heal_faults(Instant due_by);
   std::vector<const Action*> pick_actions();
   void drain();
+  void check_readers();
   void check_trees();
   void check_nothing_is_left();
   void check_temporaries();
 
   std::map<std::string, Fault> faults_;
+  Instant troubled_at_;  ///< When a fault last struck or was healed.
+  std::vector<const Action*> faults_under_calls_;
   std::exception_ptr broken_in_task_;
   uint64_t polled_progress_ = 0;
   Instant next_poll_;

@@ -25,7 +25,7 @@ std::vector<uint64_t> seed_range(uint64_t first, uint64_t count) {
   return seeds;
 }
 
-std::vector<uint64_t> default_seeds() { return seed_range(1, 100); }
+std::vector<uint64_t> default_seeds() { return seed_range(1, 85); }
 
 std::vector<uint64_t> chosen_seeds() {
   const char* const range = ::secure_getenv("PENSTOCK_SEEDS");
@@ -125,13 +125,34 @@ TEST(Simulation, TheDefaultSeedsMeetEveryActionAndEveryKindOfTrouble) {
       "fence refused",
       "fetch done",
       "fetch interrupted",
+      "a fault strikes under a parked call",
+      "the sender dies with batches out",
+      "batch with a kept file done",
+      "batch with a kept file refused",
+      "batch with a kept file interrupted",
+      "fetch with a kept file done",
+      "file with a kept file done",
+      "file with a kept file interrupted",
+      "file that borrows done",
+      "file that borrows interrupted",
+      "keep done",
+      "release done",
+      "a write fails in an outage",
+      "an append does not wait for its block",
+      "a removed file is read",
+      "a removed kept file is noticed",
+      "a damaged kept file is noticed",
+      "an open log grows in place",
   };
   for (const std::string kind : {"file", "directory", "symlink", "link", "rename", "remove", "attributes"}) {
     for (const char* const outcome : {" done", " refused", " interrupted"}) missing.insert(kind + outcome);
   }
   for (const Action& action : operations()) missing.emplace(action.name);
+  for (const Action& action : large_operations()) missing.emplace(action.name);
   for (const Action& action : faults()) missing.emplace(action.name);
-  for (const uint64_t seed : default_seeds()) {
+  std::vector<uint64_t> seeds = default_seeds();
+  std::ranges::stable_partition(seeds, has_small_spool);
+  for (const uint64_t seed : seeds) {
     if (missing.empty()) break;
     const Story story = run_seed(seed);
     for (const std::string& event : story.met()) missing.erase(event);

@@ -30,18 +30,30 @@ Writer& Writers::open(const std::string& path, int flags, const Edit& first) {
   model_.update();
   edit_model(writer, first);
   insist_([&]() -> Result<> {
-    // A handle that has failed keeps failing.
-    if (writer.handle != nullptr) std::ignore = mount_.close(std::exchange(writer.handle, nullptr));
     writer.handle = TRY(mount_.open(path, flags | O_CREAT));
     writer.node = TRY(mount_.stat(path)).node;
-    return edit_mount(writer, first);
+    if (truncates) writer.file->is_in_doubt = false;
+    Result<> edited = edit_mount(writer, first);
+    if (edited) return {};
+    // A handle that has failed keeps failing. It may have failed before there was a draft to hold.
+    std::ignore = mount_.close(std::exchange(writer.handle, nullptr));
+    writer.file->is_in_doubt |= mount_.state_of(path) == spool::FileState::held;
+    return edited;
   });
   return writer;
 }
 
 void Writers::edit(Writer& writer, const Edit& change) {
   edit_model(writer, change);
-  testing::must(edit_mount(writer, change));
+  insist_([&]() -> Result<> {
+    Result<> edited = edit_mount(writer, change);
+    if (edited) return {};
+    story_.meet("a write fails in an outage");
+    writer.file->is_in_doubt = true;
+    spool::Handle* const next = TRY(mount_.open(writer.node, O_WRONLY));
+    std::ignore = mount_.close(std::exchange(writer.handle, next));
+    return edited;
+  });
 }
 
 void Writers::edit_model(Writer& writer, const Edit& change) {
@@ -68,21 +80,26 @@ void Writers::close(Writer& writer) {
     model_.add_version(file);
     story_.note("{} closes: {:.8}", writer.name, file.versions.back().digest.hex());
   }
-  end(writer, {.involved = true, .opener = true});
+  testing::must(mount_.close(end(writer), {.involved = true, .opener = true}));
 }
 
 void Writers::kill(Writer& writer) {
   story_.note("{} is killed", writer.name);
-  writer.file->is_in_doubt = true;
-  end(writer, {.ended_badly = "was killed by signal 9", .involved = true, .opener = true});
+  testing::must(mount_.close(give_up(writer),
+                             {.ended_badly = "was killed by signal 9", .involved = true, .opener = true}));
 }
 
-void Writers::end(Writer& writer, const spool::Closer& closer) {
+spool::Handle* Writers::give_up(Writer& writer) {
+  writer.file->is_in_doubt = true;
+  return end(writer);
+}
+
+spool::Handle* Writers::end(Writer& writer) {
   writer.file->is_open = false;
   model_.update();
   spool::Handle* const handle = writer.handle;
   writers_.remove_if([&](const Writer& one) { return &one == &writer; });
-  testing::must(mount_.close(handle, closer));
+  return handle;
 }
 
 void Writers::abandon_all() {

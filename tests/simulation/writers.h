@@ -1,7 +1,6 @@
 #pragma once
 
 #include <cstdint>
-#include <functional>
 #include <list>
 #include <string>
 #include <utility>
@@ -36,20 +35,20 @@ struct Edit {
 /// The writers, of which a file has at most one.
 class Writers {
  public:
-  /// Runs a call that may need the destination until it succeeds.
-  using Insist = std::function<void(const std::function<Result<>()>&)>;
-
   Writers(Story& story, Mount& mount, Model& model, Insist insist)
       : story_(story), mount_(mount), model_(model), insist_(std::move(insist)) {}
   ~Writers() { abandon_handles(); }
 
-  /// Opens or creates `path` and makes the first change, after which the content is in the spool.
+  /// Opens or creates `path` and makes the first change.
   Writer& open(const std::string& path, int flags, const Edit& first);
+  /// If that fails in an outage, the file is in doubt, and the program opens it anew and tries again.
   void edit(Writer& writer, const Edit& change);
   /// Seals the file, unless it is in doubt.
   void close(Writer& writer);
   /// The program is killed, so its file is held.
   void kill(Writer& writer);
+  /// Ends the writer in the model, where its file will not be delivered. The caller closes the handle.
+  spool::Handle* give_up(Writer& writer);
   /// The daemon is going away, so all their files are held.
   void abandon_all();
 
@@ -59,7 +58,7 @@ class Writers {
   void edit_model(Writer& writer, const Edit& change);
   Result<> edit_mount(Writer& writer, const Edit& change);
   void abandon_handles();
-  void end(Writer& writer, const spool::Closer& closer);
+  spool::Handle* end(Writer& writer);
 
   Story& story_;
   Mount& mount_;
