@@ -183,6 +183,10 @@ void RemoteBlocks::on_answer(const std::shared_ptr<Fetch>& fetch, const Outcome&
     end(fetch, fail(outcome.error));
     return;
   }
+  if (is_done && std::ranges::count(fetch->wrong, outcome.checksum->digest()) == 0) {
+    fetch->wrong.push_back(outcome.checksum->digest());
+    fetch->obstacle = Error{EIO, "it keeps arriving damaged. Check the network."};
+  }
   if (outcome.kind == Outcome::Kind::refused && outcome.error.code == ENOENT) fetch->obstacle = outcome.error;
   if (is_done || outcome.kind == Outcome::Kind::refused) fetch->untried.pop_front();
   if (fetch->untried.empty() && fetch->rounds < kMostRounds) {

@@ -35,6 +35,7 @@ struct Fetch {
   int rounds = 0;                 ///< Through all of those.
   /// Why a place of this round could not be looked at, as when the export is missing. The block may be there.
   std::optional<Error> obstacle;
+  std::vector<Digest> wrong;  ///< Of what has come instead. Damage on the way is never the same twice.
 };
 
 /// Fetches blocks that the spool has not, checks each against its digest, and keeps the latest in a little
