@@ -100,6 +100,15 @@ bool set_aside(Transaction& tx, Tree& tree, const Step& barrier, const Name& nam
   return true;
 }
 
+/// A marker's own next version does not count, since it would follow it wherever it went.
+bool holds_up_others(Transaction& tx, const Step& step) {
+  const auto is_held_up = [&](const Step& behind) {
+    const bool is_own = behind.kind == OperationKind::file && behind.name == step.name;
+    return behind.gate != Gate::parked && (!is_own || holds_up_others(tx, behind));
+  };
+  return std::ranges::any_of(tx.steps.waiting_for(step.id, step.id, kBarriersPerSlice), is_held_up);
+}
+
 Error missing_file(Transaction& tx, const Step& barrier, const Unqueued::Change& file) {
   const char* const overrule = "`penstock publish` this to send it anyway";
   if (barrier.attributes.uid != 0 && barrier.attributes.uid != file.owner)
@@ -251,10 +260,7 @@ bool Barriers::await_relinks(Transaction& tx, const BarrierScope& scope) {
 /// `touch d/DONE; mv d e; penstock publish e/held`: the file needs the rename, and that needs the marker.
 bool Barriers::go_to_end(Transaction& tx, const Step& barrier) {
   const std::optional<Name> name = tx.names.find(barrier.name);
-  const auto conflicts = [](const Step& behind) { return behind.gate != Gate::parked; };
-  if (!name ||
-      std::ranges::none_of(tx.steps.waiting_for(barrier.id, barrier.id, kBarriersPerSlice), conflicts))
-    return false;
+  if (!name || !holds_up_others(tx, barrier)) return false;
   if (barrier.kind == OperationKind::reveal) {
     enqueue_reveal(tx, parts_.tree, *name, barrier.ticket);
     return true;
