@@ -84,8 +84,8 @@ void replace_component(std::string& path, std::string_view hidden, std::string_v
 
 /// Has the directory called `text` from a step that is in the queue already: its detour, or else the `reveal`
 /// itself. The later steps on it follow.
-void rename_in_place(Transaction& tx, const Step& reveal, const std::string& last_path,
-                     std::string_view text) {
+void rename_in_place(Transaction& tx, const Step& reveal, const std::string& last_path, std::string_view text,
+                     Id node = 0) {
   const std::string_view hidden = name_of(reveal.source);
   std::optional<Step> rename = waiting_detour_of(tx, reveal);
   if (rename) {
@@ -94,6 +94,7 @@ void rename_in_place(Transaction& tx, const Step& reveal, const std::string& las
   } else {
     rename = rename_for(reveal, text);
     rename->id = reveal.id;
+    rename->node = node;
   }
   const std::vector<Id> later = beside(rename->path, hidden) == last_path
                                     ? ids_within(tx, last_path, rename->id)
@@ -116,6 +117,18 @@ void rename_in_place(Transaction& tx, const Step& reveal, const std::string& las
   // Only now, since what waits for it must find those steps under their new paths.
   if (rename->id != reveal.id) Queue::erase(tx, reveal.id);
   tx.residue.move_below(last_path, beside(last_path, text), kLastId);
+}
+
+/// Whether removals in the directory stand behind its `reveal`, and nothing there has left yet. In the middle
+/// of an `rm -r`, a rename that went behind them would show the directory in part.
+bool is_being_emptied(Transaction& tx, const Step& reveal) {
+  bool has_removal = false;
+  for (const Id id : ids_within(tx, reveal.source, reveal.id)) {
+    const Step step = tx.steps.get(id);
+    if (step.in_flight || step.maybe_done) return false;
+    has_removal |= step.is_waiting_removal();
+  }
+  return has_removal;
 }
 
 }  // namespace
@@ -160,6 +173,8 @@ void reveal_directory(Transaction& tx, Tree& tree, const Step& reveal) {
   tx.cancellations.drop_for(reveal.id);
   if (!name || waiting_detour_of(tx, reveal)) {
     rename_in_place(tx, reveal, hidden, text);
+  } else if (tx.meta().allow_delete && hidden == reveal.source && is_being_emptied(tx, reveal)) {
+    rename_in_place(tx, reveal, hidden, text, name->node);
   } else {
     // Files that were written since may be on their way into it, so this goes behind them.
     Step rename = rename_for(reveal_for(tx, tree, *name), text);
