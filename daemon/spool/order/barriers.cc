@@ -184,7 +184,9 @@ bool Barriers::drop_if_superseded(Transaction& tx, const Step& barrier) {
   if (barrier.kind == OperationKind::reveal) return false;  // See abandon_removed_directories().
   if (name) {
     const std::optional<Step> newest = tx.steps.last_upload_of(barrier.node);
-    if (name->state.owes_content() || (newest && newest->id > barrier.id)) {
+    // A rename is never withdrawn, so its upload would only come back behind it.
+    const bool is_replaced = barrier.kind != OperationKind::rename && newest && newest->id > barrier.id;
+    if (name->state.owes_content() || is_replaced) {
       parts_.withdrawal.withdraw(tx, barrier.node);
       enqueue_names(tx, *name);
     }
