@@ -190,11 +190,12 @@ Result<> DraftWriter::make_writable(Extent range) {
   TRY(start_draft(range));
   if (range.offset < draft_->shared_bytes) TRY(unshare());
   if (range.offset < content_.data_bytes) draft_->in_order = false;
+  // First, since it may wait for the room that these very blocks make by leaving.
+  TRY(mover_.prepare_change(range));
   if (range.offset < round_up(content_.data_bytes, kBlockBytes)) {
     const SpoolLock lock(parts_.ledger.mutex());
     parts_.streams.withdraw(draft_->version, range);
   }
-  TRY(mover_.prepare_change(range));
   const Result<> intact = draft_->hasher.check_before_change(content_.data->get(), range);
   if (intact) return {};
   return spoil({EIO, "its copy in the spool is damaged: " + intact.error().message});
