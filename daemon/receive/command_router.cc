@@ -35,8 +35,7 @@ bool uses_temporary(Action action) {
 bool only_reads(Action action) { return action == Action::verify || action == Action::check; }
 
 bool needs_guard(Action action) {
-  return !only_reads(action) && action != Action::fence && action != Action::keep &&
-         action != Action::release;
+  return !only_reads(action) && action != Action::fence && action != Action::release;
 }
 
 }  // namespace

@@ -20,6 +20,7 @@
 #include "receive/export.h"
 #include "receive/export/commit.h"
 #include "receive/export/guard.h"
+#include "receive/export/operations.h"
 #include "receive/export/partial_file.h"
 #include "receive/link_context.h"
 #include "wire/messages.h"
@@ -142,7 +143,8 @@ void Stream::on_opened(Result<PartialFile::Opened> opened) {
   if (opened && opened->file) {
     file_ = std::move(opened->file);
     ping_ = context_.ask_presence();
-    is_new_ = begin_->batch ? file_->length() == 0 : !begin_->resume || opened->inventory.empty();
+    is_new_ = !begin_->resume || opened->inventory.empty();
+    if (begin_->batch) is_new_ = begin_->request.kept ? begin_->kept_is_new : file_->length() == 0;
     if (begin_->resume && !park_) inventory_ = std::move(opened->inventory);
     inventory_sent_ = 0;
     return;
@@ -272,6 +274,9 @@ bool Stream::take(wire::EndBatch& end) {
     put_aside(true);
     return true;
   }
+  // See leave().
+  if (const Presence presence = context_.presence(ping_); is_new_ && presence != Presence::confirmed)
+    return presence == Presence::gone;
   run_alone(
       context_.destination().committing(),
       [&binding = context_.binding(), file = std::move(file_), user = begin_->request.user,
@@ -342,7 +347,7 @@ void Stream::give_up() {
 }
 
 void Stream::leave() {
-  begin_.reset();
+  const std::optional<wire::Begin> begin = std::exchange(begin_, std::nullopt);
   // A receiver that wakes from a stall may make a temporary after its successor has looked for it, and then
   // nobody comes back for it. One that was never confirmed holds two windows of data at most.
   const bool is_stray = is_new_ && context_.presence(ping_) == Presence::gone;
@@ -352,11 +357,16 @@ void Stream::leave() {
   }
   run_alone(
       context_.destination().committing(),
-      [file = std::move(file_)] {
+      [&binding = context_.binding(), file = std::move(file_), begin] {
         file->discard();
-        return true;
+        // Its sender has not been told of a block in it, and may have had it released already.
+        if (!begin || !begin->batch || !begin->request.kept) return Result<>();
+        return perform(binding, {.action = wire::Action::release,
+                                 .user = begin->request.user,
+                                 .kept = begin->request.kept})
+            .result;
       },
-      [](bool) {});
+      [](const Result<>&) {});
 }
 
 /// With `park`, its digests stay in memory for the next Begin.

@@ -1,5 +1,8 @@
 #include "spool/dispatch/outcomes.h"
 
+#include <algorithm>
+#include <array>
+
 #include "base/log.h"
 #include "base/text.h"
 #include "spool/dispatch/fences.h"
@@ -17,6 +20,14 @@ void record_receipt(Transaction& tx, const Step& upload) {
     node->receipt = upload.version;
     Tree::save(tx, *node);
   }
+}
+
+/// `exec 3< f; rm f` while the export is missing: the removal must not get ahead once it is back. But where
+/// the file can never be kept, or only the removal would make room, the reader loses it.
+bool must_keep_trying(Transaction& tx, const Step& step, const Outcome& outcome) {
+  constexpr std::array kLasting = {EXDEV, EPERM, EACCES, EMLINK, EOPNOTSUPP, ENOSPC, EDQUOT};
+  return step.kind == OperationKind::keep && outcome.kind == Outcome::Kind::refused &&
+         tx.nodes.has(step.node) && std::ranges::count(kLasting, outcome.error.code) == 0;
 }
 
 }  // namespace
@@ -43,7 +54,7 @@ void Outcomes::apply(Transaction& tx, Id step_id, const Outcome& outcome) {
     Queue::postpone(tx, step);
     tx.after_commit([this, step_id, uid = step.user.uid, cause = outcome.error.message]()
                         REQUIRES(spool_lock) { in_flight_.note_postponed(step_id, uid, cause); });
-  } else if (step.has_caller) {
+  } else if (step.has_caller && !must_keep_trying(tx, step, outcome)) {
     calls_.end(tx, step, outcome);
   } else if (outcome.kind == Kind::done) {
     Queue::erase(tx, step.id);
