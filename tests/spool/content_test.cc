@@ -238,6 +238,18 @@ TEST(Joint, HasNoDigestUntilItIsFilledAndOutlastsAKill) {
   EXPECT_EQ(rig.summary().spool_bytes, 0U);
 }
 
+TEST(Joint, IsFilledThoughTheSpoolIsFull) {
+  Rig rig([](spool::Options& options) { options.limit_bytes = 256 * kKiB; });
+  const std::string content = noise(200 * kKiB);
+  append_in_an_outage(rig, content);
+  const std::string more(rig.options.limit_bytes - rig.summary().spool_bytes, 'x');
+  must(append(rig, "f", more));
+  EXPECT_EQ(rig.summary().spool_bytes, rig.options.limit_bytes);
+  rig.destination.set({.borrows = true});
+  ASSERT_TRUE(rig.delivers());
+  EXPECT_TRUE(rig.arrived("f") == fmt::format("{}tail{}", content, more));
+}
+
 TEST(Joint, FillingItDoesNotBlessDamage) {
   Rig rig;
   append_in_an_outage(rig, "head");

@@ -8,6 +8,7 @@
 
 #include "base/crash_point.h"
 #include "base/sparse.h"
+#include "spool/content/loader.h"
 #include "spool/dispatch/kept_files.h"
 #include "spool/store/versions.h"
 
@@ -169,23 +170,23 @@ Result<> BlockMover::bring_home(const Version& version, std::span<const AwayBloc
       TRY(fill_joint(version.id));
       continue;
     }
-    TRY(write_block(content_.data->get(), version.blob, *one));
+    TRY(write_block(content_.data->get(), version.blob, one->wanted.block.index * kBlockBytes,
+                    trim_zeros(*one->bytes)));
     crash_point("spool.block_returned");
     TRY(mark_local(version, extent_of_block(one->wanted.block.index)));
   }
   return {};
 }
 
-Result<> BlockMover::write_block(int fd, Id blob, const Fetch& fetch) {
-  const Bytes bytes = trim_zeros(*fetch.bytes);
-  const uint64_t offset = fetch.wanted.block.index * kBlockBytes;
-  const uint64_t reserved = round_up(bytes.size(), kPageBytes);
-  const uint64_t before = Blobs::measure(fd, {offset, reserved});
+Result<> BlockMover::write_block(int fd, Id blob, uint64_t offset, Bytes bytes) {
+  const Extent pages{offset, round_up(bytes.size(), kPageBytes)};
+  const uint64_t before = Blobs::measure(fd, pages);
+  const uint64_t reserved = pages.length - std::min(pages.length, before);
   TRY(parts_.space.reserve(call_, reserved));
   call_.step_aside();
   Result<> written = write_at(fd, bytes, offset);
   parts_.space.note_growth(content_, blob, reserved,
-                           static_cast<int64_t>(Blobs::measure(fd, {offset, reserved}) - before));
+                           static_cast<int64_t>(Blobs::measure(fd, pages) - before));
   return written;
 }
 
@@ -225,8 +226,8 @@ Result<> BlockMover::prepare_change(Extent range) {
 Result<> BlockMover::make_joint(const Version& version) {
   const uint64_t start = round_down(content_.data_bytes, kBlockBytes);
   const Extent before{start, content_.data_bytes - start};
-  // It may have left the spool so lately that it is still there.
-  TRY(punch_hole(content_.data->get(), before));
+  // These take the room now. A spool that was full of appends could otherwise deliver none of them.
+  TRY(write_block(content_.data->get(), version.blob, start, std::vector<std::byte>(before.length)));
   TRY(parts_.ledger.transact([&](Transaction& tx) { Versions::set_joint(tx, version.id, before.end()); }));
   content_.draft->hasher.zero(before);
   return {};
@@ -272,7 +273,9 @@ Result<> BlockMover::fill_joint(Id version_id) {
   }
 
   const auto record = [&]() -> Result<> {
-    TRY(write_block(data.get(), version.blob, *before));
+    const Extent range = version.before_joint();
+    TRY(write_block(data.get(), version.blob, range.offset,
+                    Bytes(*before->bytes).first(std::min(before->bytes->size(), range.length))));
     TRY(parts_.blobs.sync(data.get()));
     crash_point("spool.joint_filled");
     return parts_.ledger.transact([&](Transaction& tx) {
@@ -285,7 +288,7 @@ Result<> BlockMover::fill_joint(Id version_id) {
     });
   };
   if (Result<> recorded = record(); !recorded) {
-    std::ignore = punch_hole(data.get(), version.before_joint());  // If not, the next check fails.
+    std::ignore = Loader::empty_joint(data.get(), version);  // If not, the next check fails.
     return recorded;
   }
   if (has_draft) content_.draft->hasher.make_stale(version.before_joint());

@@ -68,7 +68,7 @@ class BlockMover {
   Result<> bring_home(const Version& version, std::span<const AwayBlock> blocks, RemoteBlocks::Wait wait);
   Result<> make_joint(const Version& version);
   Result<> mark_local(const Version& version, Extent range);
-  Result<> write_block(int fd, Id blob, const Fetch& fetch);
+  Result<> write_block(int fd, Id blob, uint64_t offset, Bytes bytes);
 
   const Parts& parts_;
   Call& call_;

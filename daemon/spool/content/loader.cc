@@ -1,6 +1,7 @@
 #include "spool/content/loader.h"
 
 #include <string>
+#include <vector>
 
 #include "base/file_hasher.h"
 #include "base/log.h"
@@ -61,6 +62,10 @@ Result<Checksum> Loader::checksum_of(int fd, Id version, uint64_t size_bytes) {
   return content;
 }
 
+Result<> Loader::empty_joint(int fd, const Version& version) {
+  return write_at(fd, std::vector<std::byte>(version.before_joint().length), version.before_joint().offset);
+}
+
 Result<Fd> Loader::open_blob(const Version& version) {
   if (version.size_bytes == 0) return copy_to_memory(-1, {});
   if (!version.slot) return blobs_.open(version.blob, O_RDWR);
@@ -74,7 +79,7 @@ Result<Fd> Loader::open_checked(Call& call, const Version& version) {
   if (!data && data.error().code != ENOENT && data.error().code != ENODATA) return fail(data.error());
   const bool is_old = data && ledger_.ids().is_from_earlier_run(version.id);
   // The daemon may have died while it filled the joint.
-  if (is_old) TRY(punch_hole(data->get(), version.before_joint()));
+  if (is_old) TRY(empty_joint(data->get(), version));
   if (is_old && version.digest) {
     call.step_aside();
     const Result<Checksum> found = checksum_of(data->get(), version.id, version.size_bytes);

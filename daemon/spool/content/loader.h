@@ -25,6 +25,9 @@ class Loader {
   /// Reads the blob `fd` of a version, and takes the ledger's word for the blocks that are away.
   Result<Checksum> checksum_of(int fd, Id version, uint64_t size_bytes) EXCLUDES(spool_lock);
 
+  /// Puts the zeros back that a version's digests count on, in case its joint has been filled in part.
+  static Result<> empty_joint(int fd, const Version& version);
+
  private:
   Result<Fd> open_blob(const Version& version);
   Result<Fd> open_checked(Call& call, const Version& version);
