@@ -91,3 +91,11 @@ def test_log_may_be_larger_than_the_spool(site, sender, receiver, end):
     assert moved_bytes(sender) - before <= 4 * MIB
     end(writer.write(b"last line\n").catch_up())
     assert_delivered(sender, receiver, {"job.log": writer.content})
+
+
+def test_backup_by_hard_link_does_not_grow_with_the_log(site, sender, receiver):
+    writer = followed_log(site, sender, receiver)
+    backup = bytes(writer.content)
+    (receiver.export / "backup").hardlink_to(receiver.export / "job.log")
+    writer.write(b"more\n").close().catch_up()
+    assert_delivered(sender, receiver, {"job.log": writer.content, "backup": backup})

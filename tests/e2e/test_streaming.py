@@ -297,3 +297,23 @@ def test_sweep_spares_a_kept_file(site, sender, receiver):
     assert kept and kept_files(receiver.export) == kept
     sender.cli("publish", path)
     assert_delivered(sender, receiver, {"held": content})
+
+
+@pytest.mark.parametrize("part", [bytes(BLOCK), blocks(BLOCK) + bytes(BLOCK)], ids=["all", "every_other_block"])
+def test_written_zeros_take_no_room_in_a_full_spool(site, receiver, part):
+    sender = small_sender(site, receiver)
+    content = part * (3 * LIMIT // BLOCK)
+    with open(sender.mount / "file", "wb") as file:
+        file.write(content)
+    assert_delivered(sender, receiver, {"file": content})
+
+
+def test_unfinished_blocks_leave_when_all_their_writers_wait(site, receiver):
+    sender = small_sender(site, receiver)
+    writers = {str(number): Writer(site, sender.mount / str(number)) for number in range(2 * LIMIT // BLOCK)}
+    for turn in range(3):
+        for name, writer in writers.items():
+            writer.write(blocks(BLOCK * 7 // 8, seed=f"{name} {turn}"))
+    for writer in writers.values():
+        writer.close().catch_up()
+    assert_delivered(sender, receiver, {name: writer.content for name, writer in writers.items()})

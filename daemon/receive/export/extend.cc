@@ -46,7 +46,10 @@ Result<RegularFile> open_prefix(const ExportAccess& access, const wire::Request&
                                 int tail) {
   const SentContent& earlier = request.extension->of;
   const std::optional<Occupant> there = TRY(Occupant::find(access, request, entry));
-  if (!there || !S_ISREG(there->status().st_mode) || !is_ours(there->status())) return no_prefix();
+  // A second name, as in a `cp -al` backup, must keep what it has.
+  if (!there || !S_ISREG(there->status().st_mode) || there->status().st_nlink != 1 ||
+      !is_ours(there->status()))
+    return no_prefix();
   RegularFile file = TRY(entry.directory.open_regular(entry.name, O_RDWR));
   TRY(there->confirm_same(file.status));
   if (file.size_bytes() < earlier.size_bytes || file.size_bytes() > request.size_bytes) return no_prefix();

@@ -83,7 +83,7 @@ Result<bool> FileCommands::discard(const Rights& rights, Id name_id) {
   return done;
 }
 
-/// EAGAIN while the sender is trying it.
+/// EAGAIN while the sender is trying it, or a chore is at work on it.
 Result<bool> FileCommands::try_discard(Transaction& tx, const Rights& rights, Id name_id) {
   const std::optional<Name> name = tx.names.find(name_id);
   if (!name) return false;
@@ -97,8 +97,10 @@ Result<bool> FileCommands::try_discard(Transaction& tx, const Rights& rights, Id
   if (node.state == FileState::delivered) return false;
   if (!is_stuck_directory && (!file || file->state < FileState::blocked)) return false;
   const std::string path_there = parts_.tree.path_of(tx, *name);
-  if (parts_.open_files.find(node.id) != nullptr)
-    return fail(EBUSY, "{} is open. Try again when it is closed.", printable(path));
+  if (const OpenFile* const open = parts_.open_files.find(node.id)) {
+    const bool is_brief = open->chores > 0 && open->chores == open->handles;
+    return fail(is_brief ? EAGAIN : EBUSY, "{} is open. Try again when it is closed.", printable(path));
+  }
   TRY(check_not_being_put(tx, node));
 
   const std::vector<Step> steps = tx.steps.changes_of(node.id);

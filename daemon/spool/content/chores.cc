@@ -19,6 +19,7 @@ void Chores::start_due() {
     for (Chore* const chore : due) chore->run();
     const SpoolLock again(ledger_.mutex());
     is_running_ = false;
+    ledger_.mutex().signal_progress();
     if (has_missed_round_) alarm_.ring_now();
   });
 }

@@ -190,15 +190,17 @@ Result<> DraftWriter::make_writable(Extent range) {
   TRY(start_draft(range));
   if (range.offset < draft_->shared_bytes) TRY(unshare());
   if (range.offset < content_.data_bytes) draft_->in_order = false;
-  // First, since it may wait for the room that these very blocks make by leaving.
   TRY(mover_.prepare_change(range));
-  if (range.offset < round_up(content_.data_bytes, kBlockBytes)) {
-    const SpoolLock lock(parts_.ledger.mutex());
-    parts_.streams.withdraw(draft_->version, range);
-  }
   const Result<> intact = draft_->hasher.check_before_change(content_.data->get(), range);
   if (intact) return {};
   return spoil({EIO, "its copy in the spool is damaged: " + intact.error().message});
+}
+
+/// Call it once nothing can make the change wait any more: these very blocks may make its room by leaving.
+void DraftWriter::withdraw(Extent range) {
+  if (range.offset >= round_up(content_.data_bytes, kBlockBytes)) return;
+  const SpoolLock lock(parts_.ledger.mutex());
+  parts_.streams.withdraw(draft_->version, range);
 }
 
 /// Gives the draft a blob of its own: by a copy, or by the delivery of the versions that share it.
@@ -256,8 +258,10 @@ Result<> DraftWriter::prepare_write(uint64_t offset, Bytes data) {
   Result<> ready = make_writable(range);
   if (ready) ready = reserve_for(range);
   if (draft_) draft_->awaited = must_wait(ready) ? range : Extent();
-  if (ready) show_change(std::max(content_.data_bytes, range.end()));
-  return ready;
+  TRY(std::move(ready));
+  withdraw(range);
+  show_change(std::max(content_.data_bytes, range.end()));
+  return {};
 }
 
 Result<> DraftWriter::reserve_for(Extent range) {
@@ -302,6 +306,7 @@ Result<> DraftWriter::truncate(uint64_t size_bytes) {
   const bool shrinks = size_bytes < content_.data_bytes;
   const Extent cut{size_bytes, shrinks ? content_.data_bytes - size_bytes : 0};
   TRY(shrinks ? make_writable(cut) : start_draft());
+  if (shrinks) withdraw(cut);
   if (content_.data_bytes > size_bytes + kLongWorkBytes) call_.step_aside();
   if (::ftruncate(content_.data->get(), static_cast<off_t>(size_bytes)) != 0)
     return fail_errno("cannot resize the file");
@@ -316,6 +321,7 @@ Result<> DraftWriter::truncate(uint64_t size_bytes) {
 
 Result<> DraftWriter::punch_hole(Extent range) {
   TRY(make_writable(range));
+  withdraw(range);
   if (range.length > kLongWorkBytes) call_.step_aside();
   if (Result<> punched = penstock::punch_hole(content_.data->get(), range); !punched)
     return punched.error().code == EOPNOTSUPP ? punched : spoil(punched.error());

@@ -93,6 +93,7 @@ class DraftWriter {
   void note_written(uint64_t offset, Bytes data);
   Result<> make_writable(Extent range);
   Result<> reserve_for(Extent range);
+  void withdraw(Extent range);
   Result<> unshare();
   Result<> copy_to_new_blob();
   Result<> sync_draft();

@@ -47,6 +47,9 @@ void Handles::release(Call& call, std::unique_ptr<Handle> handle) {
   OpenFile& file = *handle->file;
   const SpoolLock lock(ledger_.mutex());
   --file.handles;
+  if (handle->is_chores) {
+    --file.chores;
+  }
   if (file.handles > 0 || !file.unrecorded.empty()) return;
   open_files_.files_.erase(file.node);
   writer_parts_.mover.remote.forget(file.node);
@@ -72,6 +75,17 @@ void Handles::release_writer(Call& call, Handle& handle) {
   if (!closed) file.unrecorded = closed.error().message;
   if (closed_at != 0) file.closed_at = 0;
   ledger_.mutex().signal_progress();
+}
+
+Result<> Handles::with_file(Call& call, Id node, const std::function<Result<>(const Handle&)>& work) {
+  SpoolLock lock(ledger_.mutex());
+  std::unique_ptr<Handle> handle = add(node, false);
+  handle->is_chores = true;
+  ++handle->file->chores;
+  lock.unlock();
+  Result<> done = work(*handle);
+  release(call, std::move(handle));
+  return done;
 }
 
 Result<> Handles::seal_held(Call& call, Id node) {

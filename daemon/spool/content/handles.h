@@ -1,5 +1,6 @@
 #pragma once
 
+#include <functional>
 #include <memory>
 
 #include "spool/api/call.h"
@@ -39,15 +40,8 @@ class Handles {
 
   /// For the spool's own work on a file that need not be open, or even exist: runs `work` with a handle that
   /// only reads.
-  template <class Work>
-  Result<> with_file(Call& call, Id node, const Work& work) EXCLUDES(spool_lock) {
-    SpoolLock lock(ledger_.mutex());
-    std::unique_ptr<Handle> handle = add(node, false);
-    lock.unlock();
-    Result<> done = work(*handle);
-    release(call, std::move(handle));
-    return done;
-  }
+  Result<> with_file(Call& call, Id node, const std::function<Result<>(const Handle&)>& work)
+      EXCLUDES(spool_lock);
 
  private:
   void release_writer(Call& call, Handle& handle) EXCLUDES(spool_lock);

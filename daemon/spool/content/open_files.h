@@ -32,11 +32,10 @@ struct Draft {
   bool has_unsynced = true;
   std::string doubt;             ///< Why it will be held rather than sealed.
   std::optional<Error> failure;  ///< A change went wrong halfway: the hasher no longer matches the blob.
-  /// Of a write that waits. These blocks stay in the spool: it would only take them back, and wait again.
-  Extent awaited;
+  Extent awaited;                ///< By a write that waits.
   uint64_t written_bytes = 0;
-  uint64_t next_block_ahead =
-      0;  ///< Those before it have been offered to Streams, or were there to begin with.
+  /// Those before it have been offered to Streams, or were there to begin with.
+  uint64_t next_block_ahead = 0;
 };
 
 struct FileContent {
@@ -75,6 +74,7 @@ class OpenFile {
   std::atomic<bool> is_coming_home = false;
 
   size_t handles GUARDED_BY(spool_lock) = 0;
+  size_t chores GUARDED_BY(spool_lock) = 0;  ///< Those of the handles that no program has.
   size_t writers GUARDED_BY(spool_lock) = 0;
   /// From the last writer's release to the end of its seal: an id taken at that release.
   Id closed_at GUARDED_BY(spool_lock) = 0;
@@ -114,6 +114,7 @@ struct ReadPattern {
 struct Handle {
   std::shared_ptr<OpenFile> file;
   bool writable = false;
+  bool is_chores = false;
   bool changed = false;          ///< It created, truncated or wrote the file.
   bool wrote = false;            ///< Since it was opened, or last closed with delivery.
   std::optional<Error> failure;  ///< A handle that failed keeps failing.

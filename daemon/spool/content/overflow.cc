@@ -16,6 +16,9 @@ namespace penstock::spool {
 namespace {
 
 constexpr size_t kMostCandidates = 16384;
+/// With less, a write whose block had left would bring it home, find no room, and see it leave again for
+/// ever.
+constexpr uint64_t kRoomForAnyWrite = 3 * kBlockBytes;
 
 /// Takes out of `blocks` those that are not this version's to move, and returns the versions that share the
 /// rest.
@@ -109,7 +112,7 @@ void Overflow::run() {
     crash_point("spool.before_punch");
     for (const Departure& departure : departures)
       TRY(with_content(departure.node,
-                       [&](const LockedContent& locked) { return punch(locked, departure); }));
+                       [&](const LockedContent& locked) { return complete(locked, departure); }));
     crash_point("spool.after_punch");
     return {};
   };
@@ -121,7 +124,6 @@ void Overflow::run() {
   if (need == Pressure::Need::blocks && !has_found)
     parts_.pressure.note_nothing_can_leave(parts_.account.used_bytes(), parts_.ledger.runtime().now());
   if (need != Pressure::Need::none) parts_.pressure.end_need();
-  parts_.ledger.mutex().signal_progress();
 }
 
 Result<> Overflow::take_news(Id version_id, Departures& departures) {
@@ -155,18 +157,26 @@ Result<> Overflow::take_news(Id version_id, Departures& departures) {
   });
 }
 
-Result<> Overflow::punch(const LockedContent& locked, const Departure& departure) {
+Result<> Overflow::complete(const LockedContent& locked, const Departure& departure) {
   // A write may have brought one home again meanwhile.
   const std::vector<Extent> needless = TRY(parts_.ledger.transact(
       [&](Transaction& tx) { return needless_in(tx, departure.blob, departure.blocks); }));
   if (needless.empty()) return {};
   const Fd data = TRY(parts_.blobs.open(departure.blob, O_RDWR));
-  for (const Extent& range : needless) {
-    const uint64_t bytes = Blobs::measure(data.get(), range);
-    TRY(punch_hole(data.get(), range));
-    parts_.space.note_growth(*locked, departure.blob, 0, -static_cast<int64_t>(bytes));
-  }
+  TRY(punch(*locked, departure.blob, data.get(), needless));
   return {};
+}
+
+/// Returns the room that it has made.
+Result<uint64_t> Overflow::punch(FileContent& content, Id blob, int fd, std::span<const Extent> ranges) {
+  uint64_t freed = 0;
+  for (const Extent& range : ranges) {
+    const uint64_t bytes = Blobs::measure(fd, range);
+    TRY(punch_hole(fd, range));
+    parts_.space.note_growth(content, blob, 0, -static_cast<int64_t>(bytes));
+    freed += bytes;
+  }
+  return freed;
 }
 
 Result<> Overflow::give_up_copies() {
@@ -216,13 +226,15 @@ Result<bool> Overflow::choose_blocks(Departures& departures) {
   const uint64_t wanted = parts_.account.used_bytes() / 2;
   lock.unlock();
   const std::vector<Version> versions = TRY(candidates());
+  uint64_t movable = 0;
+  for (const Version& version : versions) movable += version.blob_bytes;
   uint64_t chosen = 0;
-  for (const bool ends_too : {false, true}) {
+  for (const Choice choice : {Choice::inner, Choice::first_too, Choice::last_too, Choice::awaited_too}) {
+    if (choice == Choice::awaited_too && movable < kRoomForAnyWrite) break;
     for (auto version = versions.begin(); version != versions.end() && chosen <= wanted; ++version) {
       // One that cannot be read must not stand in the way of the others.
       std::ignore = with_content(version->node, [&](const LockedContent& locked) -> Result<> {
-        chosen += std::min(TRY(send_out(locked, version->id, ends_too, departures)) * kBlockBytes,
-                           version->blob_bytes);
+        chosen += std::min(TRY(free_from(locked, version->id, choice, departures)), version->blob_bytes);
         return {};
       });
     }
@@ -240,33 +252,51 @@ Result<Checksum> Overflow::checksum_of(FileContent& content, const Version& vers
   return parts_.loader.checksum_of(data.get(), version.id, Blobs::length_of(data.get()));
 }
 
-/// Without `ends_too`, the first and the last block stay: those are what a program comes back to. Returns how
-/// many will leave.
-Result<size_t> Overflow::send_out(const LockedContent& locked, Id version_id, bool ends_too,
-                                  Departures& departures) {
+/// Returns about how much room that makes.
+Result<uint64_t> Overflow::free_from(const LockedContent& locked, Id version_id, Choice choice,
+                                     Departures& departures) {
   const std::optional<Version> version =
       TRY(parts_.ledger.transact([&](Transaction& tx) { return tx.versions.find(version_id); }));
   if (!version || version->blob == 0 || locked.file().is_coming_home) return 0;
-  const Checksum content = TRY(checksum_of(*locked, *version));
+  Checksum content = TRY(checksum_of(*locked, *version));
+  const uint64_t zeros = TRY(punch_zeros(*locked, *version, content));
+  const std::optional<Draft>& draft = (*locked).draft;
+  const Extent awaited = draft && draft->version == version_id ? draft->awaited : Extent();
+  std::erase_if(content.blocks, [&](const Block& block) {
+    const Extent extent = extent_of_block(block.index);
+    return (choice < Choice::first_too && block.index == 0) ||
+           (choice < Choice::last_too && extent.end() > content.size_bytes) ||
+           (choice < Choice::awaited_too && extent.offset < awaited.end() && awaited.offset < extent.end());
+  });
+  return zeros + TRY(send_out(locked, *version, std::move(content.blocks), departures)) * kBlockBytes;
+}
+
+/// `dd if=/dev/zero`: a block of zeros need go nowhere, since a hole reads the same.
+Result<uint64_t> Overflow::punch_zeros(FileContent& content, const Version& version,
+                                       const Checksum& checksum) {
+  std::vector<Block> stay = checksum.blocks;
+  if (version.joint_at != 0) stay.push_back({version.joint_at / kBlockBytes});
+  std::vector<Extent> others(stay.size());
+  std::ranges::transform(stay, others.begin(),
+                         [](const Block& block) { return extent_of_block(block.index); });
+  // A later version may have appended to the last block.
+  const Extent full_blocks{0, round_down(checksum.size_bytes, kBlockBytes)};
+  const Fd data = TRY(parts_.blobs.open(version.blob, O_RDWR));
+  return punch(content, version.blob, data.get(),
+               without(data_in(data.get(), full_blocks), united(std::move(others))));
+}
+
+/// Returns how many will leave.
+Result<size_t> Overflow::send_out(const LockedContent& locked, const Version& version,
+                                  std::vector<Block> blocks, Departures& departures) {
+  const Id version_id = version.id;
   BlockMover mover(parts_.mover, call_, locked);
   return parts_.ledger.transact([&](Transaction& tx) REQUIRES(spool_lock) -> size_t {
-    if (!tx.versions.has(version_id) || !tx.nodes.has(version->node)) return 0;
-    std::vector<Block> blocks = content.blocks;
-    if (!ends_too) {
-      std::erase_if(blocks, [&](const Block& block) {
-        return block.index == 0 || block.index == content.size_bytes / kBlockBytes;
-      });
-    }
-    if (const std::optional<Draft>& draft = (*locked).draft; draft && draft->version == version_id) {
-      std::erase_if(blocks, [&](const Block& block) {
-        const Extent extent = extent_of_block(block.index);
-        return extent.offset < draft->awaited.end() && draft->awaited.offset < extent.end();
-      });
-    }
+    if (!tx.versions.has(version_id) || !tx.nodes.has(version.node)) return 0;
     keep_movable(tx, tx.versions.get(version_id), blocks);
 
-    Departure unchanged{version->node, version->blob};
-    const Checksum delivered = delivered_part_of(tx, *version);
+    Departure unchanged{version.node, version.blob};
+    const Checksum delivered = delivered_part_of(tx, version);
     std::ranges::copy_if(blocks, std::back_inserter(unchanged.blocks),
                          [&](const Block& block) { return delivered.has(block); });
     if (!unchanged.blocks.empty()) {

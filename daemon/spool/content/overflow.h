@@ -1,5 +1,6 @@
 #pragma once
 
+#include <span>
 #include <vector>
 
 #include "spool/content/chores.h"
@@ -43,15 +44,23 @@ class Overflow final : public Chore {
   };
   using Departures = std::vector<Departure>;
 
+  /// Which blocks may go, in ascending order of need. A program is likely to come back to the later ones.
+  enum class Choice { inner, first_too, last_too, awaited_too };
+
   template <class Work>
   Result<> with_content(Id node, const Work& work);
 
   Result<> take_news(Id version_id, Departures& departures);
-  Result<> punch(const LockedContent& locked, const Departure& departure);
+  Result<> complete(const LockedContent& locked, const Departure& departure);
+  Result<uint64_t> punch(FileContent& content, Id blob, int fd, std::span<const Extent> ranges);
   Result<> give_up_copies();
   Result<bool> choose_blocks(Departures& departures);
   Result<std::vector<Version>> candidates();
-  Result<size_t> send_out(const LockedContent& locked, Id version_id, bool ends_too, Departures& departures);
+  Result<uint64_t> free_from(const LockedContent& locked, Id version_id, Choice choice,
+                             Departures& departures);
+  Result<uint64_t> punch_zeros(FileContent& content, const Version& version, const Checksum& checksum);
+  Result<size_t> send_out(const LockedContent& locked, const Version& version, std::vector<Block> blocks,
+                          Departures& departures);
   Result<Checksum> checksum_of(FileContent& content, const Version& version);
 
   const Parts parts_;

@@ -94,7 +94,8 @@ class Streams {
   bool is_due(const Entry& entry) const REQUIRES(spool_lock);
   std::optional<Handoff> plan_ahead(Transaction& tx, const SharedEntry& entry, const Version& version)
       REQUIRES(spool_lock);
-  std::optional<Handoff> plan_leaving(Transaction& tx, const Entry& entry, const Version& version);
+  std::optional<Handoff> plan_leaving(Transaction& tx, const Entry& entry, const Version& version)
+      REQUIRES(spool_lock);
   void start_batch(const SharedEntry& entry, Handoff handoff) REQUIRES(spool_lock);
   void on_answer(Id version, Entry& entry, Stream::Batches::iterator batch, const Outcome& outcome)
       REQUIRES(spool_lock);
