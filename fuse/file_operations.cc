@@ -8,6 +8,7 @@
 #include "base/fd.h"
 #include "base/mutex.h"
 #include "base/result.h"
+#include "base/units.h"
 #include "fuse/process.h"
 #include "fuse/request.h"
 
@@ -16,6 +17,8 @@ namespace {
 
 /// Beyond this many processes writing through one handle, each closer is taken to be one of them.
 constexpr size_t kMostWriters = 1024;
+constexpr uint64_t kLongReadBytes = 128 * kMiB;
+constexpr uint64_t kDropStepBytes = 8 * kMiB;
 
 void remember(const Request& request, spool::Id node, spool::Handle* handle, fuse_file_info* info) {
   const int access = info->flags & O_ACCMODE;
@@ -109,7 +112,21 @@ void create_file(fuse_req_t req, fuse_ino_t parent, const char* name, mode_t mod
     request.files().abandon(request, forget(request, info), "its open was interrupted");
 }
 
-void read_file(Request& request, size_t size, off_t offset, fuse_file_info info) {
+/// What a reader that goes on and on has left far behind, now and then. Keeping it would push everything else
+/// out of the cache, and take fresh memory for each page.
+Extent left_behind(const Request& request, const fuse_file_info* info, Extent read) {
+  MountState& state = request.state();
+  const Lock lock(state.mutex);
+  OpenHandle& open = state.handles.at(info->fh);
+  Extent& run = open.read_in_order;
+  run = read.offset == run.end() ? Extent{run.offset, run.length + read.length} : read;
+  const bool is_due =
+      run.length >= kLongReadBytes && read.end() / kDropStepBytes > read.offset / kDropStepBytes;
+  if (!is_due || state.readers.at(open.node).writable > 0) return {};
+  return {round_down(read.end(), kDropStepBytes) - 2 * kDropStepBytes, kDropStepBytes};
+}
+
+void read_file(Request& request, fuse_ino_t node, size_t size, off_t offset, fuse_file_info info) {
   const auto buffer = std::make_unique_for_overwrite<std::byte[]>(size);
   const Result<size_t> count =
       request.files().read(request, *request.handle(&info), offset, {buffer.get(), size});
@@ -117,7 +134,12 @@ void read_file(Request& request, size_t size, off_t offset, fuse_file_info info)
     request.reply_errno(count);
     return;
   }
+  const Extent cold = left_behind(request, &info, {static_cast<uint64_t>(offset), *count});
   fuse_reply_buf(request.raw(), reinterpret_cast<const char*>(buffer.get()), *count);
+  KernelCache& cache = *request.state().cache;
+  if (cold.length == 0 || cache.is_crowded()) return;
+  request.step_aside();
+  cache.drop_pages(node, cold);
 }
 
 /// `program >log & tail -f log`: Linux 6.1 leaves the reader's pages as they are when a write bypasses them,
@@ -180,8 +202,8 @@ void add_file_operations(fuse_lowlevel_ops& operations) {
     serve(req, open_file, node, *info);
   };
   operations.create = create_file;
-  operations.read = [](fuse_req_t req, fuse_ino_t /*node*/, size_t size, off_t offset, fuse_file_info* info) {
-    serve(req, read_file, size, offset, *info);
+  operations.read = [](fuse_req_t req, fuse_ino_t node, size_t size, off_t offset, fuse_file_info* info) {
+    serve(req, read_file, node, size, offset, *info);
   };
   operations.write = [](fuse_req_t req, fuse_ino_t node, const char* data, size_t size, off_t offset,
                         fuse_file_info* info) { serve(req, write_file, node, {data, size}, offset, *info); };

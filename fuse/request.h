@@ -40,6 +40,7 @@ struct OpenHandle {
   pid_t opener = 0;
   pid_t latest_thread = 0;
   std::set<pid_t> writers;
+  Extent read_in_order;  ///< The latest reads that have followed each other.
 };
 
 /// The handles through which a file's cached pages can be seen. Without one they do not matter: the kernel

@@ -116,8 +116,9 @@ Result<std::vector<Extent>> BlockMover::read(uint64_t offset, MutableBytes out, 
     const Bytes rest =
         Bytes(*one->bytes).subspan(std::min<uint64_t>(part->offset - block.offset, one->bytes->size()));
     const MutableBytes target = out.subspan(part->offset - offset, part->length);
-    const auto copied = std::ranges::copy(rest.first(std::min(rest.size(), target.size())), target.begin());
-    std::fill(copied.out, target.end(), std::byte{0});
+    // Not std::ranges::copy, which GCC 12 does byte by byte here.
+    std::byte* const copied = std::copy_n(rest.data(), std::min(rest.size(), target.size()), target.data());
+    std::fill(copied, target.data() + target.size(), std::byte{0});
     filled.push_back(*part);
   }
   pattern.end = range.end();

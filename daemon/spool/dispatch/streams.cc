@@ -18,11 +18,13 @@ constexpr size_t kMostBatches = 8;
 constexpr size_t kMostBatchesOfOne = 2;
 /// So many batches fit into the spool: one that is written, two on their way, and one that is being freed.
 constexpr uint64_t kBatchesInSpool = 4;
-constexpr Duration kGatherBlocks = std::chrono::milliseconds(5);
+/// Each batch costs two syncs and a punch, however small it is.
+constexpr Duration kGatherBlocks = std::chrono::milliseconds(100);
 constexpr Duration kRetryBatch = std::chrono::seconds(1);
 /// Damage on the way passes, and damage in the spool does not. So it takes some seconds to give up on a
 /// version, and that holds only until the writers have heard of it.
 constexpr int kQuickFailures = 3;
+constexpr size_t kWorthABatch = 12;
 constexpr int kMostFailures = 8;
 constexpr Duration kGiveUpFor = std::chrono::seconds(10);
 
@@ -45,13 +47,18 @@ void Streams::offer(Id version, std::span<const Block> blocks) {
   if (blocks.empty()) return;
   SharedEntry& entry = entries_[version];
   if (!entry) entry = std::make_shared<Entry>();
+  const bool is_first = entry->waiting() == 0;
+  if (is_first) entry->gathered_by = parts_.ledger.runtime().now() + kGatherBlocks;
   entry->stream.offer(blocks);
   if (parts_.sender.is_paused() || parts_.sender.is_failing()) {
     shed_cache(version, *entry, blocks.back().index * kBlockBytes);
-    if (entry->waiting() > blocks.size()) return;
+    if (!is_first) return;
   }
-  if (is_due(*entry))
-    parts_.dispatcher_alarm.ring_within(entry->waiting() < batch_blocks() ? kGatherBlocks : Duration());
+  if (is_due(*entry)) {
+    parts_.dispatcher_alarm.ring_now();
+  } else if (is_first) {
+    parts_.dispatcher_alarm.ring_within(kGatherBlocks);
+  }
 }
 
 void Streams::withdraw(Id version, Extent changed) {
@@ -65,6 +72,7 @@ bool Streams::let_leave(Id version, std::span<const Block> blocks) {
   if (!std::exchange(entry->is_leaving, true) || entry->next_try <= parts_.ledger.runtime().now())
     entry->has_given_up = false;
   entry->stream.restrict_to(blocks);
+  entry->gathered_by = {};
   parts_.dispatcher_alarm.ring_now();
   return !entry->has_given_up;
 }
@@ -108,7 +116,10 @@ bool Streams::is_due(const Entry& entry) const {
   const size_t out = entry.stream.batches().size();
   if (entry.waiting() == 0 || entry.lost_kept_file || entry.next_try > parts_.ledger.runtime().now())
     return false;
-  return out == 0 || (out < kMostBatchesOfOne && entry.waiting() >= batch_blocks() / 2);
+  const uint64_t limit = parts_.account.limit_bytes();
+  const bool is_nearly_full = limit != 0 && parts_.account.used_bytes() > limit - limit / kBatchesInSpool;
+  if (out == 0 && (is_nearly_full || entry.gathered_by <= parts_.ledger.runtime().now())) return true;
+  return out < kMostBatchesOfOne && entry.waiting() >= std::min(batch_blocks(), kWorthABatch);
 }
 
 bool Streams::advance(Transaction& tx) {
@@ -131,8 +142,8 @@ bool Streams::advance(Transaction& tx) {
     }
     std::optional<Handoff> handoff = entry->is_leaving ? std::nullopt : plan_ahead(tx, entry, *version);
     has_work |= entry->waiting() > 0 && (entry->is_leaving || handoff);
-    if (entry->waiting() > 0 && entry->next_try > parts_.ledger.runtime().now())
-      parts_.dispatcher_alarm.ring_within(kRetryBatch);
+    const Duration delay = std::max(entry->next_try, entry->gathered_by) - parts_.ledger.runtime().now();
+    if (entry->waiting() > 0 && delay > Duration()) parts_.dispatcher_alarm.ring_within(delay);
     if (!can_send || batches >= kMostBatches || !is_due(*entry)) continue;
     if (entry->is_leaving) handoff = plan_leaving(tx, *entry, *version);
     if (!handoff) continue;

@@ -75,6 +75,7 @@ class Streams {
     bool has_given_up = false;  ///< On the temporary or, if it is leaving, on the kept file.
     int failures = 0;           ///< Of batches that did not arrive as they should, in a row.
     Instant next_try;
+    Instant gathered_by;  ///< Until then a few blocks wait for more.
     std::string refusal;
     std::string temporary_beside;
     User user;

@@ -4,6 +4,10 @@ import contextlib
 import threading
 
 
+# The limit counts file data. st_blocks also has the block in which ext4 lists a file's extents, if they are many.
+_INDEX_BYTES = 4096
+
+
 def _data_sizes(sender):
     sizes = {}
     for file in (sender.spool / "data").rglob("*"):
@@ -31,4 +35,4 @@ def watching_the_limit(sender):
     finally:
         done.set()
         thread.join()
-    assert max(peaks) <= limit
+    assert max(peaks) <= limit + _INDEX_BYTES
