@@ -56,7 +56,9 @@ std::vector<AwayBlock> AwayRows::of(Id version, Extent range) {
 }
 
 uint64_t AwayRows::end_of(Id version) {
-  return begun().number("SELECT max(page) + 1 FROM away WHERE version = ?", version) * kBytesOfPage;
+  const uint64_t page = begun().number("SELECT max(page) FROM away WHERE version = ?", version);
+  const std::vector<AwayBlock> last = of(version, extent_of_page(page));
+  return last.empty() ? 0 : extent_of_block(last.back().block.index).end();
 }
 
 bool AwayRows::has_holder(Id version, Id holder) {

@@ -28,7 +28,7 @@ class AwayRows {
 
   /// Ascending: those that `range` touches.
   std::vector<AwayBlock> of(Id version, Extent range = kWholeFile);
-  /// Where its last one ends, or further.
+  /// Where its last one ends; 0 if it has none.
   uint64_t end_of(Id version);
   bool has_holder(Id version, Id holder);
   std::vector<Id> versions_in(Id kept_file);

@@ -3,7 +3,6 @@
 import contextlib
 import threading
 
-
 # The limit counts file data. st_blocks also has the block in which ext4 lists a file's extents, if they are many.
 _INDEX_BYTES = 4096
 
