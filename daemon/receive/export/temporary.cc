@@ -94,7 +94,7 @@ std::optional<Temporary> Temporary::reopen(const ExportAccess& access,
 }
 
 Result<std::optional<Temporary>> Temporary::link_kept(const ExportAccess& access,
-                                                      std::shared_ptr<const Directory> directory,
+                                                      const std::shared_ptr<const Directory>& directory,
                                                       const wire::Request& request) {
   const ExportBinding& binding = access.binding();
   // The receiver that was left behind may still be writing to one of an earlier writer id.

@@ -28,7 +28,7 @@ class Temporary {
                                          std::shared_ptr<const Directory> directory, uint64_t version);
   /// A second name for the request's kept file, if that can have one and has not been published yet.
   static Result<std::optional<Temporary>> link_kept(const ExportAccess& access,
-                                                    std::shared_ptr<const Directory> directory,
+                                                    const std::shared_ptr<const Directory>& directory,
                                                     const wire::Request& request);
 
   int fd() const { return fd_.get(); }
