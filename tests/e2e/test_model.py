@@ -78,6 +78,7 @@ class Order:
         self._plain = plain
         self._observer = observer
         self._things = {}  # What each path in the plain directory is.
+        self._markers = set()  # The inodes that have had a marker's name.
         self._history = set()  # Each last component with each outline that it has had.
 
     @property
@@ -102,6 +103,7 @@ class Order:
             self._observer.withdraw(path)
         self._things = {path: thing_at(self._plain / path) if any(is_within(path, top) for top in changed)
                         else self._things[path] for path in names_in(self._plain)}
+        self._markers |= {os.lstat(self._plain / path).st_ino for path in self._things if is_marker(path)}
         path = changed[-1]
         thing = self._things.get(path)
         # What the name has been before may still be at the destination, and cannot be told from what it is now.
@@ -121,7 +123,11 @@ class Order:
             data |= self._files_in(os.path.dirname(path))
         # Nothing waits for itself, under whatever name.
         itself = os.lstat(self._plain / path) if data else None
-        return {name: data[name] for name in data if not os.path.samestat(os.lstat(self._plain / name), itself)}
+        return {name: data[name] for name in data if self._can_come_before(os.lstat(self._plain / name), itself)}
+
+    def _can_come_before(self, status, itself):
+        # `ln DONE d/e; echo >> d/DONE`: d/e needs DONE, which may be waiting for d/DONE.
+        return not os.path.samestat(status, itself) and not (status.st_nlink > 1 and status.st_ino in self._markers)
 
     def _files_in(self, top):
         return {path: thing for path, thing in self._things.items() if isinstance(thing, File) and is_within(path, top)}

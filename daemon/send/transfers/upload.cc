@@ -63,12 +63,13 @@ std::deque<wire::Borrow> borrowings(uint64_t version, std::span<const spool::Loa
 spool::Outcome failure_of(const spool::Loan& loan) {
   const std::string place = fmt::format("the part from {} on", format_bytes(loan.range.offset));
   if (loan.from) return {Kind::damaged, {kKeptFileLost, place + " is missing there, or differs"}};
-  return {Kind::refused,
-          {ESTALE,
-           fmt::format("only its changes are in the spool, and the file that they change is no longer at "
-                       "the destination: {} is missing there, or differs. Put that file back, write this one "
-                       "again, or `penstock discard` the change.",
-                       place)}};
+  return {
+      Kind::refused,
+      {ESTALE, fmt::format("only its changes are in the spool, and the file that they change is no longer at "
+                           "the destination, or the export has allow_fetch = false: {} is missing there, or "
+                           "differs. Put that file back, write this one "
+                           "again, or `penstock discard` the change.",
+                           place)}};
 }
 
 class Upload final : public OperationTransfer {

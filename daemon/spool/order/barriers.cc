@@ -172,7 +172,9 @@ void Barriers::examine(Transaction& tx, const Step& barrier, const Unqueued& unq
     }
   }
   if (barrier.kind == OperationKind::reveal) {
-    reveal_directory(tx, parts_.tree, barrier);
+    // What `publish` took back may have settled again since.
+    if (barrier.ticket == kOverruled) parts_.withdrawal.withdraw_below(tx, barrier.source);
+    reveal_directory(tx, parts_.tree, tx.steps.get(barrier.id));
   } else {
     Queue::open_gate(tx, barrier);
   }

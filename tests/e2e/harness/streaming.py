@@ -68,8 +68,13 @@ def await_clean(root):
 
 def assert_delivered(sender, receiver, contents, after_kill=False):
     """Once `wait` returns, the export has just these files. A kill may leave a temporary to the sweep."""
+    def has_no_kept_file():
+        return not any(map(is_kept, names_in(receiver.export)))
+
     sender.wait()
-    assert [name for name in names_in(receiver.export) if is_kept(name)] == []
+    if after_kill:
+        eventually(has_no_kept_file, "the sender to reach the receiver again")
+    assert has_no_kept_file()
     assert published(receiver.export) == {name: digest(content) for name, content in contents.items()}
     if not after_kill:
         await_clean(receiver.export)
