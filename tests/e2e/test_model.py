@@ -78,7 +78,7 @@ class Order:
         self._plain = plain
         self._observer = observer
         self._things = {}  # What each path in the plain directory is.
-        self._markers = set()  # The inodes that have had a marker's name.
+        self._entered = set()  # The inodes of the directories that a marker has been moved or linked into.
         self._history = set()  # Each last component with each outline that it has had.
 
     @property
@@ -97,13 +97,20 @@ class Order:
         return [os.path.normpath(os.path.join(self._resolve(os.path.dirname(path)), os.path.basename(path)))
                 for path in (paths[1:] if function is link else paths)]
 
+    def note_entry(self, old, new):
+        """`mv DONE d/x; echo >> d/DONE`: d/x needs DONE, which may be waiting for d/DONE. One has to go first."""
+        old, new = (os.path.join(self._resolve(os.path.dirname(path)), os.path.basename(path)) for path in (old, new))
+        directory = os.path.dirname(os.path.normpath(new))
+        while is_marker(old) and directory and not is_within(os.path.normpath(old), directory):
+            self._entered.add(os.lstat(self._plain / directory).st_ino)
+            directory = os.path.dirname(directory)
+
     def note(self, function, changed):
         """Call it once the plain directory has changed, and before the mount does."""
         for path in changed:
             self._observer.withdraw(path)
         self._things = {path: thing_at(self._plain / path) if any(is_within(path, top) for top in changed)
                         else self._things[path] for path in names_in(self._plain)}
-        self._markers |= {os.lstat(self._plain / path).st_ino for path in self._things if is_marker(path)}
         path = changed[-1]
         thing = self._things.get(path)
         # What the name has been before may still be at the destination, and cannot be told from what it is now.
@@ -120,14 +127,11 @@ class Order:
             target = os.path.join(os.path.dirname(path), thing.target)
             data = self._files_in(target) | {name: self._things[name] for name in [target] if name in self._things}
         if function in (write, symlink, os.rename) and isinstance(thing, (File, Link)) and is_marker(path):
-            data |= self._files_in(os.path.dirname(path))
+            if os.lstat(self._plain / os.path.dirname(path)).st_ino not in self._entered:
+                data |= self._files_in(os.path.dirname(path))
         # Nothing waits for itself, under whatever name.
         itself = os.lstat(self._plain / path) if data else None
-        return {name: data[name] for name in data if self._can_come_before(os.lstat(self._plain / name), itself)}
-
-    def _can_come_before(self, status, itself):
-        # `ln DONE d/e; echo >> d/DONE`: d/e needs DONE, which may be waiting for d/DONE.
-        return not os.path.samestat(status, itself) and not (status.st_nlink > 1 and status.st_ino in self._markers)
+        return {name: data[name] for name in data if not os.path.samestat(os.lstat(self._plain / name), itself)}
 
     def _files_in(self, top):
         return {path: thing for path, thing in self._things.items() if isinstance(thing, File) and is_within(path, top)}
@@ -204,6 +208,8 @@ class Model:
         changed = self.order.changed_by(function, paths)
         expected = "EPERM" if modifies and self._is_linked_file(changed[0]) else outcome(self.plain, *operation)
         if changed and expected is None:
+            if function in (os.rename, link):
+                self.order.note_entry(*paths)
             self.order.note(function, changed)
         assert outcome(self.sender.mount, *operation) == expected
 
