@@ -147,7 +147,7 @@ class AttachedSpool final : public Spool {
 
   OpenFiles open_files_;
   CallWaiter waiter_{options_, ledger_, in_flight_};
-  Pressure pressure_{alarm_};
+  Pressure pressure_{alarm_, account_, in_flight_};
   Space space_{
       {options_, ledger_, account_, removed_, rounds_, sender_, open_files_, waiter_, streams_, pressure_}};
   Loader loader_{ledger_, tree_, blobs_, packs_, disposal_};

@@ -96,9 +96,8 @@ Result<> Overflow::with_content(Id node, const Work& work) {
 
 void Overflow::run() {
   SpoolLock lock(parts_.ledger.mutex());
-  const Pressure::Need need = parts_.pressure.need();
+  const Pressure::Need need = parts_.pressure.begin_relief();
   const std::vector<Id> with_news = parts_.streams.with_news();
-  parts_.pressure.set_relieving(true);
   lock.unlock();
 
   bool has_found = !with_news.empty();
@@ -120,10 +119,7 @@ void Overflow::run() {
     log::warning("cannot make room in the spool: {}", made.error().message);
 
   lock.lock();
-  parts_.pressure.set_relieving(false);
-  if (need == Pressure::Need::blocks && !has_found)
-    parts_.pressure.note_nothing_can_leave(parts_.account.used_bytes(), parts_.ledger.runtime().now());
-  if (need != Pressure::Need::none) parts_.pressure.end_need();
+  parts_.pressure.end_relief(has_found, parts_.ledger.runtime().now());
 }
 
 Result<> Overflow::take_news(Id version_id, Departures& departures) {

@@ -69,8 +69,7 @@ bool Space::overflow_could_free_space() {
       (parts_.options.stall_timeout && (parts_.sender.is_paused() || parts_.sender.is_refused())))
     return false;
   if (parts_.streams.is_moving_out() || parts_.pressure.is_relieving()) return true;
-  if (parts_.pressure.can_nothing_leave(parts_.account.used_bytes(), parts_.ledger.runtime().now()))
-    return false;
+  if (parts_.pressure.can_nothing_leave(parts_.ledger.runtime().now())) return false;
   parts_.pressure.ask(Pressure::Need::blocks);
   return true;
 }

@@ -17,6 +17,7 @@ void InFlight::add(Id step, Lane lane, std::shared_ptr<Progress> progress) {
 void InFlight::remove(Id step, bool has_left_queue) {
   steps_.erase(step);
   for (std::set<Id>& lane : by_lane_) lane.erase(step);
+  ++answers_;
   if (has_left_queue) ++finished_;
 }
 

@@ -39,6 +39,9 @@ class InFlight {
   /// A number that changes whenever delivery gets anywhere.
   uint64_t activity() const REQUIRES(spool_lock) { return finished_ + done_bytes(); }
 
+  /// How many steps have come back, whatever their outcome.
+  uint64_t answers() const REQUIRES(spool_lock) { return answers_; }
+
   /// For what gets somewhere without being a step.
   void note_activity() REQUIRES(spool_lock) { ++finished_; }
 
@@ -54,6 +57,7 @@ class InFlight {
   const Runtime& runtime_;
   std::map<Id, std::shared_ptr<Progress>> steps_ GUARDED_BY(spool_lock);
   std::array<std::set<Id>, 2> by_lane_ GUARDED_BY(spool_lock);
+  uint64_t answers_ GUARDED_BY(spool_lock) = 0;
   uint64_t finished_ GUARDED_BY(spool_lock) = 0;
   std::set<Id> postponed_ GUARDED_BY(spool_lock);
   std::map<std::pair<uint32_t, std::string>, Instant> causes_last_seen_ GUARDED_BY(spool_lock);

@@ -34,6 +34,7 @@ bool SpaceAccount::try_reserve(uint64_t bytes) {
   }
   disk_allowance_bytes_ -= bytes;
   used_bytes_ += bytes;
+  ++reservations_;
   return true;
 }
 

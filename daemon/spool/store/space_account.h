@@ -41,6 +41,8 @@ class SpaceAccount {
   /// At a start: what the ledger's versions take.
   void open_with(uint64_t kept_bytes) REQUIRES(spool_lock) { used_bytes_ = kept_bytes + garbage_bytes_; }
   uint64_t used_bytes() const REQUIRES(spool_lock) { return used_bytes_; }
+  /// How many have been granted.
+  uint64_t reservations() const REQUIRES(spool_lock) { return reservations_; }
   uint64_t free_bytes() const REQUIRES(spool_lock);
 
   void add_garbage(Garbage garbage) REQUIRES(spool_lock);
@@ -57,6 +59,7 @@ class SpaceAccount {
   SpoolMutex& mutex_;
   Alarm& alarm_;
   uint64_t used_bytes_ GUARDED_BY(spool_lock) = 0;
+  uint64_t reservations_ GUARDED_BY(spool_lock) = 0;
   uint64_t disk_allowance_bytes_ GUARDED_BY(spool_lock) = 0;
   uint64_t garbage_bytes_ GUARDED_BY(spool_lock) = 0;
   std::vector<Garbage> garbage_ GUARDED_BY(spool_lock);
