@@ -42,6 +42,12 @@ Result<Checksum> filled_checksum(int fd, const Version& version, Checksum conten
   return content;
 }
 
+uint64_t total_length(std::span<const Extent> extents) {
+  uint64_t bytes = 0;
+  for (const Extent& extent : extents) bytes += extent.length;
+  return bytes;
+}
+
 }  // namespace
 
 Result<BlockMover::Away> BlockMover::away_in(Extent range) {
@@ -62,12 +68,11 @@ void BlockMover::refresh(Transaction& tx) {
   tx.after_commit([this, end = node ? tx.away.end_of(node->shown()) : 0] { content_.away_until = end; });
 }
 
-Result<std::vector<std::shared_ptr<Fetch>>> BlockMover::fetch(const RemoteBlocks::Request& request) {
-  Result<std::vector<std::shared_ptr<Fetch>>> fetches = parts_.remote.get(call_, request);
+Result<Fetches> BlockMover::fetch(const RemoteBlocks::Request& request) {
+  Id lost_kept_file = kDeliveredFile;
+  Result<Fetches> fetches = parts_.remote.get(call_, request, lost_kept_file);
   if (fetches || fetches.error().code != kKeptFileLost) return fetches;
-  for (const AwayBlock& away : request.needed) {
-    if (away.holder != kDeliveredFile) TRY(declare_lost(away.holder, fetches.error()));
-  }
+  if (lost_kept_file != kDeliveredFile) TRY(declare_lost(lost_kept_file, fetches.error()));
   return fail(EIO, "{}", fetches.error().message);
 }
 
@@ -99,7 +104,7 @@ Result<std::vector<Extent>> BlockMover::read(uint64_t offset, MutableBytes out, 
   const Away away = TRY(away_in({offset, range.length + ahead_bytes}));
   const auto is_needed = [&](const AwayBlock& one) { return one.block.index * kBlockBytes < range.end(); };
   const auto first_ahead = std::ranges::partition_point(away.blocks, is_needed);
-  std::vector<std::shared_ptr<Fetch>> fetches;
+  Fetches fetches;
   if (!away.blocks.empty()) {
     fetches = TRY(fetch({node_,
                          content_.data_bytes,
@@ -157,16 +162,17 @@ Result<> BlockMover::bring_all_home(Wait wait) {
       parts_.space.check_could_fit(std::min(away.blocks.size() * kBlockBytes, content_.data_bytes));
   for (std::span<const AwayBlock> rest = away.blocks; done && !rest.empty();) {
     const size_t count = std::min(rest.size(), kBlocksAtOnce);
-    done = bring_home(away.version, rest.first(count), wait);
+    const Result<Fetches> fetches =
+        fetch({node_, content_.data_bytes, away.version.joint_at, rest.first(count), {}, wait});
+    done = fetches ? bring_home(away.version, *fetches) : fail(fetches.error());
     rest = rest.subspan(count);
   }
   file_.is_coming_home = must_wait(done);
   return done;
 }
 
-Result<> BlockMover::bring_home(const Version& version, std::span<const AwayBlock> blocks, Wait wait) {
-  for (const std::shared_ptr<Fetch>& one :
-       TRY(fetch({node_, content_.data_bytes, version.joint_at, blocks, {}, wait}))) {
+Result<> BlockMover::bring_home(const Version& version, const Fetches& fetches) {
+  for (const std::shared_ptr<Fetch>& one : fetches) {
     if (has_joint(version, one->wanted)) {
       TRY(fill_joint(version.id));
       continue;
@@ -183,11 +189,12 @@ Result<> BlockMover::write_block(int fd, Id blob, uint64_t offset, Bytes bytes) 
   const Extent pages{offset, round_up(bytes.size(), kPageBytes)};
   const uint64_t before = Blobs::measure(fd, pages);
   const uint64_t reserved = pages.length - std::min(pages.length, before);
-  TRY(parts_.space.reserve(call_, reserved));
+  TRY(room_.take(reserved));
   call_.step_aside();
   Result<> written = write_at(fd, bytes, offset);
   parts_.space.note_growth(content_, blob, reserved,
                            static_cast<int64_t>(Blobs::measure(fd, pages) - before));
+  if (written) filled_pages_.push_back(pages);
   return written;
 }
 
@@ -200,28 +207,40 @@ Result<> BlockMover::mark_local(const Version& version, Extent range) {
   });
 }
 
-Result<> BlockMover::prepare_change(Extent range) {
-  if (range.length == 0) return {};
-  for (const uint64_t edge : {range.offset, range.end() - 1}) {
-    const Away away = TRY(away_in({edge, 1}));
-    if (away.blocks.empty()) continue;
-    const Extent block = extent_of_block(away.blocks.front().block.index);
+/// Those that a change covers in part, and cannot do without.
+Result<BlockMover::Away> BlockMover::away_at_edges_of(Extent range) {
+  Away away = TRY(away_in(range));
+  std::erase_if(away.blocks, [&](const AwayBlock& one) {
+    const Extent block = extent_of_block(one.block.index);
     const bool is_covered =
         range.offset <= block.offset && range.end() >= std::min(block.end(), content_.data_bytes);
-    if (is_covered || (has_joint(away.version, away.blocks.front()) && range.offset >= away.version.joint_at))
-      continue;
-    const bool can_be_joined = range.offset >= content_.data_bytes && away.version.joint_at == 0;
-    const Wait wait = can_be_joined ? Wait::briefly : Wait::until_stall_timeout;
-    const auto get = [&]() -> Result<> {
-      if (content_.draft) return bring_home(away.version, away.blocks, wait);
-      TRY(fetch({node_, content_.data_bytes, away.version.joint_at, away.blocks, {}, wait}));
-      return {};
-    };
-    Result<> done = get();
-    if (!done && done.error().code != ETIMEDOUT) return done;
-    if (!done && content_.draft) TRY(make_joint(away.version));
+    return is_covered || (has_joint(away.version, one) && range.offset >= away.version.joint_at);
+  });
+  return away;
+}
+
+Result<> BlockMover::prepare_change(Extent range, Extent pages) {
+  if (range.length == 0) return {};
+  const auto [version, edges] = TRY(away_at_edges_of(range));
+  if (edges.empty()) return {};
+  const bool can_be_joined = range.offset >= content_.data_bytes && version.joint_at == 0;
+  const Wait wait = can_be_joined ? Wait::briefly : Wait::until_stall_timeout;
+  const Result<Fetches> fetches = fetch({node_, content_.data_bytes, version.joint_at, edges, {}, wait});
+  if (!fetches && fetches.error().code != ETIMEDOUT) return fail(fetches.error());
+  if (!content_.draft) return {};
+  std::vector<Extent> all_pages = {pages};
+  for (const AwayBlock& edge : edges) {
+    const uint64_t start = edge.block.index * kBlockBytes;
+    all_pages.push_back({start, std::min(kBlockBytes, round_up(content_.data_bytes, kPageBytes) - start)});
   }
-  return {};
+  TRY(room_.gather(total_length(united(std::move(all_pages)))));
+  return fetches ? bring_home(version, *fetches) : make_joint(version);
+}
+
+Result<uint64_t> BlockMover::reserve(Extent pages) {
+  const uint64_t bytes = total_length(without({&pages, 1}, united(filled_pages_)));
+  TRY(room_.take(bytes));
+  return bytes;
 }
 
 Result<> BlockMover::make_joint(const Version& version) {

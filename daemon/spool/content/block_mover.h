@@ -7,6 +7,7 @@
 #include "spool/api/call.h"
 #include "spool/content/open_files.h"
 #include "spool/content/remote_blocks.h"
+#include "spool/content/room.h"
 #include "spool/content/space.h"
 #include "spool/ledger/ledger.h"
 #include "spool/queue/disposal.h"
@@ -43,8 +44,10 @@ class BlockMover {
 
   /// Brings home the blocks that a change covers in part. An append does not wait long for the last block,
   /// but leaves a joint. While the file has no draft they are only fetched, so that a failure leaves it as it
-  /// is.
-  Result<> prepare_change(Extent range);
+  /// is. It brings none until there is room for the `pages` that the change will fill too.
+  Result<> prepare_change(Extent range, Extent pages = {});
+  /// Reserves room for those of `pages` that it has not filled itself, and returns how much that is.
+  Result<uint64_t> reserve(Extent pages);
   /// The blob has the blocks that the change has covered.
   Result<> finish_change(Extent range);
 
@@ -64,8 +67,9 @@ class BlockMover {
   };
 
   Result<Away> away_in(Extent range);
-  Result<std::vector<std::shared_ptr<Fetch>>> fetch(const RemoteBlocks::Request& request);
-  Result<> bring_home(const Version& version, std::span<const AwayBlock> blocks, RemoteBlocks::Wait wait);
+  Result<Away> away_at_edges_of(Extent range);
+  Result<Fetches> fetch(const RemoteBlocks::Request& request);
+  Result<> bring_home(const Version& version, const Fetches& fetches);
   Result<> make_joint(const Version& version);
   Result<> mark_local(const Version& version, Extent range);
   Result<> write_block(int fd, Id blob, uint64_t offset, Bytes bytes);
@@ -75,6 +79,8 @@ class BlockMover {
   OpenFile& file_;
   const Id node_ = file_.node;
   FileContent& content_;
+  Room room_{parts_.space, call_};
+  std::vector<Extent> filled_pages_;
 };
 
 }  // namespace penstock::spool

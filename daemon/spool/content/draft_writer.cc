@@ -24,6 +24,11 @@ bool read_from_cache(int fd, MutableBytes out, uint64_t offset) {
   return ::preadv2(fd, &all, 1, static_cast<off_t>(offset), RWF_NOWAIT) == std::ssize(out);
 }
 
+Extent pages_of(Extent range) {
+  const uint64_t start = round_down(range.offset, kPageBytes);
+  return {start, round_up(range.end(), kPageBytes) - start};
+}
+
 Result<> copy_data(int from, int to, uint64_t size_bytes) {
   if (::ftruncate(to, static_cast<off_t>(size_bytes)) != 0)
     return fail_errno("cannot make a file in the spool");
@@ -186,11 +191,12 @@ Result<> DraftWriter::start_draft(Extent change) {
   return {};
 }
 
-Result<> DraftWriter::make_writable(Extent range) {
+/// `pages` are those that the change will fill.
+Result<> DraftWriter::make_writable(Extent range, Extent pages) {
   TRY(start_draft(range));
   if (range.offset < draft_->shared_bytes) TRY(unshare());
   if (range.offset < content_.data_bytes) draft_->in_order = false;
-  TRY(mover_.prepare_change(range));
+  TRY(mover_.prepare_change(range, pages));
   const Result<> intact = draft_->hasher.check_before_change(content_.data->get(), range);
   if (intact) return {};
   return spoil({EIO, "its copy in the spool is damaged: " + intact.error().message});
@@ -255,7 +261,7 @@ Result<> DraftWriter::prepare_write(uint64_t offset, Bytes data) {
     return fail(EFBIG, "a file may have at most {}", format_bytes(kMaxFileBytes));
   if (can_pack(range)) has_written_ = TRY(write_to_pack(data));
   if (has_written_) return {};
-  Result<> ready = make_writable(range);
+  Result<> ready = make_writable(range, pages_of(range));
   if (ready) ready = reserve_for(range);
   if (draft_) draft_->awaited = must_wait(ready) ? range : Extent();
   TRY(std::move(ready));
@@ -267,11 +273,9 @@ Result<> DraftWriter::prepare_write(uint64_t offset, Bytes data) {
 Result<> DraftWriter::reserve_for(Extent range) {
   // Pages below the end are there already, unless the file has holes.
   const uint64_t end_page = round_up(content_.data_bytes, kPageBytes);
-  const uint64_t first_page = round_down(range.offset, kPageBytes);
-  const uint64_t from = draft_->blob_bytes >= end_page ? std::max(first_page, end_page) : first_page;
-  const uint64_t bytes = std::max(round_up(range.end(), kPageBytes), from) - from;
-  TRY(parts_.space.reserve(call_, bytes));
-  reserved_bytes_ = bytes;
+  const Extent pages = pages_of(range);
+  const uint64_t from = draft_->blob_bytes >= end_page ? std::max(pages.offset, end_page) : pages.offset;
+  reserved_bytes_ = TRY(mover_.reserve({from, std::max(pages.end(), from) - from}));
   return {};
 }
 

@@ -91,7 +91,7 @@ class DraftWriter {
   Result<> reopen_in_pack(const PackSlot& slot);
   void free_slot(const Draft& draft);
   void note_written(uint64_t offset, Bytes data);
-  Result<> make_writable(Extent range);
+  Result<> make_writable(Extent range, Extent pages = {});
   Result<> reserve_for(Extent range);
   void withdraw(Extent range);
   Result<> unshare();

@@ -1,6 +1,7 @@
 #include "spool/content/overflow.h"
 
-#include <sys/stat.h>
+#include <fcntl.h>
+#include <unistd.h>
 
 #include <algorithm>
 #include <map>
@@ -16,9 +17,6 @@ namespace penstock::spool {
 namespace {
 
 constexpr size_t kMostCandidates = 16384;
-/// With less, a write whose block had left would bring it home, find no room, and see it leave again for
-/// ever.
-constexpr uint64_t kRoomForAnyWrite = 3 * kBlockBytes;
 
 /// Takes out of `blocks` those that are not this version's to move, and returns the versions that share the
 /// rest.
@@ -208,7 +206,9 @@ Result<std::vector<Version>> Overflow::candidates() {
   }));
   for (Version& version : versions) {
     const Result<Fd> data = version.slot ? Fd() : parts_.blobs.open(version.blob, O_RDONLY);
-    version.blob_bytes = data && *data ? Blobs::measure(data->get()) : 0;
+    // An open draft may be about to fill room that it has reserved.
+    const uint64_t least = version.digest ? 0 : kPageBytes;
+    version.blob_bytes = data && *data ? std::max(Blobs::measure(data->get()), least) : 0;
   }
   std::erase_if(versions, [](const Version& version) { return version.blob_bytes == 0; });
   std::ranges::stable_sort(versions, std::greater(), &Version::blob_bytes);
@@ -222,11 +222,8 @@ Result<bool> Overflow::choose_blocks(Departures& departures) {
   const uint64_t wanted = parts_.account.used_bytes() / 2;
   lock.unlock();
   const std::vector<Version> versions = TRY(candidates());
-  uint64_t movable = 0;
-  for (const Version& version : versions) movable += version.blob_bytes;
   uint64_t chosen = 0;
   for (const Choice choice : {Choice::inner, Choice::first_too, Choice::last_too, Choice::awaited_too}) {
-    if (choice == Choice::awaited_too && movable < kRoomForAnyWrite) break;
     for (auto version = versions.begin(); version != versions.end() && chosen <= wanted; ++version) {
       // One that cannot be read must not stand in the way of the others.
       std::ignore = with_content(version->node, [&](const LockedContent& locked) -> Result<> {
@@ -255,7 +252,7 @@ Result<uint64_t> Overflow::free_from(const LockedContent& locked, Id version_id,
       TRY(parts_.ledger.transact([&](Transaction& tx) { return tx.versions.find(version_id); }));
   if (!version || version->blob == 0 || locked.file().is_coming_home) return 0;
   Checksum content = TRY(checksum_of(*locked, *version));
-  const uint64_t zeros = TRY(punch_zeros(*locked, *version, content));
+  const uint64_t freed = TRY(cut_tail(*locked, *version)) + TRY(punch_zeros(*locked, *version, content));
   const std::optional<Draft>& draft = (*locked).draft;
   const Extent awaited = draft && draft->version == version_id ? draft->awaited : Extent();
   std::erase_if(content.blocks, [&](const Block& block) {
@@ -264,7 +261,28 @@ Result<uint64_t> Overflow::free_from(const LockedContent& locked, Id version_id,
            (choice < Choice::last_too && extent.end() > content.size_bytes) ||
            (choice < Choice::awaited_too && extent.offset < awaited.end() && awaited.offset < extent.end());
   });
-  return zeros + TRY(send_out(locked, *version, std::move(content.blocks), departures)) * kBlockBytes;
+  return freed + TRY(send_out(locked, *version, std::move(content.blocks), departures)) * kBlockBytes;
+}
+
+/// A draft that went on from the version, and was discarded or got a blob of its own, has left bytes behind
+/// the end. They take room, and a batch would send them as a part of the last block.
+Result<uint64_t> Overflow::cut_tail(FileContent& content, const Version& version) {
+  const bool is_last_user = TRY(parts_.ledger.transact([&](Transaction& tx) {
+    return std::ranges::all_of(tx.versions.with_blob(version.blob), [&](const Version& user) {
+      return user.status == VersionStatus::sealed && user.size_bytes <= version.size_bytes;
+    });
+  }));
+  if (!is_last_user) return 0;
+  const Fd data = TRY(parts_.blobs.open(version.blob, O_RDWR));
+  if (Blobs::length_of(data.get()) <= version.size_bytes) return 0;
+  // Or a power cut could give the blob back to that draft.
+  TRY(parts_.ledger.sync());
+  const uint64_t before = Blobs::measure(data.get());
+  if (::ftruncate(data.get(), static_cast<off_t>(version.size_bytes)) != 0)
+    return fail_errno("cannot truncate in the spool");
+  const uint64_t freed = before - std::min(before, Blobs::measure(data.get()));
+  parts_.space.note_growth(content, version.blob, 0, -static_cast<int64_t>(freed));
+  return freed;
 }
 
 /// `dd if=/dev/zero`: a block of zeros need go nowhere, since a hole reads the same.

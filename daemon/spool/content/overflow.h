@@ -58,6 +58,7 @@ class Overflow final : public Chore {
   Result<std::vector<Version>> candidates();
   Result<uint64_t> free_from(const LockedContent& locked, Id version_id, Choice choice,
                              Departures& departures);
+  Result<uint64_t> cut_tail(FileContent& content, const Version& version);
   Result<uint64_t> punch_zeros(FileContent& content, const Version& version, const Checksum& checksum);
   Result<size_t> send_out(const LockedContent& locked, const Version& version, std::vector<Block> blocks,
                           Departures& departures);

@@ -25,21 +25,27 @@ bool is_fetch_of(const Fetch& fetch, Id node, const Block& block) {
   return fetch.node == node && fetch.wanted.block == block;
 }
 
+bool is_lost(const std::shared_ptr<Fetch>& fetch) {
+  return fetch->result && !*fetch->result && fetch->result->error().code == kKeptFileLost;
+}
+
 }  // namespace
 
 Fetch::~Fetch() {
   if (progress) progress->cancelled = true;
 }
 
-Result<std::vector<std::shared_ptr<Fetch>>> RemoteBlocks::get(Call& call, const Request& request) {
+Result<Fetches> RemoteBlocks::get(Call& call, const Request& request, Id& lost_kept_file) {
   const Result<> waited = parts_.waiter.await(
       call, [&](Transaction& tx) REQUIRES(spool_lock) { return gather(tx, call, request); });
   if (must_wait(waited)) return fail(waited.error());
-  std::vector<std::shared_ptr<Fetch>> fetches = std::exchange(call.bookmark.fetches, {});
+  Fetches fetches = std::exchange(call.bookmark.fetches, {});
   if (waited) return fetches;
   const Error& cause = waited.error();
   if (cause.code == EINTR || (cause.code == ETIMEDOUT && request.wait == Wait::briefly)) return fail(cause);
   const Result<std::string> path = parts_.ledger.transact([&](Transaction& tx) {
+    if (cause.code == kKeptFileLost)
+      lost_kept_file = (*std::ranges::find_if(fetches, is_lost))->wanted.holder;
     return shown_path(tx, parts_.tree.any_path_of(tx, request.node).value_or("a removed file"));
   });
   log::warning("cannot read {}: {}", printable(path.value_or("a file")), cause.message);
@@ -50,8 +56,8 @@ Result<std::vector<std::shared_ptr<Fetch>>> RemoteBlocks::get(Call& call, const 
 
 /// Leaves the needed ones in the call's bookmark, as far as there is room. Returns whether all have arrived.
 Result<bool> RemoteBlocks::gather(Transaction& tx, Call& call, const Request& request) {
-  const std::vector<std::shared_ptr<Fetch>> earlier = std::exchange(call.bookmark.fetches, {});
-  std::vector<std::shared_ptr<Fetch>>& fetches = call.bookmark.fetches;
+  const Fetches earlier = std::exchange(call.bookmark.fetches, {});
+  Fetches& fetches = call.bookmark.fetches;
   for (const AwayBlock& block : request.needed) {
     const auto own = std::ranges::find_if(
         earlier, [&](const auto& one) { return is_fetch_of(*one, request.node, block.block); });

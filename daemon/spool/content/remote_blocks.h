@@ -38,6 +38,8 @@ struct Fetch {
   std::vector<Digest> wrong;  ///< Of what has come instead. Damage on the way is never the same twice.
 };
 
+using Fetches = std::vector<std::shared_ptr<Fetch>>;
+
 /// Fetches blocks that the spool has not, checks each against its digest, and keeps the latest in a little
 /// memory. So reading takes no space in the spool, and waits for nothing in the queue.
 class RemoteBlocks {
@@ -71,9 +73,10 @@ class RemoteBlocks {
 
   explicit RemoteBlocks(const Parts& parts) : parts_(parts) {}
 
-  /// One for each needed block. Fails with ESTALE if the delivered file no longer has one, and with
-  /// kKeptFileLost if a kept file has not. See CallWaiter::await() for the other ways in which the wait ends.
-  Result<std::vector<std::shared_ptr<Fetch>>> get(Call& call, const Request& request) EXCLUDES(spool_lock);
+  /// One for each needed block. Fails with ESTALE if the delivered file no longer has one. If a kept file has
+  /// not, it fails with kKeptFileLost and sets `lost_kept_file`. See CallWaiter::await() for the other ways
+  /// in which the wait ends.
+  Result<Fetches> get(Call& call, const Request& request, Id& lost_kept_file) EXCLUDES(spool_lock);
   /// Whether a call is waiting for a block of the node, and is likely to go on doing so.
   bool keeps_waiting(Id node) const REQUIRES(spool_lock);
   /// The file has been closed.

@@ -15,7 +15,7 @@ constexpr Duration kTrustOutlook = std::chrono::milliseconds(100);
 /// 1,000 programs wait to write a small file each, and room for 200 comes free. The 201st finds the spool
 /// full of open files, which no delivery can free; but the 200 are about to close theirs.
 constexpr Duration kTimeToClose = std::chrono::seconds(3);
-/// In less, a block that has come home would have to leave again to make room for the write that needs it.
+/// Room for the two blocks that one write can touch, and as much for those that cannot leave.
 constexpr uint64_t kLeastOverflowingBytes = 4 * kBlockBytes;
 
 /// For as many files as fit into a slice.
@@ -58,10 +58,13 @@ bool Space::delivery_could_free_space(Transaction& tx) {
   return tx.names.will_bring_any_file() || has_upload_to_send(tx, waits_for_ever);
 }
 
-bool Space::can_overflow() const {
+bool Space::is_large_enough_to_overflow() const {
   const uint64_t limit = parts_.account.limit_bytes();
-  return (limit == 0 || limit >= kLeastOverflowingBytes) &&
-         (!parts_.sender.is_connected() || parts_.sender.takes_blocks());
+  return limit == 0 || limit >= kLeastOverflowingBytes;
+}
+
+bool Space::can_overflow() const {
+  return is_large_enough_to_overflow() && (!parts_.sender.is_connected() || parts_.sender.takes_blocks());
 }
 
 bool Space::overflow_could_free_space() {

@@ -51,6 +51,7 @@ class Space {
 
   /// ENOSPC if the spool could never have this much at once.
   Result<> check_could_fit(uint64_t bytes) const;
+  bool is_large_enough_to_overflow() const;
   /// Whether a file can be larger than the spool, as far as is known now.
   bool can_overflow() const REQUIRES(spool_lock);
 
