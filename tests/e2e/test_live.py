@@ -4,8 +4,8 @@ import pytest
 
 from harness import MIB, eventually
 from harness.spool import watching_the_limit
-from harness.streaming import (BLOCK, LIVE, assert_delivered, await_followed, blocks, digest, moved_bytes, published,
-                               small_sender)
+from harness.streaming import (BLOCK, LIMIT, LIVE, assert_delivered, await_followed, blocks, digest, moved_bytes,
+                               published, small_sender)
 from harness.writer import Writer
 
 
@@ -90,6 +90,12 @@ def test_log_may_be_larger_than_the_spool(site, sender, receiver, end):
     eventually(lambda: (receiver.export / "job.log").stat().st_size == len(writer.content), "the line to arrive")
     assert moved_bytes(sender) - before <= 4 * MIB
     end(writer.write(b"last line\n").catch_up())
+    assert_delivered(sender, receiver, {"job.log": writer.content})
+
+
+def test_log_that_is_sent_while_room_is_sought_for_it_gets_no_enospc(site, receiver):
+    sender = small_sender(site, receiver, live=["*.log"], live_interval="10ms")
+    writer = Writer(site, sender.mount / "job.log").write(blocks(12 * LIMIT)).close().catch_up()
     assert_delivered(sender, receiver, {"job.log": writer.content})
 
 

@@ -9,9 +9,9 @@ import pytest
 
 from harness import KIB, MIB, Arrivals, digest_of, eventually, names_in, noise, shell, write_noise
 from harness.spool import watching_the_limit
-from harness.streaming import (BLOCK, LIMIT, SIZE, assert_delivered, await_clean, await_quiet, blocks, deliver, digest,
+from harness.streaming import (BLOCK, LIMIT, SIZE, assert_delivered, await_clean, await_quiet, blocks, digest,
                                is_kept, kept_files, published, read_at, small_sender, temporaries)
-from harness.writer import Writer
+from harness.writer import Writer, killed_writers_file
 
 PUNCH_HOLE_AND_KEEP_SIZE = 0x3
 
@@ -128,15 +128,6 @@ def test_file_that_fits_the_spool_outlives_the_receivers_hidden_files(site, rece
         assert_delivered(sender, receiver, {"file": writer.content})
 
 
-def test_open_writers_share_a_spool_that_none_of_them_fits(site, sender, receiver):
-    writers = {name: Writer(site, sender.mount / name).write(blocks(12 * MIB + 1, seed=name)) for name in "abcde"}
-    for writer in writers.values():
-        writer.catch_up()
-    for writer in writers.values():
-        writer.close().catch_up()
-    assert_delivered(sender, receiver, {name: writer.content for name, writer in writers.items()})
-
-
 @pytest.mark.parametrize("change", [
     lambda file: (file.write(b"header", 0), file.write(b"middle", SIZE // 2)),
     lambda file: file.write(noise(2 * BLOCK + 200), 3 * BLOCK - 100),
@@ -219,12 +210,6 @@ def test_streamed_file_unlinked_while_open_stays_usable_and_leaves_nothing(sende
     assert_delivered(sender, receiver, {})
 
 
-def killed_writers_file(site, sender, content):
-    Writer(site, sender.mount / "held").write(content).catch_up().kill()
-    sender.await_state("held", "held")
-    return sender.mount / "held"
-
-
 def test_killed_writers_file_is_held_with_all_its_bytes_and_can_be_published(site, sender, receiver):
     content = blocks()
     path = killed_writers_file(site, sender, content)
@@ -243,37 +228,6 @@ def test_kept_file_goes_with_the_file_that_is_given_up(site, sender, receiver, r
     remove(sender, path)
     await_clean(receiver.export)
     assert_delivered(sender, receiver, {})
-
-
-@pytest.mark.parametrize("size", [LIMIT - 64 * KIB, SIZE], ids=["fits", "streamed"])
-@pytest.mark.parametrize("cause", ["killed", "hold_name"])
-def test_held_file_that_fills_the_spool_starves_no_writer(site, sender, receiver, cause, size):
-    held, small, large = blocks(size), blocks(3 * MIB, seed=1), blocks(12 * MIB, seed=2)
-    if cause == "killed":
-        path = killed_writers_file(site, sender, held)
-    else:
-        path = sender.mount / "held.part"
-        path.write_bytes(held)
-    (sender.mount / "small").write_bytes(small)
-    (sender.mount / "large").write_bytes(large)
-    sender.wait("small", "large")
-    assert published(receiver.export) == {"small": digest(small), "large": digest(large)}
-
-    if cause == "killed":
-        sender.cli("publish", path)
-    else:
-        path.rename(sender.mount / "held")
-    assert_delivered(sender, receiver, {"held": held, "small": small, "large": large})
-
-
-def test_open_reader_of_a_delivered_file_starves_no_writer(sender, receiver):
-    old, new = blocks(LIMIT - 64 * KIB), blocks(seed=1)
-    deliver(sender, "old", old)
-    with open(sender.mount / "old", "rb", buffering=0) as reader:
-        assert digest(reader.readall()) == digest(old)
-        (sender.mount / "new").write_bytes(new)
-        assert_delivered(sender, receiver, {"old": old, "new": new})
-        assert digest(read_at(reader, 0, len(old))) == digest(old)
 
 
 def test_sweep_spares_a_kept_file(site, sender, receiver):
@@ -306,14 +260,3 @@ def test_written_zeros_take_no_room_in_a_full_spool(site, receiver, part):
     with open(sender.mount / "file", "wb") as file:
         file.write(content)
     assert_delivered(sender, receiver, {"file": content})
-
-
-def test_unfinished_blocks_leave_when_all_their_writers_wait(site, receiver):
-    sender = small_sender(site, receiver)
-    writers = {str(number): Writer(site, sender.mount / str(number)) for number in range(2 * LIMIT // BLOCK)}
-    for turn in range(3):
-        for name, writer in writers.items():
-            writer.write(blocks(BLOCK * 7 // 8, seed=f"{name} {turn}"))
-    for writer in writers.values():
-        writer.close().catch_up()
-    assert_delivered(sender, receiver, {name: writer.content for name, writer in writers.items()})

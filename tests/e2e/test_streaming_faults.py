@@ -6,7 +6,7 @@ import shutil
 
 import pytest
 
-from harness import MIB, ContentWatcher, digest_of, eventually
+from harness import MIB, ContentWatcher, digest_of, eventually, run
 from harness.environment import with_fault
 from harness.spool import watching_the_limit
 from harness.streaming import (BLOCK, CRASH_POINTS, LIMIT, LIVE, SIZE, append, assert_delivered, await_clean,
@@ -16,9 +16,14 @@ from harness.writer import Writer
 
 
 def cut_power(daemon, disk):
-    daemon.kill()
+    if daemon.running:
+        daemon.kill()
     disk.cut_power()
     disk.restore_power()
+
+
+def crash_at(point):
+    return {"PENSTOCK_CRASH_AT": point}
 
 
 def receiver_on_disk(site):
@@ -107,28 +112,61 @@ def test_streamed_file_open_when_the_daemon_died_is_held_with_a_prefix(site, rec
         publish_what_is_held(sender, receiver, "file", [writer.content], SIZE - LIMIT)
 
 
-def test_senders_power_cut_keeps_all_that_was_synced_of_a_streamed_file(site, receiver):
+def sender_on_disk(site, receiver, env=None):
     disk = site.loop_disk("disk", 128 * MIB)
-    sender = site.sender(receiver, state_dir=disk.path / "state",
-                         mount={"spool": disk.path / "spool", "spool_limit": f"{LIMIT}"})
-    synced = blocks()
-    with watching_the_limit(sender):
-        writer = Writer(site, sender.mount / "file").write(synced).fsync().write(blocks(12 * MIB, seed=1)).catch_up()
+    sender = small_sender(site, receiver, start=False, spool=disk.path / "spool")
+    sender.config["state_dir"] = disk.path / "state"
+    return sender.start(env), disk
+
+
+def reboot(sender, disk):
+    """Holes and lengths reach the disk with ext4's journal, which anybody's sync commits. Data does not."""
+    with open(disk.path / "bystander", "wb") as file:
+        os.fsync(file.fileno())
     cut_power(sender, disk)
-    writer.kill()
     shutil.rmtree(sender.config["socket"].parent)
     sender.config["socket"].parent.mkdir()
-
     sender.start(with_fault("rebooted"))
+
+
+def publish_after_reboot(sender, receiver):
+    """Returns what "file" is held with."""
     with watching_the_limit(sender):
         sender.wait(expect=1)
         assert sender.state_of("file") == "held"
         assert published(receiver.export) == {}
         held = (sender.mount / "file").read_bytes()
-        assert digest(held[:len(synced)]) == digest(synced)
         sender.cli("acknowledge")
         sender.cli("publish", sender.mount / "file")
         assert_delivered(sender, receiver, {"file": held}, after_kill=True)
+    return held
+
+
+def test_senders_power_cut_keeps_all_that_was_synced_of_a_streamed_file(site, receiver):
+    sender, disk = sender_on_disk(site, receiver)
+    synced = blocks()
+    with watching_the_limit(sender):
+        Writer(site, sender.mount / "file").write(synced).fsync().write(blocks(12 * MIB, seed=1)).catch_up()
+    reboot(sender, disk)
+    assert digest(publish_after_reboot(sender, receiver)[:len(synced)]) == digest(synced)
+
+
+def test_senders_power_cut_just_after_synced_blocks_have_left_loses_none(site, receiver):
+    sender, disk = sender_on_disk(site, receiver, crash_at("spool.after_punch"))
+    synced = blocks(LIMIT - BLOCK)
+    Writer(site, sender.mount / "file").write(synced).fsync().catch_up().write(blocks(seed=1))
+    await_crash(sender)
+    reboot(sender, disk)
+    assert digest(publish_after_reboot(sender, receiver)[:len(synced)]) == digest(synced)
+
+
+def test_senders_power_cut_just_after_a_synced_block_has_come_back_keeps_it(site, receiver):
+    sender, disk = sender_on_disk(site, receiver)
+    synced = blocks()
+    writer = Writer(site, sender.mount / "file").write(synced).fsync().write(b"patch", 3 * BLOCK + 5).catch_up()
+    run("sync", sender.mount)  # The ledger, and not the file.
+    reboot(sender, disk)
+    assert digest(publish_after_reboot(sender, receiver)) in (digest(synced), digest(writer.content))
 
 
 def test_receivers_power_cut_loses_nothing_of_a_streamed_file(site):
@@ -190,10 +228,6 @@ def test_kept_file_damaged_after_the_close_gives_lost_and_is_never_published(sit
         assert_lost_until_discarded(sender, receiver)
 
 
-def crash_at(point):
-    return {"PENSTOCK_CRASH_AT": point}
-
-
 def sender_and_watcher(site, receiver, env=None):
     """A sender with the directory "d", and a watcher of that at the destination, where no kept file lies."""
     sender = small_sender(site, receiver, start=False, settle="20ms").start(env)
@@ -245,6 +279,22 @@ def test_sender_killed_while_it_completes_an_append_still_delivers_it(site, rece
         sender.start()
         assert_delivered(sender, receiver, {"d/file": old + line}, after_kill=True)
     assert set(watcher.seen["file"]) <= {digest(old), digest(old + line)}
+
+
+def test_senders_power_cut_after_it_has_completed_a_synced_append_still_delivers_it(site, receiver):
+    sender, disk = sender_on_disk(site, receiver)
+    old, line = blocks(), b"a line\n"
+    deliver(sender, "file", old)
+    sender.stop()
+    receiver.stop()
+    sender.start(crash_at("spool.before_send"))
+    append(sender.mount / "file", line)
+    run("sync", sender.mount / "file")
+    receiver.start()
+    await_crash(sender)
+    reboot(sender, disk)
+    sender.cli("acknowledge")
+    assert_delivered(sender, receiver, {"file": old + line}, after_kill=True)
 
 
 @pytest.mark.parametrize("point", CRASH_POINTS["receiver_in_stream"])

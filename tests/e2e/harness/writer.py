@@ -21,6 +21,9 @@ try:
             while start < end:
                 count = os.pwrite(file, os.pread(int(sys.argv[2]), min(end - start, 1 << 20), start), offset)
                 offset, start = offset + count, start + count
+        elif command == "reopen":
+            os.close(file)
+            file = os.open(sys.argv[1], os.O_WRONLY)
         else:
             getattr(os, command)(file)
         print(flush=True)
@@ -30,7 +33,7 @@ except OSError as error:
 
 
 class Writer:
-    """write(), fsync() and close() only give the order. The program ends at its first error.
+    """write(), fsync(), reopen() and close() only give the order. The program ends at its first error.
 
     `content` is what the file holds once all orders are carried out.
     """
@@ -62,6 +65,9 @@ class Writer:
     def fsync(self):
         return self._order("fsync")
 
+    def reopen(self):
+        return self._order("reopen")
+
     def close(self):
         self._order("close")
         self._process.stdin.close()
@@ -87,3 +93,9 @@ class Writer:
     def kill(self):
         self._process.kill()
         self._process.wait()
+
+
+def killed_writers_file(site, sender, content):
+    Writer(site, sender.mount / "held").write(content).catch_up().kill()
+    sender.await_state("held", "held")
+    return sender.mount / "held"
