@@ -1,13 +1,15 @@
 penstock_test(transfer
   SOURCES
     ancestors_test.cc
-    blocks_test.cc
+    borrow_test.cc
     group_sync_test.cc
     commit_test.cc
     delivery_test.cc
+    extend_test.cc
     fence_test.cc
     foreign_test.cc
     hello_test.cc
+    kept_file_test.cc
     merge_test.cc
     mount_record_test.cc
     names_test.cc

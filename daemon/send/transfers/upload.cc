@@ -19,6 +19,8 @@
 #include "base/units.h"
 #include "send/message_packer.h"
 #include "send/source_calls.h"
+#include "send/transfers/borrowing.h"
+#include "send/transfers/survey.h"
 #include "send/transfers/upload_plan.h"
 #include "wire/messages.h"
 
@@ -30,47 +32,6 @@ using Kind = spool::Outcome::Kind;
 /// One mismatch is bad luck. This many in a row is a fault that a person must find.
 constexpr int kMaxMismatches = 3;
 constexpr uint64_t kAllBlocks = UINT64_MAX;
-
-/// What a look at the local copy has found.
-struct Survey {
-  std::vector<Extent> data;
-  std::optional<Checksum> content;  ///< If it was hashed.
-};
-
-/// The blocks that are not all zeros.
-std::vector<Extent> extents_of(const Checksum& content) {
-  std::vector<Extent> extents;
-  for (const Block& block : content.blocks) {
-    const uint64_t start = block.index * kBlockBytes;
-    extents.push_back({start, std::min(kBlockBytes, content.size_bytes - start)});
-  }
-  return extents;
-}
-
-/// The commands by which the receiver takes `loans`.
-std::deque<wire::Borrow> borrowings(uint64_t version, std::span<const spool::Loan> loans) {
-  std::deque<wire::Borrow> commands;
-  for (const spool::Loan& loan : loans) {
-    auto command = std::ranges::find_if(commands, [&](const wire::Borrow& one) {
-      return one.from == loan.from && one.ranges.size() < wire::kMaxRanges;
-    });
-    if (command == commands.end()) command = commands.insert(command, {version, loan.from});
-    append_extent(command->ranges, loan.range);
-  }
-  return commands;
-}
-
-spool::Outcome failure_of(const spool::Loan& loan) {
-  const std::string place = fmt::format("the part from {} on", format_bytes(loan.range.offset));
-  if (loan.from) return {Kind::damaged, {kKeptFileLost, place + " is missing there, or differs"}};
-  return {
-      Kind::refused,
-      {ESTALE, fmt::format("only its changes are in the spool, and the file that they change is no longer at "
-                           "the destination, or the export has allow_fetch = false: {} is missing there, or "
-                           "differs. Put that file back, write this one "
-                           "again, or `penstock discard` the change.",
-                           place)}};
-}
 
 class Upload final : public OperationTransfer {
  public:
@@ -225,24 +186,9 @@ void Upload::start_survey(bool hash) {
 
 /// Runs on another thread.
 Result<Survey> Upload::survey(bool hash, const GoOn& go_on) const {
-  const auto look = [&]() -> Result<Survey> {
-    const int fd = content_.data->get();
-    Survey found{.data = TRY(find_data(fd, operation_.size_bytes, go_on))};
-    if (!hash) return found;
-    // No file is declared damaged on the word of a file system that calls its data a hole.
-    std::ranges::copy(extents_of(known_), std::back_inserter(found.data));
-    std::vector<Extent> away;
-    std::vector<Block> away_blocks;
-    for (const spool::Loan& loan : content_.loans) {
-      away.push_back(loan.range);
-      std::ranges::copy(known_.blocks_in(loan.range), std::back_inserter(away_blocks));
-    }
-    found.data = without(united(std::move(found.data)), away);
-    found.content = TRY(checksum_extents(fd, operation_.size_bytes, found.data, go_on));
-    found.content->replace(away_blocks);
-    return found;
-  };
-  Result<Survey> found = look();
+  const int fd = content_.data->get();
+  Result<Survey> found = hash ? survey_content(fd, operation_.size_bytes, known_, content_.loans, go_on)
+                              : survey_data(fd, operation_.size_bytes, go_on);
   if (!found) TRY(explain_read(fail(found.error()), confirm_unchanged()));
   if (hash) TRY(confirm_unchanged());
   return found;

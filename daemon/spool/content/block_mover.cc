@@ -19,10 +19,6 @@ using Wait = RemoteBlocks::Wait;
 
 constexpr size_t kBlocksAtOnce = 8;
 
-bool has_joint(const Version& version, const AwayBlock& away) {
-  return version.joint_at != 0 && version.joint_at / kBlockBytes == away.block.index;
-}
-
 /// The digest of the joint's block in `version`, with `before` in front of what the blob has. Fails with
 /// EBADMSG if that is no longer what was appended.
 Result<Checksum> filled_checksum(int fd, const Version& version, Checksum content, Bytes before) {
@@ -114,8 +110,9 @@ Result<std::vector<Extent>> BlockMover::read(uint64_t offset, MutableBytes out, 
   }
   std::vector<Extent> filled;
   for (const std::shared_ptr<Fetch>& one : fetches) {
-    const Extent block = has_joint(away.version, one->wanted) ? away.version.before_joint()
-                                                              : extent_of_block(one->wanted.block.index);
+    const Extent block = away.version.has_joint_in(one->wanted.block)
+                             ? away.version.before_joint()
+                             : extent_of_block(one->wanted.block.index);
     const std::optional<Extent> part = first_within({&block, 1}, range.offset, range.end());
     if (!part) continue;
     const Bytes rest =
@@ -173,7 +170,7 @@ Result<> BlockMover::bring_all_home(Wait wait) {
 
 Result<> BlockMover::bring_home(const Version& version, const Fetches& fetches) {
   for (const std::shared_ptr<Fetch>& one : fetches) {
-    if (has_joint(version, one->wanted)) {
+    if (version.has_joint_in(one->wanted.block)) {
       TRY(fill_joint(version.id));
       continue;
     }
@@ -214,7 +211,7 @@ Result<BlockMover::Away> BlockMover::away_at_edges_of(Extent range) {
     const Extent block = extent_of_block(one.block.index);
     const bool is_covered =
         range.offset <= block.offset && range.end() >= std::min(block.end(), content_.data_bytes);
-    return is_covered || (has_joint(away.version, one) && range.offset >= away.version.joint_at);
+    return is_covered || (away.version.has_joint_in(one.block) && range.offset >= away.version.joint_at);
   });
   return away;
 }
@@ -255,7 +252,7 @@ Result<> BlockMover::make_joint(const Version& version) {
 
 Result<> BlockMover::finish_change(Extent range) {
   Away away = TRY(away_in(range));
-  if (!away.blocks.empty() && has_joint(away.version, away.blocks.front()) &&
+  if (!away.blocks.empty() && away.version.has_joint_in(away.blocks.front().block) &&
       range.offset >= away.version.joint_at)
     away.blocks.erase(away.blocks.begin());
   if (away.blocks.empty()) return {};

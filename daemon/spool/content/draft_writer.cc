@@ -406,12 +406,7 @@ void DraftWriter::send_ahead(Extent written) {
   }
   draft_->next_block_ahead = std::max(draft_->next_block_ahead, finished);
   if (first * kBlockBytes < content_.away_until && !blocks.empty()) {
-    const auto keep_local = [&](Transaction& tx) {
-      const Checksum away{.blocks = blocks_of(tx.away.of(
-                              draft_->version, {first * kBlockBytes, (finished - first) * kBlockBytes}))};
-      std::erase_if(
-          blocks, [&](const Block& block) { return !away.blocks_in(extent_of_block(block.index)).empty(); });
-    };
+    const auto keep_local = [&](Transaction& tx) { tx.away.keep_local(draft_->version, blocks); };
     if (!parts_.ledger.transact_locked(keep_local)) return;
   }
   parts_.streams.offer(draft_->version, blocks);

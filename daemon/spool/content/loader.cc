@@ -55,8 +55,7 @@ Result<Checksum> Loader::checksum_of(int fd, Id version, uint64_t size_bytes) {
   content.replace(TRY(ledger_.transact([&](Transaction& tx) {
     const Version stored = tx.versions.get(version);
     std::vector<Block> away = blocks_of(Versions::away_of(tx, stored));
-    if (stored.joint_at != 0)
-      std::erase_if(away, [&](const Block& block) { return block.index == stored.joint_at / kBlockBytes; });
+    std::erase_if(away, [&](const Block& block) { return stored.has_joint_in(block); });
     return away;
   })));
   return content;

@@ -2,6 +2,8 @@
 
 #include <algorithm>
 
+#include "spool/store/retention.h"
+
 namespace penstock::spool {
 
 LockedContent::LockedContent(Call& call, std::shared_ptr<OpenFile> file)
@@ -26,6 +28,14 @@ bool OpenFiles::has_writer(Id node) const {
 bool OpenFiles::is_unsealed(Id node) const {
   const OpenFile* const file = find(node);
   return file != nullptr && (file->writers > 0 || file->closed_at != 0);
+}
+
+std::vector<Id> OpenFiles::with_spare_copy(Transaction& tx) const {
+  std::vector<Id> nodes;
+  for (const auto& [node, file] : files_) {
+    if (!file->is_coming_home && Retention::spare_copy_of(tx, node)) nodes.push_back(node);
+  }
+  return nodes;
 }
 
 std::map<Id, Id> OpenFiles::closing() const {

@@ -6,6 +6,7 @@
 #include <mutex>
 #include <optional>
 #include <string>
+#include <vector>
 
 #include "base/file_hasher.h"
 #include "base/mutex.h"
@@ -138,6 +139,9 @@ class OpenFiles {
   bool has_writer(Id node) const REQUIRES(spool_lock);
   /// Whether it has a writer, or the last one's seal is under way.
   bool is_unsealed(Id node) const REQUIRES(spool_lock);
+
+  /// Those whose blob is only a copy of what is delivered, and may go.
+  std::vector<Id> with_spare_copy(Transaction& tx) const REQUIRES(spool_lock);
 
   /// See ClosingFiles.
   std::map<Id, Id> closing() const REQUIRES(spool_lock);

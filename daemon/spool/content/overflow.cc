@@ -37,16 +37,11 @@ std::vector<Id> keep_movable(Transaction& tx, const Version& version, std::vecto
     // Its upload has been told what is where.
     if (is_being_sent(tx, other)) end = 0;
   }
-  const Checksum away{
-      .blocks = blocks_of(Versions::away_of(
-          tx, version,
-          blocks.empty() ? Extent()
-                         : Extent{blocks.front().index * kBlockBytes,
-                                  (blocks.back().index + 1 - blocks.front().index) * kBlockBytes}))};
   std::erase_if(blocks, [&](const Block& block) {
     const Extent extent = extent_of_block(block.index);
-    return sharers.empty() || extent.offset < start || extent.end() > end || !away.blocks_in(extent).empty();
+    return sharers.empty() || extent.offset < start || extent.end() > end;
   });
+  tx.away.keep_local(version.id, blocks);
   return sharers;
 }
 
@@ -54,13 +49,11 @@ std::vector<Id> keep_movable(Transaction& tx, const Version& version, std::vecto
 std::vector<Extent> needless_in(Transaction& tx, Id blob, std::vector<Block> blocks) {
   const std::vector<Version> users = tx.versions.with_blob(blob);
   if (users.empty()) return {};
-  const Extent range{blocks.front().index * kBlockBytes,
-                     (blocks.back().index + 1 - blocks.front().index) * kBlockBytes};
   for (const Version& user : users) {
-    const Checksum away{.blocks = blocks_of(Versions::away_of(tx, user, range))};
+    const Checksum away{.blocks = blocks_of(tx.away.among(user.id, blocks))};
     std::erase_if(blocks, [&](const Block& block) {
       if (user.status == VersionStatus::sealed && block.index * kBlockBytes >= user.size_bytes) return false;
-      return !away.has(block) || (user.joint_at != 0 && user.joint_at / kBlockBytes == block.index);
+      return !away.has(block) || user.has_joint_in(block);
     });
   }
   std::vector<Extent> extents;
@@ -174,13 +167,8 @@ Result<uint64_t> Overflow::punch(FileContent& content, Id blob, int fd, std::spa
 }
 
 Result<> Overflow::give_up_copies() {
-  const std::vector<Id> nodes = TRY(parts_.ledger.transact([&](Transaction& tx) REQUIRES(spool_lock) {
-    std::vector<Id> with_copy;
-    for (const auto& [node, file] : parts_.open_files.all()) {
-      if (!file->is_coming_home && Retention::spare_copy_of(tx, node)) with_copy.push_back(node);
-    }
-    return with_copy;
-  }));
+  const std::vector<Id> nodes = TRY(parts_.ledger.transact(
+      [&](Transaction& tx) REQUIRES(spool_lock) { return parts_.open_files.with_spare_copy(tx); }));
   for (const Id node : nodes) {
     TRY(with_content(node, [&](const LockedContent& locked) -> Result<> {
       if (TRY(parts_.ledger.transact(

@@ -5,7 +5,6 @@
 #include "spool/names/tree.h"
 #include "spool/queue/planner.h"
 #include "spool/queue/queue.h"
-#include "spool/store/retention.h"
 #include "spool/store/versions.h"
 
 namespace penstock::spool {
@@ -82,10 +81,7 @@ bool Space::make_room(Transaction& tx) {
   const Instant now = parts_.ledger.runtime().now();
   if (hopeful_in_round_ == parts_.rounds.ended() && now < hopeful_until_) return true;
   const bool has_given_up = parts_.removed.give_up_finishing(tx, {});
-  const bool has_copy =
-      std::ranges::any_of(parts_.open_files.all(), [&](const auto& file) REQUIRES(spool_lock) {
-        return !file.second->is_coming_home && Retention::spare_copy_of(tx, file.first);
-      });
+  const bool has_copy = !parts_.open_files.with_spare_copy(tx).empty();
   if (has_copy) parts_.pressure.ask(Pressure::Need::copies);
   if (!has_given_up && !has_copy && !parts_.account.is_freeing() && !delivery_could_free_space(tx) &&
       !overflow_could_free_space() && now >= closes_expected_until_)

@@ -258,10 +258,8 @@ void Streams::on_refusal(Entry& entry, std::optional<Id> kept_file, const Error&
 /// The receiver also tells of older blocks, if it has reason to doubt them.
 std::optional<Error> Streams::damage_in(Id version, Id kept_file, const Checksum& held) {
   if (held.blocks.empty()) return std::nullopt;
-  const uint64_t start = held.blocks.front().index * kBlockBytes;
-  const Extent range{start, extent_of_block(held.blocks.back().index).end() - start};
   const auto away =
-      parts_.ledger.transact_locked([&](Transaction& tx) { return tx.away.of(version, range); });
+      parts_.ledger.transact_locked([&](Transaction& tx) { return tx.away.among(version, held.blocks); });
   for (const auto& [block, holder] : away.value_or(std::vector<AwayBlock>())) {
     const Extent extent = extent_of_block(block.index);
     if (holder == kept_file && !held.blocks_in(extent).empty() && !held.has(block))

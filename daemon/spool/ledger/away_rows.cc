@@ -55,6 +55,19 @@ std::vector<AwayBlock> AwayRows::of(Id version, Extent range) {
   return found;
 }
 
+std::vector<AwayBlock> AwayRows::among(Id version, std::span<const Block> blocks) {
+  if (blocks.empty()) return {};
+  const uint64_t start = blocks.front().index * kBlockBytes;
+  return of(version, {start, extent_of_block(blocks.back().index).end() - start});
+}
+
+void AwayRows::keep_local(Id version, std::vector<Block>& blocks) {
+  const std::vector<AwayBlock> away = among(version, blocks);
+  std::erase_if(blocks, [&](const Block& block) {
+    return std::ranges::binary_search(away, block.index, {}, index_of);
+  });
+}
+
 uint64_t AwayRows::end_of(Id version) {
   const uint64_t page = begun().number("SELECT max(page) FROM away WHERE version = ?", version);
   const std::vector<AwayBlock> last = of(version, extent_of_page(page));

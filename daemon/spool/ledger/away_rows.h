@@ -28,6 +28,10 @@ class AwayRows {
 
   /// Ascending: those that `range` touches.
   std::vector<AwayBlock> of(Id version, Extent range = kWholeFile);
+  /// Ascending: those from the first of `blocks`, which ascend, to the last.
+  std::vector<AwayBlock> among(Id version, std::span<const Block> blocks);
+  /// Takes out of `blocks`, which ascend, those whose place is away, whatever their digest.
+  void keep_local(Id version, std::vector<Block>& blocks);
   /// Where its last one ends; 0 if it has none.
   uint64_t end_of(Id version);
   bool has_holder(Id version, Id holder);

@@ -144,6 +144,9 @@ struct Version {
   uint64_t joint_at = 0;
 
   bool is_delivered() const { return delivered_ns != 0; }
+  bool has_joint_in(const Block& block) const {
+    return joint_at != 0 && joint_at / kBlockBytes == block.index;
+  }
   Extent before_joint() const { return {round_down(joint_at, kBlockBytes), joint_at % kBlockBytes}; }
 };
 

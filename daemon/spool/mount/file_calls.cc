@@ -70,17 +70,19 @@ Result<> FileCalls::await_other_readers(Call& call, Id node) {
 Result<Handle*> FileCalls::open(Call& call, Id node, int flags) {
   if ((flags & O_TRUNC) != 0 || (flags & O_ACCMODE) != O_WRONLY) TRY(await_other_readers(call, node));
   const bool writes = (flags & O_TRUNC) != 0 || (flags & O_ACCMODE) != O_RDONLY;
-  Handle* const handle =
-      TRY(resume_or_open(call, node, writes ? Handles::Access::write : Handles::Access::read));
-  const Result<> ready = prepare(call, *handle, flags);
-  if (ready) return handle;
-  release_or_bookmark(call, handle, ready);
-  return fail(ready.error());
+  return open_and(call, node, writes ? Handles::Access::write : Handles::Access::read,
+                  [&](Handle& handle) { return prepare(call, handle, flags); });
 }
 
 Result<Handle*> FileCalls::open_at_home(Call& call, Id node, RemoteBlocks::Wait wait) {
-  Handle* const handle = TRY(resume_or_open(call, node, Handles::Access::read));
-  const Result<> ready = parts_.handles.writer(call, *handle).bring_home(wait);
+  return open_and(call, node, Handles::Access::read,
+                  [&](const Handle& handle) { return parts_.handles.writer(call, handle).bring_home(wait); });
+}
+
+Result<Handle*> FileCalls::open_and(Call& call, Id node, Handles::Access access,
+                                    const std::function<Result<>(Handle&)>& make_ready) {
+  Handle* const handle = TRY(resume_or_open(call, node, access));
+  const Result<> ready = make_ready(*handle);
   if (ready) return handle;
   release_or_bookmark(call, handle, ready);
   return fail(ready.error());

@@ -57,6 +57,8 @@ class FileCalls final : public Files {
   void release_or_bookmark(Call& call, Handle* handle, const Result<>& result);
   void release_bookmarked(Call& call);
   Result<> await_other_readers(Call& call, Id node);
+  Result<Handle*> open_and(Call& call, Id node, Handles::Access access,
+                           const std::function<Result<>(Handle&)>& make_ready);
   Result<> prepare(Call& call, Handle& handle, int flags);
   Result<bool> close_needs_delivery(Call& call, Handle& handle, const Closer& closer);
   Result<> deliver(Call& call, const Handle& handle);

@@ -1,4 +1,4 @@
-// Moving only some blocks of a file: kept files, borrowing, extending in place, and fetches of a range.
+// The hidden files that hold blocks which have left a spool.
 
 #include <fcntl.h>
 #include <fmt/core.h>
@@ -26,6 +26,7 @@
 #include "base/path.h"
 #include "base/text.h"
 #include "base/units.h"
+#include "block_work.h"
 #include "rig.h"
 #include "scripted_peer.h"
 #include "support/expect.h"
@@ -43,18 +44,6 @@ std::string directory_of(const KeptName& name) {
 }
 
 std::string hidden_name_of(const KeptName& name) { return fmt::format("{0}/{0}", directory_of(name)); }
-
-void overwrite_at(const std::string& path, uint64_t offset, std::string_view bytes) {
-  must(write_at(must(open_path(path, O_WRONLY)).get(), bytes_of(bytes), offset));
-}
-
-/// Leaves `range` to the receiver. Unless it is local too, it leaves the spool's copy.
-Work on_loan(Work work, spool::Loan loan) {
-  if (!loan.is_local_too) must(punch_hole(work.content.data->get(), loan.range));
-  work.operation.borrows = true;
-  work.content.loans.push_back(std::move(loan));
-  return work;
-}
 
 class KeptFiles : public Rig {
  protected:
@@ -510,162 +499,6 @@ TEST_F(KeptFilesOfUsers, NobodyKeepsBorrowsOrExtendsAnothersFile) {
   EXPECT_EQ(run(longer).kind, Kind::refused);
   EXPECT_EQ(listing(), (Paths{"d", "d/f"}));
   EXPECT_TRUE(holds("d/f", content));
-}
-
-class Borrowing : public Rig {
- protected:
-  void SetUp() override { ASSERT_TRUE(done(file("f", earlier))); }
-  /// Patches the second block, and appends.
-  Work change(bool is_local_too) {
-    return on_loan(on_loan(file("f", later), {extent_of_block(0), std::nullopt, is_local_too}),
-                   {extent_of_block(2), std::nullopt, is_local_too});
-  }
-
-  const std::string earlier = noise(3 * kMiB + 77);
-  const std::string later = std::string(earlier).replace(kMiB + 9, 5, "patch").append("more");
-};
-
-TEST_F(Borrowing, OnlyTheChangedBlocksAreSentAndTheEarlierFileIsLeftAsItWas) {
-  ASSERT_EQ(::link(there("f").c_str(), there("earlier").c_str()), 0);
-  const Work work = change(false);
-  ASSERT_TRUE(done(work));
-  EXPECT_TRUE(holds("f", later));
-  EXPECT_TRUE(holds("earlier", earlier));
-  EXPECT_EQ(retry(work).kind, Kind::done);
-  EXPECT_TRUE(holds("f", later));
-  EXPECT_EQ(source().sent_bytes() - earlier.size(), later.size() - 2 * kMiB);
-  EXPECT_EQ(source().sender->status().mismatches, 0);
-}
-
-TEST_F(Borrowing, FromAChangedOrMissingFileIsRefusedUntilThatIsBack) {
-  const Work work = change(false);
-  for (const std::string& other :
-       {std::string(earlier).replace(2 * kMiB, 3, "rot"), earlier.substr(0, 2 * kMiB + 5)}) {
-    write_file(there("f"), other);
-    EXPECT_TRUE(refused(work, ESTALE));
-    EXPECT_TRUE(mentions(await(work.operation.id).error.message, format_bytes(2 * kMiB)));
-    EXPECT_TRUE(holds("f", other));
-  }
-  ASSERT_EQ(::unlink(there("f").c_str()), 0);
-  EXPECT_TRUE(refused(work, ESTALE));
-  run_until([&] { return listing().empty(); });
-
-  write_file(there("elsewhere"), earlier);
-  ASSERT_EQ(::symlink("elsewhere", there("f").c_str()), 0);
-  EXPECT_TRUE(refused(work, ESTALE));
-  ASSERT_EQ(::rename(there("elsewhere").c_str(), there("f").c_str()), 0);
-  EXPECT_EQ(retry(work).kind, Kind::done);
-  EXPECT_TRUE(holds("f", later));
-}
-
-TEST_F(Borrowing, WhatIsLocalTooIsSentIfItCannotBeBorrowed) {
-  overwrite_at(there("f"), 2 * kMiB, "rot");
-  ASSERT_TRUE(done(change(true)));
-  EXPECT_TRUE(holds("f", later));
-  EXPECT_EQ(source().sent_bytes() - earlier.size(), later.size() - kMiB);
-  ASSERT_EQ(::unlink(there("f").c_str()), 0);
-  ASSERT_TRUE(done(change(true)));
-  EXPECT_TRUE(holds("f", later));
-}
-
-class Extending : public Rig {
- protected:
-  void SetUp() override {
-    ASSERT_TRUE(done(file("f", earlier)));
-    // Open, so that no other file gets its inode number.
-    follower_ = must(open_path(there("f"), O_RDONLY));
-  }
-  Work extension(const std::string& from, const std::string& to) {
-    Work work = file("f", to);
-    work.operation.extends = SentContent{from.size(), kSomeTimeNs, digest_of(from)};
-    work.operation.precondition = Precondition{{*work.operation.extends}, std::nullopt};
-    return work;
-  }
-  bool is_same_file() const {
-    struct stat followed{};
-    return ::fstat(follower_.get(), &followed) == 0 &&
-           status_of(there("f")).value().st_ino == followed.st_ino;
-  }
-
-  const std::string later = noise(2 * kMiB + 99);
-  const std::string earlier = later.substr(0, kMiB + 77);
-
- private:
-  Fd follower_;
-};
-
-TEST_F(Extending, TheFileGrowsInPlaceByItsLastBlocksAndIsSynced) {
-  const Tap tap;
-  std::string before = earlier;
-  // To the end of a block, from there, by nothing, and by zeros.
-  for (const std::string& next : {later.substr(0, 2 * kMiB), later, later, later + std::string(kMiB, '\0')}) {
-    const uint64_t sent_before = source().sent_bytes();
-    ASSERT_TRUE(done(extension(before, next)));
-    EXPECT_TRUE(holds("f", next));
-    EXPECT_TRUE(is_same_file());
-    EXPECT_EQ(source().sent_bytes() - sent_before, next.size() - round_down(before.size(), kBlockBytes));
-    before = next;
-  }
-  EXPECT_EQ(std::ranges::count(tap.calls(), "sync " + there("f")), 4);
-  EXPECT_EQ(to_ns(status_of(there("f"))->st_mtim), kSomeTimeNs);
-  EXPECT_EQ(listing(), Paths{"f"});
-}
-
-TEST_F(Extending, AFailedSyncIsNoDeliveryAndAReplayIsHarmless) {
-  const Work work = extension(earlier, later);
-  {
-    const Tap tap({.on_sync = [&](const std::string& path) { return path == there("f") ? EIO : 0; }});
-    EXPECT_TRUE(refused(work, EIO));
-    EXPECT_TRUE(await(work.operation.id).maybe_done);
-  }
-  for (int round = 0; round < 2; ++round) {
-    EXPECT_EQ(retry(work).kind, Kind::done);
-    EXPECT_TRUE(holds("f", later));
-    EXPECT_TRUE(is_same_file());
-  }
-}
-
-TEST_F(Extending, AHalfDoneAttemptIsCompleted) {
-  // A power cut has left zeros before the part that reached the disk.
-  overwrite_at(there("f"), kMiB + 8 * kKiB, later.substr(kMiB + 8 * kKiB, 100));
-  EXPECT_EQ(retry(extension(earlier, later)).kind, Kind::done);
-  EXPECT_TRUE(holds("f", later));
-  EXPECT_TRUE(is_same_file());
-}
-
-TEST_F(Extending, AForeignFileIsNotWrittenButRefusedOrReplaced) {
-  for (const std::string& foreign : {std::string(earlier).replace(5, 3, "rot"), earlier + "theirs",
-                                     later + "theirs", std::string("short")}) {
-    write_file(there("f"), foreign);
-    ASSERT_EQ(::link(there("f").c_str(), there("theirs").c_str()), 0);
-    Work work = extension(earlier, later);
-    EXPECT_TRUE(refused(work, EEXIST));
-    EXPECT_TRUE(holds("f", foreign));
-    work.operation.precondition.reset();
-    EXPECT_TRUE(done(work));
-    EXPECT_TRUE(holds("f", later));
-    EXPECT_TRUE(holds("theirs", foreign));
-    ASSERT_EQ(::unlink(there("theirs").c_str()), 0);
-  }
-  ASSERT_EQ(::unlink(there("f").c_str()), 0);
-  EXPECT_TRUE(done(extension(earlier, later)));
-  EXPECT_TRUE(holds("f", later));
-  EXPECT_EQ(listing(), Paths{"f"});
-}
-
-TEST_F(Extending, ADamagedTailIsNotAppended) {
-  const Work work = extension(earlier, later);
-  overwrite_at(local_path(work), 2 * kMiB, "rot");
-  EXPECT_EQ(run(work).kind, Kind::damaged);
-  EXPECT_TRUE(holds("f", earlier));
-}
-
-TEST_F(Extending, AnExportThatForbidsOverwritingRefusesIt) {
-  export_options().overwrite = false;
-  restart_receiver();
-  run_until([&] { return !receiver().status().senders.empty() && source().sender->status().connected; });
-  EXPECT_TRUE(refused(extension(earlier, later), EEXIST));
-  EXPECT_TRUE(holds("f", earlier));
 }
 
 class ScriptedBlocks : public ScriptedPeer {
