@@ -6,7 +6,7 @@ import shutil
 
 import pytest
 
-from harness import MIB, ContentWatcher, digest_of, eventually, run
+from harness import KIB, MIB, ContentWatcher, digest_of, eventually, run
 from harness.environment import with_fault
 from harness.spool import watching_the_limit
 from harness.streaming import (BLOCK, CRASH_POINTS, LIMIT, LIVE, SIZE, append, assert_delivered, await_clean,
@@ -114,7 +114,7 @@ def test_streamed_file_open_when_the_daemon_died_is_held_with_a_prefix(site, rec
 
 def sender_on_disk(site, receiver, env=None):
     disk = site.loop_disk("disk", 128 * MIB)
-    sender = small_sender(site, receiver, start=False, spool=disk.path / "spool")
+    sender = small_sender(site, receiver, start=False, spool=disk.path / "spool", hold=["*.part"])
     sender.config["state_dir"] = disk.path / "state"
     return sender.start(env), disk
 
@@ -153,11 +153,15 @@ def test_senders_power_cut_keeps_all_that_was_synced_of_a_streamed_file(site, re
 
 def test_senders_power_cut_just_after_synced_blocks_have_left_loses_none(site, receiver):
     sender, disk = sender_on_disk(site, receiver, crash_at("spool.after_punch"))
-    synced = blocks(LIMIT - BLOCK)
-    Writer(site, sender.mount / "file").write(synced).fsync().catch_up().write(blocks(seed=1))
+    # What leaves fits one batch, and small files never leave. The start of another batch would sync the ledger too.
+    synced = blocks(3 * BLOCK)
+    Writer(site, sender.mount / "file").write(synced).fsync().catch_up()
+    with pytest.raises(OSError):
+        for number in range(LIMIT // (100 * KIB)):
+            (sender.mount / f"{number}.part").write_bytes(blocks(100 * KIB))
     await_crash(sender)
     reboot(sender, disk)
-    assert digest(publish_after_reboot(sender, receiver)[:len(synced)]) == digest(synced)
+    assert digest_of(sender.mount / "file") == digest(synced)
 
 
 def test_senders_power_cut_just_after_a_synced_block_has_come_back_keeps_it(site, receiver):
