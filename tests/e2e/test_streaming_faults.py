@@ -151,17 +151,33 @@ def test_senders_power_cut_keeps_all_that_was_synced_of_a_streamed_file(site, re
     assert digest(publish_after_reboot(sender, receiver)[:len(synced)]) == digest(synced)
 
 
+def fill_with_small_files_until_the_crash(sender):
+    with pytest.raises(OSError):
+        for number in range(LIMIT // (100 * KIB)):
+            (sender.mount / f"{number}.part").write_bytes(blocks(100 * KIB))
+    await_crash(sender)
+
+
 def test_senders_power_cut_just_after_synced_blocks_have_left_loses_none(site, receiver):
     sender, disk = sender_on_disk(site, receiver, crash_at("spool.after_punch"))
     # What leaves fits one batch, and small files never leave. The start of another batch would sync the ledger too.
     synced = blocks(3 * BLOCK)
     Writer(site, sender.mount / "file").write(synced).fsync().catch_up()
-    with pytest.raises(OSError):
-        for number in range(LIMIT // (100 * KIB)):
-            (sender.mount / f"{number}.part").write_bytes(blocks(100 * KIB))
-    await_crash(sender)
+    fill_with_small_files_until_the_crash(sender)
     reboot(sender, disk)
     assert digest_of(sender.mount / "file") == digest(synced)
+
+
+@pytest.mark.parametrize("point", CRASH_POINTS["sender_behind_a_held_version"])
+def test_senders_power_cut_just_after_a_held_version_was_trimmed_keeps_the_synced_append(site, receiver, point):
+    sender, disk = sender_on_disk(site, receiver, crash_at(point))
+    # Less than a block, so that no batch starts. The patch moves the append out of the held version's blob.
+    first, more = blocks(200 * KIB), blocks(300 * KIB, seed=1)
+    writer = Writer(site, sender.mount / "file.part").write(first).reopen().write(more).fsync()
+    writer.write(b"header", 0).catch_up()
+    fill_with_small_files_until_the_crash(sender)
+    reboot(sender, disk)
+    assert digest_of(sender.mount / "file.part") in (digest(first + more), digest(writer.content))
 
 
 def test_senders_power_cut_just_after_a_synced_block_has_come_back_keeps_it(site, receiver):

@@ -268,6 +268,7 @@ Result<uint64_t> Overflow::cut_tail(FileContent& content, const Version& version
   const uint64_t before = Blobs::measure(data.get());
   if (::ftruncate(data.get(), static_cast<off_t>(version.size_bytes)) != 0)
     return fail_errno("cannot truncate in the spool");
+  crash_point("spool.tail_cut");
   const uint64_t freed = before - std::min(before, Blobs::measure(data.get()));
   parts_.space.note_growth(content, version.blob, 0, -static_cast<int64_t>(freed));
   return freed;

@@ -18,6 +18,7 @@ CRASH_POINTS = {
     "sender_while_open": ["spool.before_leave", "spool.before_punch", "spool.after_punch", "spool.block_returned"],
     "sender_after_close": ["spool.before_release"],
     "sender_in_append": ["spool.joint_filled"],
+    "sender_behind_a_held_version": ["spool.tail_cut"],
     "receiver_in_stream": ["receive.kept_created", "receive.kept_synced", "receive.kept_linked", "receive.released"],
     "receiver_in_change": ["receive.borrowed"],
     "receiver_in_live_file": ["receive.extended"],
