@@ -1,5 +1,6 @@
 #pragma once
 
+#include <algorithm>
 #include <array>
 #include <cstdint>
 #include <memory>
@@ -21,6 +22,11 @@ constexpr uint64_t kBlockBytes = kMiB;
 
 /// The bytes of a block, in a file that has all of them.
 inline Extent extent_of_block(uint64_t index) { return {index * kBlockBytes, kBlockBytes}; }
+/// The same in a file of `size_bytes`. It is empty behind the end.
+inline Extent extent_of_block(uint64_t index, uint64_t size_bytes) {
+  const uint64_t start = index * kBlockBytes;
+  return {start, std::min(kBlockBytes, size_bytes - std::min(size_bytes, start))};
+}
 
 /// An XXH3-128 value in its canonical, big-endian form.
 struct Digest {

@@ -83,9 +83,7 @@ void FileHasher::spoil(uint64_t index) {
   if (const auto block = blocks_.find(index); block != blocks_.end()) block->second.reset();
 }
 
-uint64_t FileHasher::length_of(uint64_t index) const {
-  return std::min(kBlockBytes, size_bytes_ - std::min(size_bytes_, index * kBlockBytes));
-}
+uint64_t FileHasher::length_of(uint64_t index) const { return extent_of_block(index, size_bytes_).length; }
 
 void FileHasher::zero(Extent range) {
   if (range.length == 0) return;

@@ -327,8 +327,7 @@ Result<std::vector<Block>> PartialFile::confirm(const ExportBinding& binding, Us
   for (const uint64_t index : others) {
     if (!held.blocks.empty() && held.blocks.back().index == index) continue;
     held.blocks.push_back({index, wire::kStoredZeros});
-    const uint64_t start = index * kBlockBytes;
-    if (start < length_) hasher_.make_stale({start, std::min(kBlockBytes, length_ - start)});
+    if (const Extent block = extent_of_block(index, length_); block.length > 0) hasher_.make_stale(block);
   }
   ::posix_fadvise(fd(), 0, 0, POSIX_FADV_DONTNEED);
   held.replace(TRY(hasher_.finish(fd())).blocks);

@@ -12,10 +12,9 @@ namespace {
 /// The blocks that are not all zeros.
 std::vector<Extent> extents_of(const Checksum& content) {
   std::vector<Extent> extents;
-  for (const Block& block : content.blocks) {
-    const uint64_t start = block.index * kBlockBytes;
-    extents.push_back({start, std::min(kBlockBytes, content.size_bytes - start)});
-  }
+  extents.reserve(content.blocks.size());
+  for (const Block& block : content.blocks)
+    extents.push_back(extent_of_block(block.index, content.size_bytes));
   return extents;
 }
 

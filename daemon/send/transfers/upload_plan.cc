@@ -56,7 +56,7 @@ Result<> UploadPlan::compare(const Block& held, const Checksum& known, uint64_t 
   compared_blocks_ = held.index + 1;
   const auto own = std::ranges::lower_bound(known.blocks, held.index, {}, &Block::index);
   const bool is_zeros = own == known.blocks.end() || own->index != held.index;
-  const uint64_t length = std::min(kBlockBytes, size_bytes_ - start);
+  const uint64_t length = extent_of_block(held.index, size_bytes_).length;
   if (is_zeros ? held.index < known_blocks && held.digest == wire::kStoredZeros : held == *own) {
     kept_.push_back(held);
   } else if (loan_from(start).offset <= start) {

@@ -22,8 +22,7 @@ constexpr size_t kBlocksAtOnce = 8;
 /// The digest of the joint's block in `version`, with `before` in front of what the blob has. Fails with
 /// EBADMSG if that is no longer what was appended.
 Result<Checksum> filled_checksum(int fd, const Version& version, Checksum content, Bytes before) {
-  const Extent block{version.before_joint().offset,
-                     std::min(kBlockBytes, version.size_bytes - version.before_joint().offset)};
+  const Extent block = extent_of_block(version.joint_at / kBlockBytes, version.size_bytes);
   std::vector<std::byte> bytes(block.length);
   TRY(read_at(fd, std::span(bytes).subspan(version.before_joint().length), version.joint_at));
   const auto hash = [&] {
@@ -226,10 +225,8 @@ Result<> BlockMover::prepare_change(Extent range, Extent pages) {
   if (!fetches && fetches.error().code != ETIMEDOUT) return fail(fetches.error());
   if (!content_.draft) return {};
   std::vector<Extent> all_pages = {pages};
-  for (const AwayBlock& edge : edges) {
-    const uint64_t start = edge.block.index * kBlockBytes;
-    all_pages.push_back({start, std::min(kBlockBytes, round_up(content_.data_bytes, kPageBytes) - start)});
-  }
+  for (const AwayBlock& edge : edges)
+    all_pages.push_back(extent_of_block(edge.block.index, round_up(content_.data_bytes, kPageBytes)));
   TRY(room_.gather(total_length(united(std::move(all_pages)))));
   return fetches ? bring_home(version, *fetches) : make_joint(version);
 }

@@ -37,8 +37,7 @@ void add_loans(Transaction& tx, const Version& version, bool is_live, Handoff& h
   std::vector<Loan>& loans = handoff.content.loans;
   auto next = away.begin();
   for (const Block& block : content.blocks) {
-    const uint64_t start = block.index * kBlockBytes;
-    const Extent range{start, std::min(kBlockBytes, version.size_bytes - start)};
+    const Extent range = extent_of_block(block.index, version.size_bytes);
     while (next != away.end() && next->block.index < block.index) ++next;
     if (next != away.end() && next->block.index == block.index) {
       append_loan(loans, {range, next->holder == kDeliveredFile
