@@ -1,6 +1,7 @@
 penstock_test(transfer
   SOURCES
     ancestors_test.cc
+    block_commands_test.cc
     borrow_test.cc
     group_sync_test.cc
     commit_test.cc
