@@ -88,20 +88,21 @@ class Order:
     def _resolve(self, path):
         return os.path.relpath(os.path.realpath(self._plain / path), self._plain)
 
+    def _resolve_parent(self, path):
+        return os.path.normpath(os.path.join(self._resolve(os.path.dirname(path)), os.path.basename(path)))
+
     def changed_by(self, function, paths):
         """The paths, free of symbolic links, that an operation would make, remove or give other content."""
         if function in (read, describe, os.chmod, set_times):
             return []
         if function is os.truncate:
             return [self._resolve(paths[0])]
-        return [os.path.normpath(os.path.join(self._resolve(os.path.dirname(path)), os.path.basename(path)))
-                for path in (paths[1:] if function is link else paths)]
+        return [self._resolve_parent(path) for path in (paths[1:] if function is link else paths)]
 
     def note_entry(self, old, new):
         """`mv DONE d/x; echo >> d/DONE`: d/x needs DONE, which may be waiting for d/DONE. One has to go first."""
-        old, new = (os.path.join(self._resolve(os.path.dirname(path)), os.path.basename(path)) for path in (old, new))
-        directory = os.path.dirname(os.path.normpath(new))
-        while is_marker(old) and directory and not is_within(os.path.normpath(old), directory):
+        old, directory = self._resolve_parent(old), os.path.dirname(self._resolve_parent(new))
+        while is_marker(old) and directory and not is_within(old, directory):
             self._entered.add(os.lstat(self._plain / directory).st_ino)
             directory = os.path.dirname(directory)
 
