@@ -10,6 +10,7 @@ from xml.etree import ElementTree
 import pytest
 
 from harness import environment, require_root, require_tools, run
+from harness.spool import EXTENT_INDEX_BYTES
 
 
 def benchmark(site, *arguments, **options):
@@ -115,7 +116,9 @@ def test_benchmark_streams_through_a_small_spool_and_counts_the_bytes_moved(site
     details = {sample["contender"]: sample["details"] for sample in results["samples"]}
     assert list(details) == ["penstock-rewrite-limited", "penstock-rewrite-unlimited", "penstock-blocks"]
     limited = details["penstock-rewrite-limited"]
-    assert limited["peak_spool_mib"] <= limited["spool_limit_mib"] < results["samples"][0]["size_bytes"] / 2**20
+    limit_bytes = limited["spool_limit_mib"] * 2**20
+    assert limit_bytes < results["samples"][0]["size_bytes"]
+    assert limited["peak_spool_mib"] * 2**20 <= limit_bytes + EXTENT_INDEX_BYTES
     assert 0 < details["penstock-blocks"]["read_moved_mib"] <= 4
     assert 0 < details["penstock-blocks"]["append_moved_mib"] <= 4
     assert (site.root / "output/results.md").read_text().count("| Delivered file, ") == 3

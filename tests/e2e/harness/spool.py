@@ -1,17 +1,27 @@
 """What a spool takes on its disk."""
 
 import contextlib
+import stat
 import threading
 
-# The limit counts file data. st_blocks also has the block in which ext4 lists a file's extents, if they are many.
-_INDEX_BYTES = 4096
+# The limit counts file data. st_blocks also has the block in which ext4 lists a large file's extents, once more than
+# four have been written back. Whether they are depends on how the free space lies and on who else syncs the disk.
+EXTENT_INDEX_BYTES = 4096
+_LARGE_FILE_BYTES = 1 << 20
+
+
+def _data_bytes(status):
+    if not stat.S_ISREG(status.st_mode):
+        return 0
+    index_bytes = EXTENT_INDEX_BYTES if status.st_size >= _LARGE_FILE_BYTES else 0
+    return max(0, status.st_blocks * 512 - index_bytes)
 
 
 def _data_sizes(sender):
     sizes = {}
     for file in (sender.spool / "data").rglob("*"):
         with contextlib.suppress(FileNotFoundError):
-            sizes[file] = file.stat().st_blocks * 512 if file.is_file() else 0
+            sizes[file] = _data_bytes(file.stat())
     return sizes
 
 
@@ -34,4 +44,4 @@ def watching_the_limit(sender):
     finally:
         done.set()
         thread.join()
-    assert max(peaks) <= limit + _INDEX_BYTES
+    assert max(peaks) <= limit
