@@ -104,6 +104,25 @@ TEST_F(Extending, AForeignFileIsNotWrittenButRefusedOrReplaced) {
   EXPECT_EQ(listing(), Paths{"f"});
 }
 
+// A second name, as above, is reason enough not to write to a file. Here only its content can tell.
+TEST_F(Extending, AFileThatDiffersInAnEarlierBlockIsReplacedWhole) {
+  overwrite_at(there("f"), 5, "rot");
+  Work work = extension(earlier, later);
+  work.operation.precondition.reset();
+  EXPECT_TRUE(done(work));
+  EXPECT_TRUE(holds("f", later));
+  EXPECT_FALSE(is_same_file());
+}
+
+TEST_F(Extending, AFileWithAForeignEndIsReplacedWhole) {
+  overwrite_at(there("f"), earlier.size(), "theirs");
+  Work work = extension(earlier, later);
+  work.operation.precondition.reset();
+  EXPECT_TRUE(done(work));
+  EXPECT_TRUE(holds("f", later));
+  EXPECT_FALSE(is_same_file());
+}
+
 TEST_F(Extending, ADamagedTailIsNotAppended) {
   const Work work = extension(earlier, later);
   overwrite_at(local_path(work), 2 * kMiB, "rot");
