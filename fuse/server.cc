@@ -5,17 +5,19 @@
 #include <sys/eventfd.h>
 
 #include <array>
-#include <cstdlib>
 
 #include "base/clock.h"
 #include "base/thread_pool.h"
 #include "base/units.h"
+#include "fuse/request_buffer.h"
 
 namespace penstock::fuse {
 namespace {
 
 /// Each may hold a request of 1 MiB. When all are busy with the disk, further requests wait in the kernel.
 constexpr size_t kMostThreads = 128;
+/// So many take turns under a few large writers. More are started only while the disk holds those up.
+constexpr size_t kBusyThreads = 4;
 
 /// `cp -r` waits for four answers for each small file, and asks again within microseconds of each. To sleep
 /// in between and be woken takes longer than most answers, so the reader stays awake while such a run lasts.
@@ -104,7 +106,8 @@ void Server::await_work() {
 
 void Server::work() {
   name_this_thread("fuse");
-  fuse_buf request{};
+  const RequestBuffer buffer(started_threads_++ < kBusyThreads);
+  fuse_buf request{.mem = buffer.start()};
   Pace pace;
   bool unmounted = false;
   while (!unmounted && take_turn()) {
@@ -124,7 +127,6 @@ void Server::work() {
       await_work();
     }
   }
-  std::free(request.mem);
   if (unmounted && !stopping_ && on_unmounted_) on_unmounted_();
 }
 

@@ -48,6 +48,7 @@ class Server {
   WaitingRoom waiting_room_;
   std::atomic<bool> waits_ended_ = false;
   std::atomic<bool> stopping_ = false;
+  std::atomic<size_t> started_threads_ = 0;
   Mutex mutex_;
   Condition vacancy_;
   std::thread::id reader_ GUARDED_BY(mutex_);

@@ -4,7 +4,7 @@
 _penstock() {
   local current=${COMP_WORDS[COMP_CWORD]} previous=${COMP_WORDS[COMP_CWORD - 1]} command='' words='' i
   local commands='status wait ls put verify sum publish discard forget retry pause resume acknowledge metrics
-    doctor keygen'
+    doctor bench keygen'
   for ((i = 1; i < COMP_CWORD; i++)); do
     case ${COMP_WORDS[i]} in
       --socket | =) [[ ${COMP_WORDS[i + 1]} == = ]] || ((i++)) ;;
@@ -24,6 +24,7 @@ _penstock() {
       put) words='--recursive --parents --remove-source --timeout --verbose' ;;
       verify) words='--timeout --verbose' ;;
       forget) words='--older-than' ;;
+      bench) words='--size --json' ;;
       doctor) words='--config' ;;
     esac
     words+=' --socket --help'

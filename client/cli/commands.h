@@ -1,10 +1,12 @@
 #pragma once
 
 #include <chrono>
+#include <cstdint>
 #include <optional>
 #include <string>
 #include <vector>
 
+#include "base/units.h"
 #include "penstock/client.h"
 
 namespace penstock::cli {
@@ -19,6 +21,7 @@ struct Arguments {
   std::optional<std::chrono::milliseconds> older_than;
   std::optional<client::State> state;
   std::string config;
+  uint64_t size_bytes = kGiB;
   bool json = false;
   bool watch = false;
   bool strict = false;
@@ -45,6 +48,7 @@ Exit run_pause(const Arguments& arguments);
 Exit run_resume(const Arguments& arguments);
 Exit run_acknowledge(const Arguments& arguments);
 Exit run_metrics(const Arguments& arguments);
+Exit run_bench(const Arguments& arguments);
 Exit run_keygen(const Arguments& arguments);
 Exit run_doctor(const Arguments& arguments);
 

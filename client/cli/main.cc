@@ -33,7 +33,7 @@ struct Command {
   size_t most = 0;
 };
 
-constexpr std::array<Command, 16> kCommands = {{
+constexpr std::array<Command, 17> kCommands = {{
     {"status", "Show mounts, peers, backlog and problems", run_status},
     {"wait", "Wait until every closed file is delivered", run_wait, "PATH", 0, kAny},
     {"ls", "List files with state, size, digest and delivery time", run_ls, "PATH", 0, kAny},
@@ -51,6 +51,7 @@ constexpr std::array<Command, 16> kCommands = {{
      kAny},
     {"metrics", "Print Prometheus metrics", run_metrics},
     {"doctor", "Check this node and its peers; needs no daemon", run_doctor},
+    {"bench", "Measure link, disks and the whole path, and name the bottleneck", run_bench, "MOUNT", 1, 1},
     {"keygen", "Write a new key", run_keygen, "FILE", 1, 1},
 }};
 
@@ -72,6 +73,12 @@ void add_flags(CLI::App& app, Arguments& arguments) {
     throw CLI::ValidationError("--state",
                                "choose writing, queued, sending, delivered, blocked, held or lost");
   };
+  const auto set_size = [&](const std::string& text) {
+    const Result<uint64_t> size = parse_size(text);
+    if (!size) throw CLI::ValidationError("--size", size.error().message);
+    if (*size < kMiB) throw CLI::ValidationError("--size", "give a size of 1MiB or more, like 20GiB");
+    arguments.size_bytes = *size;
+  };
   for (const char* name : {"wait", "put", "verify"}) {
     add_duration(command(name), "--timeout", arguments.timeout, "Give up after this long, as in 30 or 5min")
         ->type_name("SECONDS");
@@ -79,7 +86,8 @@ void add_flags(CLI::App& app, Arguments& arguments) {
   add_duration(command("forget"), "--older-than", arguments.older_than,
                "Only what was delivered at least this long ago, as in 12h or 30d")
       ->type_name("DURATION");
-  for (const char* name : {"status", "ls"}) command(name).add_flag("--json", arguments.json, "Print JSON");
+  for (const char* name : {"status", "ls", "bench"})
+    command(name).add_flag("--json", arguments.json, "Print JSON");
   for (const char* name : {"put", "verify"}) {
     command(name).add_flag("-v,--verbose", arguments.verbose, "Print each file with its digest");
   }
@@ -93,6 +101,9 @@ void add_flags(CLI::App& app, Arguments& arguments) {
   command("put").add_flag("-r,-R,--recursive", arguments.recursive, "Send directories with all they hold");
   command("put").add_flag("-P,--parents", arguments.parents, "Create the missing directories of DEST");
   command("put").add_flag("--remove-source", arguments.remove_source, "Remove each file after its receipt");
+  command("bench")
+      .add_option_function<std::string>("--size", set_size, "How much goes through each part (default: 1GiB)")
+      ->type_name("SIZE");
   command("doctor")
       .add_option("-c,--config", arguments.config, "The daemon's configuration")
       ->type_name("FILE");

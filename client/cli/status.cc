@@ -93,10 +93,35 @@ void add_missing_protections(Page& page, const Json& side, std::string_view peer
   if (!list.empty()) page.push_back({"lacks", fmt::format("{}. Upgrade the {}.", list, peer)});
 }
 
+/// A daemon of an earlier release has none of these fields.
+void add_workers(Page& page, const Json& side) {
+  std::string nodes;
+  for (const Json& node : side.value("numa_nodes", Json::array()))
+    nodes += (nodes.empty() ? " on NUMA node " : ", ") + node.dump();
+  if (side.contains("workers")) page.push_back({"workers", side.at("workers").dump() + nodes});
+}
+
+void add_addresses(Page& page, const Json& mount) {
+  const Json addresses = mount.value("addresses", Json::array());
+  if (addresses.size() < 2) return;
+  for (const Json& address : addresses) {
+    const std::string problem = text(address, "problem");
+    std::string state = text(address, "state");
+    if (state == "in use") state += ", " + count_of(number(address, "connections"), "connection");
+    page.push_back({"address",
+                    with_note(fmt::format("{} {}, {} sent", text(address, "address"), state,
+                                          bytes(address, "sent_bytes")),
+                              problem),
+                    problem.empty() ? Style::plain : Style::trouble});
+  }
+}
+
 void add_mount(Page& page, const Json& mount) {
   page.push_back({"", fmt::format("{} -> {}", text(mount, "path"), text(mount, "to")), Style::heading});
   page.push_back({"link", describe_link(mount)});
+  add_addresses(page, mount);
   add_missing_protections(page, mount, "receiver");
+  add_workers(page, mount);
   add_disk(page, mount);
   if (mount.value("stale", false)) {
     const std::string as_of = text(mount, "figures_as_of");
@@ -135,6 +160,7 @@ void add_receiver(Page& page, const Json& receiver) {
     transports += (transports.empty() ? "" : " and ") + spelled(name);
   page.push_back(
       {"link", with_note(transports.empty() ? "none" : transports, text(receiver, "transport_note"))});
+  add_workers(page, receiver);
   add_disk(page, receiver);
   page.push_back({"rate", fmt::format("{}/s, {} ({}) committed since the start",
                                       bytes(receiver, "rate_bytes_per_second"),

@@ -235,6 +235,14 @@ void Client::pause(const Scope& path) const { act(socket_, Request::PAUSE, path)
 void Client::resume(const Scope& path) const { act(socket_, Request::RESUME, path); }
 void Client::acknowledge_power_cut(const Scope& path) const { act(socket_, Request::ACKNOWLEDGE, path); }
 
+std::string Client::bench_json(const std::string& mount, uint64_t size_bytes) const {
+  Request request = scoped(socket_, Request::BENCH, mount);
+  request.set_size_bytes(size_bytes);
+  std::string text;
+  converse(socket_, request, {}, [&](const Reply& reply) { text += reply.text(); });
+  return text;
+}
+
 uint64_t Client::forget_older_than(const std::string& path, std::chrono::milliseconds age) const {
   if (age < 0ms) throw Error(EINVAL, "an age cannot be negative");
   Request request = scoped(socket_, Request::FORGET_OLDER, path);

@@ -55,11 +55,17 @@ BufferPool::BufferPool(MutableBytes memory, size_t payload_bytes, size_t slot_by
 }
 
 BufferPool::~BufferPool() {
-  CHECK(free_.size() == count());
+  CHECK(available() == count());
   ::munmap(memory_.data(), memory_.size());
 }
 
+void BufferPool::on_return(std::function<void()> listener) {
+  const Lock lock(mutex_);
+  on_return_ = std::move(listener);
+}
+
 Buffer BufferPool::try_acquire() {
+  const Lock lock(mutex_);
   if (free_.empty()) return {};
   const size_t index = free_.back();
   free_.pop_back();
@@ -68,6 +74,7 @@ Buffer BufferPool::try_acquire() {
 }
 
 void BufferPool::give_back(size_t index) {
+  const Lock lock(mutex_);
   free_.push_back(index);
   available_ = free_.size();
   if (on_return_) on_return_();

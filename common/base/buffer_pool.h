@@ -7,6 +7,7 @@
 #include <vector>
 
 #include "base/fd.h"
+#include "base/mutex.h"
 #include "base/result.h"
 #include "base/units.h"
 
@@ -33,8 +34,8 @@ class Buffer {
   MutableBytes slot() const;
   MutableBytes payload() const;
 
-  /// When this lease is dropped, `taker` gets the buffer instead of the pool, once. This is how a link learns
-  /// that a received message is consumed. If `taker` drops it too, it goes to the pool.
+  /// When this lease is dropped, `taker` gets the buffer instead of the pool, once, on the same thread. This
+  /// is how a link learns that a received message is consumed. If `taker` drops it too, it goes to the pool.
   void divert(std::function<void(Buffer)> taker) { taker_ = std::move(taker); }
 
  private:
@@ -48,7 +49,7 @@ class Buffer {
 };
 
 /// Equal buffers in one anonymous mapping, which is registered whole with verbs and with io_uring.
-/// A pool and its leases belong to one thread, and the pool must outlive them.
+/// Thread-safe. The pool must outlive its leases.
 class BufferPool {
  public:
   static Result<std::unique_ptr<BufferPool>> create(size_t payload_bytes, size_t count);
@@ -59,13 +60,13 @@ class BufferPool {
   /// The most recently returned buffer, which is likeliest to be in cache; an empty lease if none is free.
   Buffer try_acquire();
 
-  /// Called whenever a buffer comes back, possibly from a destructor: it should only schedule work.
-  void on_return(std::function<void()> listener) { on_return_ = std::move(listener); }
+  /// Called whenever a buffer comes back, on any thread and under the pool's lock: it should only ring a
+  /// Wakeup. Once this returns, the listener that it replaces is not called again.
+  void on_return(std::function<void()> listener);
 
   MutableBytes memory() const { return memory_; }
   size_t payload_bytes() const { return payload_bytes_; }
   size_t count() const { return memory_.size() / slot_bytes_; }
-  /// Any thread may read this gauge.
   size_t available() const { return available_; }
 
  private:
@@ -76,9 +77,10 @@ class BufferPool {
   MutableBytes memory_;
   size_t payload_bytes_;
   size_t slot_bytes_;
-  std::vector<size_t> free_;
+  Mutex mutex_;
+  std::vector<size_t> free_ GUARDED_BY(mutex_);
   std::atomic<size_t> available_ = 0;
-  std::function<void()> on_return_;
+  std::function<void()> on_return_ GUARDED_BY(mutex_);
 };
 
 }  // namespace penstock

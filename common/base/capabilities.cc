@@ -20,7 +20,8 @@ constexpr std::array<std::pair<Capability, std::string_view>, 7> kProtections = 
 }  // namespace
 
 Capabilities Capabilities::own() {
-  Capabilities all;
+  Capabilities all{static_cast<uint64_t>(Capability::storage_check) |
+                   static_cast<uint64_t>(Capability::bench)};
   for (const auto& [capability, protection] : kProtections) all.bits |= static_cast<uint64_t>(capability);
   return all;
 }

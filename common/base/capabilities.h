@@ -15,6 +15,8 @@ enum class Capability : uint64_t {
   stall_notices = 1U << 4U,  ///< The receiver tells of an export that does not answer.
   merge = 1U << 5U,          ///< A directory can be renamed into one that the export has kept.
   blocks = 1U << 6U,         ///< Batches, kept files, borrowing, extending in place, and fetches of a range.
+  storage_check = 1U << 7U,  ///< Storage ids and witnesses.
+  bench = 1U << 8U,          ///< The action `measure`, and rehearsals.
 };
 
 struct Capabilities {
@@ -26,7 +28,7 @@ struct Capabilities {
   bool has(Capability capability) const { return (bits & static_cast<uint64_t>(capability)) != 0; }
   /// What two peers may use. Bits of later releases drop out here.
   Capabilities shared_with(Capabilities other) const { return {bits & other.bits}; }
-  /// For each of this release's that is not among these, what a user goes without.
+  /// For each of this release's that is not among these, what a user goes without and would not notice.
   std::vector<std::string> missing_protections() const;
 
   bool operator==(const Capabilities&) const = default;

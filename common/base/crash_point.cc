@@ -1,5 +1,6 @@
 #include "base/crash_point.h"
 
+#include <pthread.h>
 #include <unistd.h>
 
 #include <atomic>
@@ -16,8 +17,8 @@ struct Plan {
   int passage = 1;
 };
 
-Plan read_plan() {
-  const char* const setting = ::secure_getenv("PENSTOCK_CRASH_AT");
+Plan read_plan(const char* variable) {
+  const char* const setting = ::secure_getenv(variable);
   const std::string_view text = setting != nullptr ? setting : "";
   Plan plan{std::string(text.substr(0, text.find(':')))};
   if (plan.name.size() < text.size()) {
@@ -29,9 +30,11 @@ Plan read_plan() {
 }  // namespace
 
 void crash_point(std::string_view name) {
-  static const Plan plan = read_plan();
+  static const Plan crash = read_plan("PENSTOCK_CRASH_AT");
+  static const Plan stall = read_plan("PENSTOCK_STALL_AT");
   static std::atomic<int> passages = 0;
-  if (name == plan.name && ++passages == plan.passage) ::kill(::getpid(), SIGKILL);
+  if (name == crash.name && ++passages == crash.passage) ::kill(::getpid(), SIGKILL);
+  if (name == stall.name && ++passages == stall.passage) ::pthread_kill(::pthread_self(), SIGSTOP);
 }
 
 }  // namespace penstock

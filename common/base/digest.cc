@@ -58,6 +58,15 @@ Digest Hash::digest() const {
   return std::bit_cast<Digest>(canonical);
 }
 
+std::optional<HashedBlock> HashedBlock::of(Bytes data) {
+  if (data.size() != kBlockBytes) return std::nullopt;
+  const Bytes meaningful = trim_zeros(data);
+  if (meaningful.empty()) return HashedBlock();
+  Hash hash;
+  hash.update(meaningful);
+  return HashedBlock{hash.digest()};
+}
+
 Digest Checksum::digest() const {
   Hash hash;
   for (const Block& block : blocks) hash.update(bytes_of(encode_blocks({&block, 1})));

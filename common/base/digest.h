@@ -58,6 +58,14 @@ struct Block {
   bool operator==(const Block&) const = default;
 };
 
+/// The digest of a whole block, taken apart from its file so that any thread can do it.
+struct HashedBlock {
+  /// Nothing unless `data` is as long as a block.
+  static std::optional<HashedBlock> of(Bytes data);
+
+  std::optional<Digest> digest;  ///< None for zeros.
+};
+
 /// What identifies the content of a file, whether its zeros were written or are holes.
 struct Checksum {
   uint64_t size_bytes = 0;

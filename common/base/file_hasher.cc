@@ -28,7 +28,11 @@ FileHasher::FileHasher(const Checksum& content) : size_bytes_(content.size_bytes
   for (const Block& block : content.blocks) blocks_.emplace_hint(blocks_.end(), block.index, block.digest);
 }
 
-void FileHasher::write(uint64_t offset, Bytes data) {
+void FileHasher::write(uint64_t offset, Bytes data, const std::optional<HashedBlock>& hashed) {
+  if (hashed && offset % kBlockBytes == 0 && data.size() == kBlockBytes) {
+    replace_block(offset / kBlockBytes, *hashed);
+    return;
+  }
   while (!data.empty()) {
     const uint64_t position = offset % kBlockBytes;
     const Bytes piece = data.first(std::min<uint64_t>(data.size(), kBlockBytes - position));
@@ -66,6 +70,16 @@ void FileHasher::write_in_block(uint64_t index, uint64_t position, Bytes data) {
   }
   run_->end = position + data.size();
   if (run_->end == kBlockBytes) end_run();
+}
+
+void FileHasher::replace_block(uint64_t index, const HashedBlock& hashed) {
+  end_run();
+  if (hashed.digest) {
+    blocks_[index] = hashed.digest;
+  } else {
+    blocks_.erase(index);
+  }
+  size_bytes_ = std::max(size_bytes_, extent_of_block(index).end());
 }
 
 void FileHasher::end_run() {

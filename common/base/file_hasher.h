@@ -26,7 +26,8 @@ class FileHasher {
 
   uint64_t size_bytes() const { return size_bytes_; }
 
-  void write(uint64_t offset, Bytes data);
+  /// `hashed` is HashedBlock::of(data), if somebody has taken that already.
+  void write(uint64_t offset, Bytes data, const std::optional<HashedBlock>& hashed = {});
   void zero(Extent range);
   void resize(uint64_t size_bytes);
   /// For a change whose bytes it has not seen.
@@ -52,6 +53,7 @@ class FileHasher {
   };
 
   void write_in_block(uint64_t index, uint64_t position, Bytes data);
+  void replace_block(uint64_t index, const HashedBlock& hashed);
   void end_run();
   void spoil(uint64_t index);
   uint64_t length_of(uint64_t index) const;

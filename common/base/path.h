@@ -14,6 +14,9 @@ constexpr size_t kMaxPathBytes = 4095;
 
 /// Names that begin with this belong to the receiver's temporaries, and no sender may use them.
 constexpr std::string_view kTemporaryPrefix = ".penstock-tmp-";
+/// Directories whose names begin with this are one spool's own, such as one that has yet to get its name. No
+/// receiver refuses them or sweeps them away.
+constexpr std::string_view kHiddenPrefix = ".penstock-tmp.";
 
 /// All before the last slash; empty if there is none.
 std::string_view parent_of(std::string_view path);

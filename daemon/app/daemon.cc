@@ -19,6 +19,7 @@ Result<std::unique_ptr<Daemon>> Daemon::start(config::Config config,
   config::Config& settings = daemon->config_;
   daemon->typed_mounts_ = settings.mounts;
   TRY(config::resolve_places(settings));
+  config::put_rdma_first(settings);
   const std::vector<link::Key> keys = TRY(config::load_keys(settings));
   daemon->server_ = TRY(control::Server::bind(settings.socket));
   TRY(daemon->lock_state());

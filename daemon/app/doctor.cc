@@ -26,6 +26,7 @@
 #include "fuse/mount_point.h"
 #include "link/rdma_support.h"
 #include "receive/export/mount_record.h"
+#include "send/peer_check.h"
 #include "spool/api/spool.h"
 
 namespace penstock {
@@ -115,7 +116,8 @@ Result<> check_export_mount(const std::string& state_directory, const receive::E
 }
 
 std::string describe(const link::RdmaPort& port) {
-  return fmt::format("{} port {} ({}, {})", port.device, port.port, port.fabric, port.state);
+  return fmt::format("{} port {} ({}, {}{})", port.device, port.port, port.fabric, port.state,
+                     port.mtu_bytes == 0 ? "" : fmt::format(", MTU {}", port.mtu_bytes));
 }
 
 class Doctor {
@@ -137,7 +139,7 @@ class Doctor {
       judge("mount", running_ ? fuse::check_mount_point_is_empty(mount.path) : check_mount_point(mount.path),
             printable(mount.path));
       check_spool(mount);
-      if (keys) check_peer(mount, *keys);
+      if (keys) check_peers(mount, *keys);
     }
     if (config_.receive) check_receiver(*config_.receive);
   }
@@ -212,7 +214,8 @@ class Doctor {
       say(Grade::failure, "io_uring", (loop ? pool.error() : loop.error()).message);
       return;
     }
-    const disk::EngineInfo info = disk::Engine::create(**loop, {pool->get()}, wanted)->info();
+    const disk::EngineInfo info =
+        disk::Engine::create(**loop, {.method = wanted, .pools = {pool->get()}})->info();
     if (info.note.empty()) {
       say(Grade::ok, "io_uring", "available, with registered buffers");
     } else {
@@ -267,27 +270,49 @@ class Doctor {
                     port->active ? "" : ". Bring that port up."));
   }
 
-  void check_peer(const config::Mount& mount, const std::vector<link::Key>& keys) const {
-    check_route(mount.send.link, mount.send.peer, link::rdma_port_for_dialing);
+  void check_peers(const config::Mount& mount, const std::vector<link::Key>& keys) const {
     send::Options options = mount.send;
     options.keys = config::keys_for(mount, keys);
-    const Result<send::PeerReport> peer = send::check_peer(options);
-    const std::string name = printable(mount.to);
+    std::optional<link::Address> first;
+    std::string first_receiver;
+    for (const link::Address& address : options.peers) {
+      const std::string name = printable(link::to_string(address) + '/' + mount.spool.destination);
+      const std::optional<std::string> receiver = check_peer(options, address, name);
+      if (!receiver) continue;
+      if (!first) {
+        first = address;
+        first_receiver = *receiver;
+      } else if (!receiver->empty() && *receiver == first_receiver) {
+        say(Grade::ok, "storage",
+            fmt::format("{} is the same receiver as {}", name, link::to_string(*first)));
+      } else {
+        judge("storage", send::check_same_storage(options, *first, address),
+              fmt::format("{} is the same storage as at {}", name, link::to_string(*first)));
+      }
+    }
+  }
+
+  /// The receiver's id, if it is fit for use.
+  std::optional<std::string> check_peer(const send::Options& options, const link::Address& address,
+                                        const std::string& name) const {
+    check_route(options.link, address, link::rdma_port_for_dialing);
+    const Result<send::PeerReport> peer = send::check_peer(options, address);
     if (!peer) {
       say(Grade::failure, "peer", name + ": " + peer.error().message);
-      return;
+      return std::nullopt;
     }
     if (peer->free_bytes < kLeastFreeBytes) {
       say(Grade::failure, "peer",
           fmt::format("{} has only {} free. Make room there.", name, format_bytes(peer->free_bytes)));
-      return;
+      return std::nullopt;
     }
     say(Grade::ok, "peer",
-        fmt::format("{} takes the key over {}, and has {} free", name,
-                    peer->transport == link::Transport::rdma ? "RDMA" : "TCP",
-                    format_bytes(peer->free_bytes)));
+        fmt::format("{} takes the key over {}, and has {} free; a message of {} has passed", name,
+                    peer->transport == link::Transport::rdma ? "RDMA" : "TCP", format_bytes(peer->free_bytes),
+                    format_bytes(peer->payload_bytes)));
     if (has_rdma_ && !peer->fallback_reason.empty())
       say(Grade::warning, "peer", name + ": " + peer->fallback_reason);
+    return peer->receiver_id;
   }
 
   void check_receiver(const receive::Options& options) const {
@@ -326,6 +351,7 @@ void examine(const std::string& config_file, const std::function<void(const Find
     report({Grade::failure, "config", sound.error().message});
     return;
   }
+  config::put_rdma_first(*config);
   report({Grade::ok, "config", printable(config->file)});
   Doctor(std::move(*config), report).run();
 }

@@ -7,6 +7,7 @@
 #include <future>
 
 #include "base/log.h"
+#include "base/numa.h"
 #include "base/text.h"
 #include "base/units.h"
 #include "common/control/words.h"
@@ -52,6 +53,10 @@ Result<std::unique_ptr<MountService>> MountService::mount(const config::Mount& s
 Result<> MountService::start_sending(const std::vector<link::Key>& keys) {
   send::Options options = settings_.send;
   options.keys = config::keys_for(settings_, keys);
+  {
+    const Lock lock(target_mutex_);
+    keys_ = options.keys;
+  }
   Result<std::unique_ptr<send::Sender>> sender = send::Sender::start(std::move(options), spool_->outbox());
   if (!sender) return in_mount(path(), sender.error());
   sender_ = std::move(*sender);
@@ -98,7 +103,31 @@ Result<> MountService::move_to(const config::Mount& settings) {
 
 void MountService::update(const config::Mount& settings, const std::vector<link::Key>& keys) {
   sender_->set_rate_limit(settings.send.rate_limit_bytes_per_second);
-  sender_->set_keys(config::keys_for(settings, keys));
+  const Lock lock(target_mutex_);
+  keys_ = config::keys_for(settings, keys);
+  sender_->set_keys(keys_);
+}
+
+Result<bench::Report> MountService::bench(uint64_t size_bytes, const GoOn& go_on) {
+  const send::SenderStatus status = sender_->status();
+  const send::Options destination = target().send;
+  send::Options options = settings_.send;
+  options.export_name = destination.export_name;
+  options.subdirectory = destination.subdirectory;
+  options.rate_limit_bytes_per_second = status.rate_limit_bytes_per_second;
+  options.peers.clear();
+  for (const send::AddressStatus& address : status.addresses) {
+    const bool is_in_use = address.way.state == link::Way::State::in_use;
+    if (address.refusal.empty())
+      options.peers.insert(is_in_use ? options.peers.begin() : options.peers.end(), address.way.address);
+  }
+  if (options.peers.empty()) return fail(EXDEV, "{}", status.addresses.front().refusal);
+  {
+    const Lock lock(target_mutex_);
+    options.keys = keys_;
+  }
+  const bench::Measurement found = TRY(bench::measure(options, settings_.spool.directory, size_bytes, go_on));
+  return bench::Report{found, bench::diagnose(found, options, usable_processors())};
 }
 
 void MountService::sample() {

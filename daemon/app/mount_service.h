@@ -62,6 +62,7 @@ class MountService final : public control::ServedMount {
   std::vector<std::string> obstacles() override;
   std::optional<control::Stall> stall() override { return detector_->look(); }
   control::Figures figures(const spool::Caller& caller) override { return summaries_->get(caller); }
+  Result<bench::Report> bench(uint64_t size_bytes, const GoOn& go_on) override;
   std::optional<control::Stall> recent_stall() override;
   control::Figures recent_figures(const spool::Caller& caller, Instant since) override {
     return summaries_->get_recent(caller, since);
@@ -74,6 +75,7 @@ class MountService final : public control::ServedMount {
   const config::Mount settings_;  ///< As at the start.
   Mutex target_mutex_;
   config::Mount target_ GUARDED_BY(target_mutex_) = settings_;  ///< Those whose `to` is in force.
+  std::vector<link::Key> keys_ GUARDED_BY(target_mutex_);
   std::unique_ptr<spool::Spool> spool_;
   std::unique_ptr<StallDetector> detector_;
   std::optional<SummaryCache> summaries_;

@@ -13,7 +13,9 @@
 #include "base/units.h"
 #include "common/control/frame_socket.h"
 #include "common/control/paths.h"
+#include "common/control/words.h"
 #include "config/keys.h"
+#include "link/rdma_support.h"
 
 namespace penstock::config {
 namespace {
@@ -26,6 +28,7 @@ class Parser {
   explicit Parser(const std::string& file) : directory_(parent_of(file).empty() ? "/" : parent_of(file)) {
     config_.file = file;
     config_.socket = protocol::kDefaultSocket;
+    inherited_.link.workers = link::default_workers();
   }
 
   Result<Config> run(const Document& document) {
@@ -200,13 +203,28 @@ Result<Config> read(const std::string& file) {
   return parse(*text, file.starts_with('/') ? file : join_path(TRY(protocol::resolve_fully(".")), file));
 }
 
+void put_rdma_first(Config& config) {
+  const auto may_use_rdma = [](const link::Settings& link) {
+    return link.transport != link::TransportChoice::tcp;
+  };
+  const bool has_rdma =
+      (config.receive && may_use_rdma(config.receive->link)) ||
+      std::ranges::any_of(config.mounts, [&](const Mount& one) { return may_use_rdma(one.send.link); });
+  if (!has_rdma || link::check_locked_memory(UINT64_MAX)) return;
+  const auto hold_back = [](disk::Method& method) {
+    if (method == disk::Method::io_uring) method = disk::Method::io_uring_unregistered;
+  };
+  for (Mount& mount : config.mounts) hold_back(mount.send.disk);
+  if (config.receive) hold_back(config.receive->disk);
+}
+
 std::string describe(const Config& config) {
   const auto limit = [](uint64_t bytes, std::string_view unit) {
     return bytes == 0 ? "none" : format_bytes(bytes) + std::string(unit);
   };
   const auto over = [](const link::Settings& link) {
-    return fmt::format("transport {}{}", kTransportNames.at(static_cast<size_t>(link.transport)),
-                       link.encrypt ? ", encrypted" : "");
+    return fmt::format("transport {}, {}{}", kTransportNames.at(static_cast<size_t>(link.transport)),
+                       protocol::count_of(link.workers, "worker"), link.encrypt ? ", encrypted" : "");
   };
   std::string text = "The configuration is valid.\n";
   for (const Mount& mount : config.mounts) {

@@ -26,7 +26,7 @@ struct KeyFile {
 
 struct Mount {
   std::string path;
-  std::string to;  ///< As HOST:PORT/EXPORT[/SUBDIR].
+  std::string to;  ///< As HOST:PORT/EXPORT[/SUBDIR]; several are joined by ", ".
   std::string key_name;
   bool allow_other = false;
   spool::Options spool;
@@ -60,6 +60,10 @@ Result<Config> read(const std::string& file);
 /// Makes the paths canonical, gives each spool its place, and refuses places that would form a loop or put
 /// the daemon's own files within reach of a peer. Call it before mounting, since it looks paths up.
 Result<> resolve_places(Config& config);
+
+/// io_uring and RDMA draw on the same locked memory, and only RDMA cannot do without. So where that memory is
+/// limited and RDMA may be used, this has io_uring leave it alone.
+void put_rdma_first(Config& config);
 
 /// What the daemon would do, in a few lines, so that a person can see that the file was read as meant.
 std::string describe(const Config& config);

@@ -44,6 +44,14 @@ Reader scalar(std::function<Result<>(std::string_view)> read) {
   };
 }
 
+Reader one_or_more(std::function<Result<>(std::string_view)> read) {
+  return [read_one = scalar(std::move(read))](const Setting& setting) -> Result<> {
+    if (setting.values.empty()) return fail(EINVAL, "the list is empty");
+    for (const std::string& value : setting.values) TRY(read_one({.values = {value}}));
+    return {};
+  };
+}
+
 Reader flag(bool& out) {
   return scalar([&out](std::string_view text) -> Result<> {
     const Result<size_t> index = parse_choice(text, {"false", "true", "no", "yes", "off", "on", "0", "1"});

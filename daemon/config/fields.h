@@ -31,6 +31,9 @@ using Fields = std::vector<Field>;
 /// For one value, without the white space around it.
 Reader scalar(std::function<Result<>(std::string_view)> read);
 
+/// The same for each value of a list.
+Reader one_or_more(std::function<Result<>(std::string_view)> read);
+
 Reader flag(bool& out);
 Reader word(std::string& out);
 /// They take the place of the default.

@@ -8,6 +8,7 @@
 
 #include "base/path.h"
 #include "base/patterns.h"
+#include "base/quantities.h"
 #include "base/result.h"
 #include "base/text.h"
 
@@ -25,7 +26,13 @@ Result<link::Address> parse_listen(std::string_view text) {
   return link::parse_address(text.substr(0, text.find_last_not_of('/') + 1));
 }
 
-Result<> parse_destination(std::string_view text, Mount& mount) {
+/// One address of `to`.
+struct Destination {
+  link::Address peer;
+  std::string inside;  ///< EXPORT[/SUBDIR]
+};
+
+Result<Destination> parse_destination(std::string_view text) {
   const Failure malformed =
       fail(EINVAL, R"("{}" is not HOST[:PORT]/EXPORT[/SUBDIR], like "storage1/data")", printable(text));
   if (text.find("://") != std::string_view::npos) return malformed;
@@ -38,10 +45,40 @@ Result<> parse_destination(std::string_view text, Mount& mount) {
     if (name != ".") inside = join_path(inside, name);
   }
   if (host.empty() || inside.empty()) return malformed;
-  mount.send.peer = TRY(link::parse_address(host));
-  if (mount.send.peer.port == 0) return fail(EINVAL, "no receiver listens at port 0");
+  const link::Address peer = TRY(link::parse_address(host));
+  if (peer.port == 0) return fail(EINVAL, "no receiver listens at port 0");
+  return Destination{peer, inside};
+}
+
+/// As in "a/data, b/data". A subdirectory may have a comma, but is unlikely to repeat the export's name
+/// behind it.
+bool looks_like_two_destinations(std::string_view text) {
+  const size_t comma = text.find(',');
+  if (comma == std::string_view::npos) return false;
+  const Result<Destination> first = parse_destination(trim(text.substr(0, comma)));
+  const Result<Destination> last = parse_destination(trim(text.substr(text.rfind(',') + 1)));
+  return first && last && first->inside == last->inside;
+}
+
+Result<> add_destination(std::string_view text, Mount& mount) {
+  if (text.find(',') < text.find('/') || looks_like_two_destinations(text))
+    return fail(EINVAL, R"(write several as a list, like ["10.0.0.1/data", "10.0.1.1/data"])");
+  const auto [peer, inside] = TRY(parse_destination(text));
+  std::vector<link::Address>& peers = mount.send.peers;
+  if (!peers.empty() && inside != mount.spool.destination) {
+    return fail(
+        EINVAL,
+        R"(all addresses must lead to the same place, but one has "{}" and another "{}". Give the export )"
+        "the same name on each receiver, or use two mounts.",
+        printable(mount.spool.destination), printable(inside));
+  }
+  if (std::ranges::find(peers, peer) != peers.end())
+    return fail(EINVAL, "{} is listed twice. For more connections, raise `workers`.", link::to_string(peer));
+  if (peers.size() == link::kMaxWorkers) return fail(EINVAL, "give at most {} addresses", link::kMaxWorkers);
+  mount.to += fmt::format("{}{}/{}", peers.empty() ? "" : ", ", link::to_string(peer), inside);
+  peers.push_back(peer);
+  mount.send.link.strands = peers.size();
   mount.spool.destination = inside;
-  mount.to = link::to_string(mount.send.peer) + '/' + inside;
   std::string_view rest = inside;
   mount.send.export_name = pop_component(rest);
   mount.send.subdirectory = rest;
@@ -53,6 +90,7 @@ Fields with_link_fields(Fields fields, link::Settings& link) {
   link::Timeouts& timeouts = link.timeouts;
   fields.insert(fields.end(),
                 {{"transport", choice(link.transport, {kTransportNames.begin(), kTransportNames.end()})},
+                 {"workers", count(link.workers, 1, link::kMaxWorkers)},
                  {"encrypt", flag(link.encrypt)},
                  {"buffer_size", size(link.buffer_bytes)},
                  {"buffer_count", count(link.window, 1, 256)},
@@ -112,9 +150,9 @@ Fields export_fields(receive::ExportOptions& options, const std::string& directo
 }
 
 Fields mount_fields(Mount& mount, const std::string& directory) {
-  const auto to = [&mount](std::string_view text) { return parse_destination(text, mount); };
+  const auto to = [&mount](std::string_view text) { return add_destination(text, mount); };
   return with_link_fields({{"path", path(mount.path, directory), "/mnt/outbox"},
-                           {"to", scalar(to), "storage1/data"},
+                           {"to", one_or_more(to), "storage1/data"},
                            {"spool", path(mount.spool.directory, directory)},
                            {"spool_limit", size(mount.spool.limit_bytes)},
                            {"allow_other", flag(mount.allow_other)},

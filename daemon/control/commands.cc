@@ -162,6 +162,8 @@ Result<> serve_request(Exchange& exchange, Duration request_timeout) {
       return serve_list(exchange, request);
     case Request::VERIFY:
       return serve_verify(exchange, request);
+    case Request::BENCH:
+      return serve_bench(exchange, request);
     case Request::PUBLISH:
       return serve_action(exchange, request, "publish", true);
     case Request::DISCARD:

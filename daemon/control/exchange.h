@@ -101,6 +101,7 @@ class Exchange {
 };
 
 Result<> serve_wait(Exchange& exchange, const protocol::Request& request);
+Result<> serve_bench(Exchange& exchange, const protocol::Request& request);
 Result<> serve_verify(Exchange& exchange, const protocol::Request& request);
 Result<> serve_put(Exchange& exchange, ReceivedRequest first);
 

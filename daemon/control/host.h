@@ -6,6 +6,8 @@
 
 #include "base/clock.h"
 #include "base/result.h"
+#include "base/sparse.h"
+#include "bench/diagnosis.h"
 #include "control/snapshot.h"
 #include "spool/api/admin.h"
 
@@ -40,8 +42,11 @@ class ServedMount {
   virtual std::optional<Stall> stall() = 0;
   virtual Figures figures(const spool::Caller& caller) = 0;
 
-  /// The same for the repeated reports of long commands, which may share one answer. A stall may be a moment
-  /// old. Figures may be older, but are taken after `since`.
+  /// Blocks for as long as it takes, or until `go_on`, which any thread may ask, says no.
+  virtual Result<bench::Report> bench(uint64_t size_bytes, const GoOn& go_on) = 0;
+
+  /// The same as stall() and figures(), for the repeated reports of long commands, which may share one
+  /// answer. A stall may be a moment old. Figures may be older, but are taken after `since`.
   virtual std::optional<Stall> recent_stall() { return stall(); }
   virtual Figures recent_figures(const spool::Caller& caller, Instant /*since*/) { return figures(caller); }
 };

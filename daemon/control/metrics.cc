@@ -110,6 +110,24 @@ void write_mounts(Exposition& out, const Snapshot& snapshot) {
        [](Mount m) { return m.sender.mismatches; });
 }
 
+void write_addresses(Exposition& out, const Snapshot& snapshot) {
+  using Address = const send::AddressStatus&;
+  const auto each = [&](std::string_view name, std::string_view help,
+                        const std::function<uint64_t(Address)>& value) {
+    out.family(name, help);
+    for (const MountSnapshot& mount : snapshot.mounts) {
+      for (Address address : mount.sender.addresses) {
+        out.sample(label("mount", mount.path) + ',' + label("address", link::to_string(address.way.address)),
+                   value(address));
+      }
+    }
+  };
+  each("address_sent_bytes_total", "Payload sent to an address of `to`.",
+       [](Address a) { return a.way.sent_bytes->load(); });
+  each("address_failing", "1 while an address of `to` is paused or refused.",
+       [](Address a) { return a.way.state == link::Way::State::paused || !a.refusal.empty(); });
+}
+
 void write_completion_errors(Exposition& out, const Snapshot& snapshot) {
   out.family("completion_errors_total", "RDMA work requests that failed, by status.");
   for (const MountSnapshot& mount : snapshot.mounts) {
@@ -161,6 +179,7 @@ std::string metrics_text(const Snapshot& snapshot) {
   out.single("problems", "Problems that `penstock status` lists.", all_problems(snapshot).size());
   if (!snapshot.mounts.empty()) {
     write_mounts(out, snapshot);
+    write_addresses(out, snapshot);
     write_completion_errors(out, snapshot);
   }
   if (snapshot.receiver) write_receiver(out, snapshot.receiver->status);

@@ -33,6 +33,10 @@ Json time_or_null(int64_t ns) { return ns == 0 ? Json() : Json(format_time(ns));
 
 std::vector<std::string> problems_of(const MountSnapshot& mount) {
   std::vector<std::string> problems = mount.obstacles;
+  for (const send::AddressStatus& address : mount.sender.addresses) {
+    if (!address.refusal.empty() && std::ranges::count(problems, address.refusal) == 0)
+      problems.push_back(address.refusal);
+  }
   problems.insert(problems.end(), mount.spool.problems.begin(), mount.spool.problems.end());
   if (mount.spool.missing_since_ns != 0)
     problems.push_back(protocol::power_cut_notice(mount.spool.missing_since_ns));
@@ -111,6 +115,34 @@ Json seconds_left(const MountSnapshot& mount) {
   return bytes / mount.bytes_per_second + 1;
 }
 
+const char* state_name(const send::AddressStatus& address) {
+  if (!address.refusal.empty()) return "refused";
+  switch (address.way.state) {
+    case link::Way::State::in_use:
+      return "in use";
+    case link::Way::State::other_receiver:
+      return "standby";
+    case link::Way::State::paused:
+      return "paused";
+    case link::Way::State::unused:
+      break;
+  }
+  return "idle";
+}
+
+Json to_json(const std::vector<send::AddressStatus>& addresses) {
+  Json list = Json::array();
+  for (const send::AddressStatus& address : addresses) {
+    const link::Way& way = address.way;
+    list.push_back({{"address", printable(link::to_string(way.address))},
+                    {"state", state_name(address)},
+                    {"connections", way.strands},
+                    {"sent_bytes", way.sent_bytes->load()},
+                    {"problem", text_or_null(address.refusal.empty() ? way.problem : address.refusal)}});
+  }
+  return list;
+}
+
 Json to_json(const MountSnapshot& mount, int64_t now_ns) {
   const send::SenderStatus& sender = mount.sender;
   const int64_t oldest_ns = mount.spool.oldest_undelivered_ns;
@@ -120,6 +152,9 @@ Json to_json(const MountSnapshot& mount, int64_t now_ns) {
       {"transport", sender.transport ? Json(transport_name(*sender.transport)) : Json()},
       {"transport_note", transport_note(mount.wanted_transport, sender.fallback_reason)},
       {"connected", sender.connected},
+      {"addresses", to_json(sender.addresses)},
+      {"workers", sender.workers},
+      {"numa_nodes", sender.numa_nodes},
       {"missing_protections", to_json(sender.missing_protections)},
       {"stalled", mount.is_stalled},
       {"stale", mount.is_stale},
@@ -185,6 +220,8 @@ Json to_json(const ReceiverSnapshot& receiver) {
       {"listen", printable(receiver.listen)},
       {"transports", transports},
       {"transport_note", transport_note(receiver.wanted_transport, status.rdma_problem)},
+      {"workers", status.workers},
+      {"numa_nodes", status.numa_nodes},
       {"disk_io", method_name(status.disk)},
       {"disk_io_note", text_or_null(status.disk.note)},
       {"received_bytes", status.received_bytes},

@@ -8,13 +8,10 @@
 namespace penstock::disk {
 namespace {
 
-/// Enough requests at once to keep a solid-state disk or a file server busy.
-constexpr size_t kPlainThreads = 8;
-
 class PlainEngine final : public Engine {
  public:
-  PlainEngine(EventLoop& loop, std::string why)
-      : info_{.method = Method::plain, .note = std::move(why)}, workers_(loop, "disk", kPlainThreads) {}
+  PlainEngine(EventLoop& loop, size_t depth, std::string why)
+      : info_{.method = Method::plain, .note = std::move(why)}, workers_(loop, "disk", depth) {}
 
   void read(int fd, MutableBytes out, uint64_t offset, Done done) override {
     workers_.run([=] { return read_at(fd, out, offset); }, std::move(done));
@@ -31,14 +28,14 @@ class PlainEngine final : public Engine {
 
 }  // namespace
 
-std::unique_ptr<Engine> Engine::create(EventLoop& loop, const std::vector<const BufferPool*>& pools,
-                                       Method wanted) {
-  if (wanted == Method::plain) {
-    return std::make_unique<PlainEngine>(loop, "io_uring is switched off in the configuration");
+std::unique_ptr<Engine> Engine::create(EventLoop& loop, const EngineSettings& settings) {
+  if (settings.method == Method::plain) {
+    return std::make_unique<PlainEngine>(loop, settings.depth,
+                                         "io_uring is switched off in the configuration");
   }
-  Result<std::unique_ptr<Engine>> uring = create_uring_engine(loop, pools);
+  Result<std::unique_ptr<Engine>> uring = create_uring_engine(loop, settings);
   if (uring) return std::move(*uring);
-  return std::make_unique<PlainEngine>(loop, std::move(uring.error().message));
+  return std::make_unique<PlainEngine>(loop, settings.depth, std::move(uring.error().message));
 }
 
 }  // namespace penstock::disk

@@ -1,7 +1,10 @@
 #include "disk/uring_engine.h"
 
 #include <liburing.h>
+#include <linux/magic.h>
 #include <sys/epoll.h>
+#include <sys/stat.h>
+#include <sys/vfs.h>
 
 #include <algorithm>
 #include <chrono>
@@ -22,6 +25,19 @@ constexpr unsigned kRingEntries = 256;
 constexpr size_t kMaxRegionBytes = kGiB;
 /// The pause after the kernel had no memory for a submission.
 constexpr Duration kSubmitRetry = std::chrono::milliseconds(10);
+/// A smaller request has too few pages for their pinning to matter.
+constexpr size_t kFixedFromBytes = 64 * kKiB;
+
+/// Only on file systems that are known to be right: OpenZFS before 2.2.8 and 2.3.3 applies a registered
+/// buffer's offset twice. One without a device of its own is not even asked, since that may mean asking a
+/// server.
+bool takes_fixed_buffers(int fd) {
+  struct statx file{};
+  struct statfs system{};
+  return ::statx(fd, "", AT_EMPTY_PATH | AT_STATX_DONT_SYNC, 0, &file) == 0 && file.stx_dev_major != 0 &&
+         ::fstatfs(fd, &system) == 0 &&
+         (system.f_type == EXT4_SUPER_MAGIC || system.f_type == XFS_SUPER_MAGIC);
+}
 
 class UringEngine final : public Engine {
  public:
@@ -30,7 +46,7 @@ class UringEngine final : public Engine {
   UringEngine& operator=(const UringEngine&) = delete;
   ~UringEngine() override;
 
-  Result<> start(EventLoop& loop, const std::vector<const BufferPool*>& pools);
+  Result<> start(EventLoop& loop, const EngineSettings& settings);
 
   void read(int fd, MutableBytes out, uint64_t offset, Done done) override {
     enqueue(std::make_unique<Request>(Request{false, fd, out, offset, std::move(done)}));
@@ -82,7 +98,7 @@ UringEngine::~UringEngine() {
   io_uring_queue_exit(&ring_);
 }
 
-Result<> UringEngine::start(EventLoop& loop, const std::vector<const BufferPool*>& pools) {
+Result<> UringEngine::start(EventLoop& loop, const EngineSettings& settings) {
   if (const int result = io_uring_queue_init(kRingEntries, &ring_, 0); result < 0) {
     return fail(-result,
                 "io_uring is not available: {}. To use it, check kernel.io_uring_disabled, the seccomp "
@@ -95,7 +111,13 @@ Result<> UringEngine::start(EventLoop& loop, const std::vector<const BufferPool*
     return fail(ENOSYS, "this kernel's io_uring is too old. To use it, run Linux 5.6 or later.");
   }
   watch_ = TRY(Watch::create(loop, ring_.ring_fd, EPOLLIN, [this](uint32_t) { reap(); }));
-  register_buffers(pools);
+  if (settings.method == Method::io_uring) {
+    register_buffers(settings.pools);
+  } else {
+    info_.note =
+        "its buffers are not registered with io_uring, so that RDMA has all of the locked-memory limit. Set "
+        "LimitMEMLOCK=infinity in the unit, or run `ulimit -l unlimited`.";
+  }
   return {};
 }
 
@@ -134,7 +156,8 @@ void UringEngine::prepare(std::unique_ptr<Request> request) {
   const auto region = std::ranges::find_if(regions_, [&](const iovec& candidate) {
     return address - reinterpret_cast<uintptr_t>(candidate.iov_base) < candidate.iov_len;
   });
-  const bool fixed = region != regions_.end();
+  const bool fixed = region != regions_.end() && request->memory.size() >= kFixedFromBytes &&
+                     takes_fixed_buffers(request->fd);
   const int write = fixed ? IORING_OP_WRITE_FIXED : IORING_OP_WRITE;
   const int read = fixed ? IORING_OP_READ_FIXED : IORING_OP_READ;
   io_uring_prep_rw(request->is_write ? write : read, entry, request->fd, request->memory.data(),
@@ -198,10 +221,9 @@ void UringEngine::complete(std::unique_ptr<Request> request, int result) {
 
 }  // namespace
 
-Result<std::unique_ptr<Engine>> create_uring_engine(EventLoop& loop,
-                                                    const std::vector<const BufferPool*>& pools) {
+Result<std::unique_ptr<Engine>> create_uring_engine(EventLoop& loop, const EngineSettings& settings) {
   auto engine = std::make_unique<UringEngine>(loop);
-  TRY(engine->start(loop, pools));
+  TRY(engine->start(loop, settings));
   return engine;
 }
 

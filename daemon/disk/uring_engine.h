@@ -1,9 +1,7 @@
 #pragma once
 
 #include <memory>
-#include <vector>
 
-#include "base/buffer_pool.h"
 #include "base/event_loop.h"
 #include "base/result.h"
 #include "disk/engine.h"
@@ -11,7 +9,6 @@
 namespace penstock::disk {
 
 /// Fails, with cause and remedy, where the kernel lacks io_uring or forbids it.
-Result<std::unique_ptr<Engine>> create_uring_engine(EventLoop& loop,
-                                                    const std::vector<const BufferPool*>& pools);
+Result<std::unique_ptr<Engine>> create_uring_engine(EventLoop& loop, const EngineSettings& settings);
 
 }  // namespace penstock::disk

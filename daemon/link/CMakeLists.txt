@@ -2,8 +2,9 @@ find_package(OpenSSL 3 REQUIRED)
 pkg_check_modules(RDMA REQUIRED IMPORTED_TARGET libibverbs librdmacm)
 
 penstock_layer(link
-  SOURCES address.cc dialer.cc endpoint.cc frame.cc handshake.cc key.cc listener.cc session.cc tls.cc
+  SOURCES adapters.cc address.cc attempt.cc bundle.cc dialer.cc endpoint.cc frame.cc handshake.cc key.cc
+          listener.cc session.cc tls.cc ways.cc worker_link.cc
           rdma/carrier.cc rdma/cm_id.cc rdma/connection.cc rdma/device.cc rdma/errors.cc rdma/host.cc
-          rdma/ports.cc rdma/queue_pair.cc tcp/carrier.cc tcp/channel.cc
+          rdma/ports.cc rdma/queue_pair.cc rdma/slow_calls.cc tcp/carrier.cc tcp/channel.cc
   USES penstock_base
   PRIVATE OpenSSL::SSL PkgConfig::RDMA)

@@ -89,6 +89,16 @@ socklen_t SocketAddress::size() const {
 uint16_t SocketAddress::port() const { return ntohs(reinterpret_cast<const sockaddr_in*>(get())->sin_port); }
 void SocketAddress::set_port(uint16_t port) { reinterpret_cast<sockaddr_in*>(get())->sin_port = htons(port); }
 
+bool SocketAddress::is_loopback() const {
+  if (family() == AF_INET)
+    return ntohl(reinterpret_cast<const sockaddr_in*>(get())->sin_addr.s_addr) >> IN_CLASSA_NSHIFT ==
+           IN_LOOPBACKNET;
+  const in6_addr& host = reinterpret_cast<const sockaddr_in6*>(get())->sin6_addr;
+  constexpr size_t kMappedAt = 12;
+  return IN6_IS_ADDR_LOOPBACK(&host) ||
+         (IN6_IS_ADDR_V4MAPPED(&host) && host.s6_addr[kMappedAt] == IN_LOOPBACKNET);
+}
+
 std::string to_string(const SocketAddress& address) {
   char host[NI_MAXHOST] = "?";
   ::getnameinfo(address.get(), address.size(), host, sizeof host, nullptr, 0, NI_NUMERICHOST);

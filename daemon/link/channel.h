@@ -1,7 +1,7 @@
 #pragma once
 
 // What a transport provides. It moves frames and knows nothing of keys, credits or heartbeats.
-// Everything here belongs to the thread of one event loop.
+// Everything here belongs to the thread of the endpoint's loop, but for a channel that has joined another.
 
 #include <cstdint>
 #include <functional>
@@ -10,6 +10,7 @@
 #include <utility>
 
 #include "base/buffer_pool.h"
+#include "base/event_loop.h"
 #include "base/fd.h"
 #include "base/result.h"
 #include "link/frame.h"
@@ -61,6 +62,12 @@ class Channel {
   /// Must be called before the loop runs again.
   void set_handler(Handler& handler) { handler_ = &handler; }
 
+  /// Stops all calls to the handler, so that the channel can be passed to another thread. It must be passed
+  /// back in the same way to be destroyed.
+  virtual void leave_loop() = 0;
+  /// On the thread of `loop`.
+  virtual void join_loop(EventLoop& loop) = 0;
+
   virtual void expect_handshake() = 0;
   /// Ends the handshake. No small frame may still be expected.
   virtual void open() = 0;
@@ -73,6 +80,9 @@ class Channel {
   virtual size_t control_credits() const { return kMinControlCredits; }
   /// The largest frame that the local adapter carries.
   virtual size_t max_frame_bytes() const { return SIZE_MAX; }
+  /// The size of its packets, where the network drops those that are too large instead of telling. Otherwise
+  /// 0.
+  virtual size_t mtu_bytes() const { return 0; }
   /// Grows as bytes arrive, before their frame is whole, where the transport can see that.
   virtual uint64_t progress() const { return 0; }
   virtual Transport transport() const = 0;

@@ -3,6 +3,7 @@
 // How links are made. Everything here belongs to the thread of the endpoint's event loop unless it says
 // otherwise. No handler is called from inside a call to the object that it serves, and any may destroy it.
 
+#include <atomic>
 #include <cstdint>
 #include <map>
 #include <memory>
@@ -19,31 +20,56 @@
 
 namespace penstock::link {
 
-/// Makes links to one peer, one for each connect() or reconnect(). Idle until then.
+/// Any thread may read it.
+using ByteMeter = std::shared_ptr<std::atomic<uint64_t>>;
+
+/// One of a dialer's addresses, and how it does.
+struct Way {
+  enum class State {
+    unused,
+    in_use,          ///< It has strands of the link.
+    other_receiver,  ///< It works, but leads to another process than the link does.
+    paused,          ///< It has failed. It is tried again later, and for a new link after the others.
+  };
+
+  Address address;
+  State state = State::unused;
+  size_t strands = 0;
+  std::string problem;   ///< Its latest failure, unless it has worked since.
+  ByteMeter sent_bytes;  ///< Of payload.
+};
+
+/// Makes a link for each connect() or reconnect(), to the first of its addresses that answers. The link is
+/// then striped over all those that lead to the same listener.
 class Dialer {
  public:
   class Handler {
    public:
     virtual ~Handler() = default;
-    /// The dialer is idle again. The link does not depend on it.
+    /// The link does not depend on the dialer, which goes on adding strands until its next call.
     virtual void on_link(std::unique_ptr<Link> link) = 0;
     /// Why there is no link yet. The dialer goes on trying; after closed::kBusy it keeps its place in line.
     virtual void on_dial_failed(Error cause) = 0;
+    virtual void on_ways_changed() {}
   };
 
   virtual ~Dialer() = default;
 
   /// Starts trying at once. Does nothing if it is trying already.
   virtual void connect() = 0;
-  /// The same after a link broke: waits out a backoff first, which grows while links keep breaking early.
-  virtual void reconnect() = 0;
+  /// The same after the link has failed, whose addresses then come last. It waits out a backoff first, which
+  /// grows while links keep failing early.
+  virtual void reconnect(const Error& cause) = 0;
   /// Cuts a backoff short. Does nothing while idle.
   virtual void try_now() = 0;
-  /// Stops trying.
+  /// Stops trying, and forgets the latest link.
   virtual void cancel() = 0;
 
   /// Why the latest link is not RDMA under TransportChoice::automatic; otherwise empty.
   virtual std::string fallback_reason() const = 0;
+  virtual const std::vector<Way>& ways() const = 0;
+  /// The address at which the latest link began.
+  virtual const Address& lead() const = 0;
 };
 
 /// Accepts links. A peer gets a window only after it has proved its key, first come, first served.
@@ -90,10 +116,12 @@ class Endpoint {
   /// Where incoming messages land, for registering with io_uring. Only the endpoint acquires from it.
   virtual const BufferPool& receive_pool() const = 0;
 
-  /// For Role::sending. Names are resolved at each attempt, off the loop.
-  virtual std::unique_ptr<Dialer> dial(Address peer, Dialer::Handler& handler) = 0;
+  /// For Role::sending, with 1 to kMaxWorkers addresses. Names are resolved at each attempt, off the loop.
+  virtual std::unique_ptr<Dialer> dial(std::vector<Address> addresses, Dialer::Handler& handler) = 0;
   /// For Role::receiving, one at a time. Blocks while it resolves a name.
   virtual Result<std::unique_ptr<Listener>> listen(const Address& address, Listener::Handler& handler) = 0;
+
+  virtual const Settings& settings() const = 0;
 
   /// Dialers use the first key, listeners accept any; there must be one. An accepted link whose key is no
   /// longer among them ends with closed::kRefused.
@@ -104,7 +132,7 @@ class Endpoint {
 };
 
 /// Fails if the settings are invalid, or demand RDMA where there is no device or too little locked memory.
-/// Opens no thread and touches no descriptor of `loop`, so it may be called before the loop's thread starts.
+/// It may be called before the loop's thread starts.
 Result<std::unique_ptr<Endpoint>> create_endpoint(EventLoop& loop, const Settings& settings, Role role,
                                                   std::vector<Key> keys);
 

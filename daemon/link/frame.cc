@@ -1,5 +1,6 @@
 #include "link/frame.h"
 
+#include <algorithm>
 #include <bit>
 #include <utility>
 
@@ -58,6 +59,13 @@ std::array<std::byte, Terms::kBytes> encode(const Terms& terms) {
               terms.control_credits);
 }
 
+std::array<std::byte, Striping::kBytes> encode(const Striping& striping) {
+  return pack(striping.purpose, striping.strands, striping.buffers, striping.link.listener,
+              striping.link.number);
+}
+
+std::array<std::byte, kMessageNumberBytes> encode_message_number(uint64_t number) { return pack(number); }
+
 std::array<std::byte, Envelope::kBytes> encode(const Envelope& envelope) {
   return pack(envelope.type, envelope.message_credits, envelope.control_credits, envelope.payload_bytes,
               envelope.command_bytes);
@@ -103,6 +111,34 @@ Result<Terms> decode_terms(Bytes bytes) {
   return terms;
 }
 
+Result<Striping> decode_striping(Bytes bytes) {
+  Striping striping;
+  if (!unpack(bytes, striping.purpose, striping.strands, striping.buffers, striping.link.listener,
+              striping.link.number)) {
+    return violation("incomplete terms");
+  }
+  if (striping.purpose < Striping::Purpose::new_link || striping.purpose > Striping::Purpose::no_room ||
+      striping.strands == 0 || striping.strands > kMaxStrands ||
+      striping.buffers < striping.strands * kLeastStrandBuffers) {
+    return violation("impossible terms");
+  }
+  return striping;
+}
+
+// With a window of one, a strand would lie idle while its message is written.
+uint16_t window_of_strand(size_t window, size_t buffers, size_t strands) {
+  const size_t share = std::max(round_up(window, strands) / strands, std::min<size_t>(window, 2));
+  return static_cast<uint16_t>(std::min(share, buffers / strands - kMinControlCredits));
+}
+
+std::optional<uint64_t> take_message_number(std::string& commands) {
+  uint64_t number = 0;
+  if (commands.size() < kMessageNumberBytes) return std::nullopt;
+  unpack(bytes_of(commands).last(kMessageNumberBytes), number);
+  commands.resize(commands.size() - kMessageNumberBytes);
+  return number;
+}
+
 Result<Envelope> decode_envelope(Bytes bytes) {
   Envelope envelope;
   if (!unpack(bytes, envelope.type, envelope.message_credits, envelope.control_credits,
@@ -112,10 +148,10 @@ Result<Envelope> decode_envelope(Bytes bytes) {
   if (envelope.type < Envelope::Type::message || envelope.type > Envelope::Type::goodbye) {
     return violation("an unknown type of envelope");
   }
-  const bool fits =
-      envelope.type == Envelope::Type::message
-          ? envelope.payload_bytes <= kMaxPayloadBytes && envelope.command_bytes <= kMaxCommandBytes
-          : envelope.payload_bytes == 0 && envelope.command_bytes == 0;
+  const bool fits = envelope.type == Envelope::Type::message
+                        ? envelope.payload_bytes <= kMaxPayloadBytes &&
+                              envelope.command_bytes <= kMaxCommandBytes + kMessageNumberBytes
+                        : envelope.payload_bytes == 0 && envelope.command_bytes == 0;
   if (!fits) return violation("an oversized message");
   return envelope;
 }

@@ -5,7 +5,10 @@
 // A frame is [head][payload][TLS records]. Numbers are little-endian.
 
 #include <array>
+#include <compare>
 #include <cstdint>
+#include <optional>
+#include <string>
 #include <string_view>
 
 #include "base/buffer_pool.h"
@@ -24,6 +27,13 @@ constexpr size_t kMaxWindow = 256;
 /// The fewest credits for control frames that neither deadlock nor answer each other for ever: one is kept
 /// for returning credits, and a single one that is owed does not call for a frame of its own.
 constexpr size_t kMinControlCredits = 3;
+
+/// A strand needs a buffer for one message besides.
+constexpr size_t kLeastStrandBuffers = kMinControlCredits + 1;
+constexpr size_t kMaxStrands = 64;
+static_assert(kMaxWindow + kMaxStrands <= kMaxHeldMessages);
+/// Behind the commands of each message, on a link with room for several strands.
+constexpr size_t kMessageNumberBytes = 8;
 
 constexpr size_t kHeadBytes = 16;
 /// Room for the commands, the envelope, and what TLS adds to those and to an encrypted payload.
@@ -68,6 +78,33 @@ struct Terms {
   bool operator==(const Terms&) const = default;
 };
 
+/// By this, a further connection joins a link. Both parts are random.
+struct LinkId {
+  uint64_t listener = 0;  ///< The same for all links of one listener.
+  uint64_t number = 0;
+  auto operator<=>(const LinkId&) const = default;
+};
+
+/// Follows the Terms, if both ends have said in the TLS handshake that they know of it.
+struct Striping {
+  enum class Purpose : uint8_t {
+    new_link = 1,
+    join = 2,
+    other_listener = 3,  ///< In answer to a join, as is the next.
+    no_room = 4,
+  };
+  static constexpr size_t kBytes = 20;
+
+  Purpose purpose = Purpose::new_link;
+  uint8_t strands = 1;   ///< That the link has room for. A dialer says how many it would like.
+  uint16_t buffers = 0;  ///< That this end has for a link, with all its strands.
+  LinkId link;
+  bool operator==(const Striping&) const = default;
+};
+
+/// The window of one among `strands`, at an end whose link would have `window` with a single one.
+uint16_t window_of_strand(size_t window, size_t buffers, size_t strands);
+
 /// The start of a session frame's plaintext.
 struct Envelope {
   enum class Type : uint8_t {
@@ -87,13 +124,19 @@ struct Envelope {
 
 std::array<std::byte, kHeadBytes> encode(const Head& head);
 std::array<std::byte, Terms::kBytes> encode(const Terms& terms);
+std::array<std::byte, Striping::kBytes> encode(const Striping& striping);
 std::array<std::byte, Envelope::kBytes> encode(const Envelope& envelope);
+std::array<std::byte, kMessageNumberBytes> encode_message_number(uint64_t number);
 
 /// Each reads from the start of `bytes` and checks every limit that does not depend on the link.
 /// Errors are closed::kVersion or EPROTO.
 Result<Head> decode_head(Bytes bytes);
 Result<Terms> decode_terms(Bytes bytes);
+Result<Striping> decode_striping(Bytes bytes);
 Result<Envelope> decode_envelope(Bytes bytes);
+
+/// Cuts it off the end of `commands`.
+std::optional<uint64_t> take_message_number(std::string& commands);
 
 /// The error for a peer that broke the protocol by sending `what`.
 Failure violation(std::string_view what);

@@ -8,6 +8,7 @@
 
 #include "base/fd.h"
 #include "base/text.h"
+#include "link/worker_link.h"
 
 namespace penstock::link {
 namespace {
@@ -30,13 +31,17 @@ Failure read_refusal(Bytes body, const Key& key) {
 
 }  // namespace
 
-Handshake::Handshake(Context& context, std::unique_ptr<Channel> channel, std::function<void()> changed)
+Handshake::Handshake(Context& context, std::unique_ptr<Channel> channel, std::function<void()> changed,
+                     Striping wish)
     : context_(context),
       agreement_{std::move(channel)},
       peer_address_(agreement_.channel->peer_address()),
+      own_striping_(wish),
       connected_(!dialing()),
       deadline_(context.loop, [this] { on_deadline(); }),
       changed_(context.loop, std::move(changed)) {
+  own_striping_.buffers = static_cast<uint16_t>(context.layout.link_buffers);
+  own_striping_.strands = static_cast<uint8_t>(std::min<size_t>(wish.strands, context.layout.most_strands()));
   agreement_.channel->set_handler(*this);
   deadline_.start(dialing() ? context.settings.timeouts.connect : context.settings.timeouts.handshake);
 }
@@ -61,6 +66,13 @@ void Handshake::on_frame(IncomingFrame frame) {
 void Handshake::on_failed(Error cause) {
   // The channel found a head of another version. Ours tells the peer which one we speak.
   if (!error_ && !dialing() && cause.code == closed::kVersion) refuse(Refusal::version, cause);
+  if (const size_t mtu = agreement_.channel->mtu_bytes();
+      mtu != 0 && dialing() && authenticated_ && agreement_.theirs.window == 0) {
+    cause.message = fmt::format(
+        "small RDMA packets pass, but a full one got no answer. Give both interfaces and the switches "
+        "between them the same MTU; packets from here carry {} bytes ({})",
+        mtu, cause.message);
+  }
   if (!error_) error_ = std::move(cause);
   deadline_.cancel();
   enter(State::failed);
@@ -73,6 +85,7 @@ Result<> Handshake::receive(const IncomingFrame& frame) {
   if (!agreement_.tls) {  // Not before now, so that a silent peer costs next to nothing.
     agreement_.tls =
         TRY(Tls::create(context_.tls, dialing() ? Tls::Side::client : Tls::Side::server, context_.keys));
+    if (dialing()) TRY(agreement_.tls->offer_striping());
   }
   Tls& tls = *agreement_.tls;
   tls.set_input(frame.records);
@@ -98,8 +111,9 @@ Result<> Handshake::receive(const IncomingFrame& frame) {
 Result<> Handshake::receive_terms() {
   std::array<std::byte, Terms::kBytes> encoded;
   TRY(agreement_.tls->read(encoded));
-  if (!agreement_.tls->drained()) return violation("bytes beyond its terms");
   agreement_.theirs = TRY(decode_terms(encoded));
+  TRY(receive_striping());
+  if (!agreement_.tls->drained()) return violation("bytes beyond its terms");
   const Terms::Step step = agreement_.theirs.step;
   if ((step == Terms::Step::request) == dialing()) return violation("terms out of turn");
 
@@ -114,16 +128,46 @@ Result<> Handshake::receive_terms() {
   return {};
 }
 
+Result<> Handshake::receive_striping() {
+  using Purpose = Striping::Purpose;
+  const bool joins = dialing() && own_striping_.purpose == Purpose::join;
+  const Failure other_listener = fail(kOtherListener, "it leads to another receiver");
+  if (!agreement_.tls->knows_striping()) return joins ? other_listener : Result<>();
+  std::array<std::byte, Striping::kBytes> encoded;
+  TRY(agreement_.tls->read(encoded));
+  peer_striping_ = TRY(decode_striping(encoded));
+  if (joins && peer_striping_->purpose == Purpose::other_listener) return other_listener;
+  if (joins && peer_striping_->purpose == Purpose::no_room)
+    return fail(closed::kBusy, "the receiver has no room for another connection");
+  if (peer_striping_->purpose > Purpose::join ||
+      (dialing() && peer_striping_->strands > context_.layout.most_strands())) {
+    return violation("impossible terms");
+  }
+  return {};
+}
+
+size_t Handshake::own_payload_bytes() const {
+  const size_t adapter_bytes = agreement_.channel->max_frame_bytes() - kHeadBytes - kMaxRecordBytes;
+  return std::min(context_.layout.payload_bytes, std::bit_floor(adapter_bytes));
+}
+
+size_t Handshake::max_payload_bytes() const {
+  return std::min<size_t>(own_payload_bytes(), agreement_.theirs.payload_bytes);
+}
+
 Result<> Handshake::write_terms(Terms::Step step) {
   const Channel& channel = *agreement_.channel;
-  const size_t adapter_bytes = std::bit_floor(channel.max_frame_bytes() - kHeadBytes - kMaxRecordBytes);
-  agreement_.ours = {
-      .step = step,
-      .encrypt = context_.settings.encrypt,
-      .payload_bytes = static_cast<uint32_t>(std::min(context_.layout.payload_bytes, adapter_bytes)),
-      .window = static_cast<uint16_t>(context_.layout.window),
-      .control_credits = static_cast<uint16_t>(channel.control_credits())};
-  return agreement_.tls->write(encode(agreement_.ours));
+  agreement_.ours = {.step = step,
+                     .encrypt = context_.settings.encrypt,
+                     .payload_bytes = static_cast<uint32_t>(own_payload_bytes()),
+                     .window = static_cast<uint16_t>(context_.layout.window),
+                     .control_credits = static_cast<uint16_t>(channel.control_credits())};
+  std::string terms(text_of(encode(agreement_.ours)));
+  if (agreement_.tls->knows_striping()) terms += text_of(encode(own_striping_));
+  // This fills the largest packet of RoCE and InfiniBand. So a path that drops those fails here, where
+  // another can still be chosen, and not under the first file.
+  return agreement_.tls->write_padded(bytes_of(terms),
+                                      channel.mtu_bytes() == 0 ? 0 : kMaxHandshakeBytes - kHeadBytes);
 }
 
 void Handshake::send_and_expect() {
@@ -156,6 +200,8 @@ void Handshake::on_deadline() {
       send_and_expect();
     }
   } else if (!connected_) {
+    // TCP repeats its request within the deadline. RoCE and InfiniBand do so only after 5.12 s.
+    may_have_lost_request_ = agreement_.channel->transport() == Transport::rdma;
     on_failed({ETIMEDOUT, fmt::format("no answer within {}. Check the address, the route and any firewall.",
                                       format_duration(timeouts.connect))});
   } else {
@@ -169,17 +215,35 @@ void Handshake::enter(State state) {
   changed_.start(Duration(0));
 }
 
-std::unique_ptr<Link> Handshake::finish() {
+void Handshake::decline(Striping::Purpose reason) {
+  own_striping_.purpose = reason;
+  error_ = Error{closed::kBusy, "it has no link to join here"};
+  state_ = State::proving;
+  deadline_.start(context_.settings.timeouts.handshake);
+  if (write_terms(Terms::Step::admitted))
+    agreement_.channel->send({.kind = FrameKind::handshake, .records = agreement_.tls->take_output()});
+}
+
+std::unique_ptr<Link> Handshake::finish(LinkId id, size_t strands, std::vector<Buffer> window,
+                                        ByteMeter sent_bytes) {
   CHECK(state_ == State::ready);
   deadline_.cancel();
   changed_.cancel();
-  std::optional<OutgoingFrame> admission;
   // If the terms cannot be written, the empty frame makes the peer hang up, and the link ends like any other.
   if (!dialing()) {
-    admission = {.kind = FrameKind::handshake};
-    if (write_terms(Terms::Step::admitted)) admission->records = agreement_.tls->take_output();
+    own_striping_.strands = static_cast<uint8_t>(strands);
+    own_striping_.link = id;
+    OutgoingFrame& admission = agreement_.last_handshake_frame.emplace();
+    admission.kind = FrameKind::handshake;
+    if (write_terms(Terms::Step::admitted)) admission.records = agreement_.tls->take_output();
   }
-  return Session::open(context_, std::move(agreement_), std::move(admission));
+  if (strands > 1) {
+    agreement_.ours.window = window_of_strand(agreement_.ours.window, own_striping_.buffers, strands);
+    agreement_.theirs.window = window_of_strand(agreement_.theirs.window, peer_striping_->buffers, strands);
+  }
+  agreement_.window = std::move(window);
+  agreement_.sent_bytes = std::move(sent_bytes);
+  return open_on_worker(context_, std::move(agreement_));
 }
 
 }  // namespace penstock::link

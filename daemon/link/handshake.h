@@ -4,6 +4,7 @@
 #include <memory>
 #include <optional>
 #include <string>
+#include <vector>
 
 #include "base/clock.h"
 #include "base/event_loop.h"
@@ -11,6 +12,9 @@
 #include "link/session.h"
 
 namespace penstock::link {
+
+/// The error of a dialer that meant to join a link, and has reached another process than the one that has it.
+constexpr int kOtherListener = EXDEV;
 
 /// Takes a channel from connecting to a link. The two ends speak strictly in turn, in small frames:
 ///
@@ -33,8 +37,9 @@ class Handshake final : private Channel::Handler {
   };
 
   /// The role of `context` decides which end this is. `changed` is called from the loop some time after
-  /// state() has changed, and may destroy the handshake.
-  Handshake(Context& context, std::unique_ptr<Channel> channel, std::function<void()> changed);
+  /// state() has changed, and may destroy the handshake. `wish` is a dialer's.
+  Handshake(Context& context, std::unique_ptr<Channel> channel, std::function<void()> changed,
+            Striping wish = {});
   ~Handshake() override = default;
 
   State state() const { return state_; }
@@ -44,8 +49,18 @@ class Handshake final : private Channel::Handler {
   /// For a listener, in State::queued: since when the peer's answer is due.
   Instant queued_at() const { return queued_at_; }
 
-  /// Needs State::ready and a free window. Only destruction may follow.
-  std::unique_ptr<Link> finish();
+  /// For a dialer that has failed: whether one lost packet would explain that.
+  bool may_have_lost_request() const { return may_have_lost_request_; }
+
+  // These need State::ready.
+  /// None from a peer of an earlier release.
+  const std::optional<Striping>& peer_striping() const { return peer_striping_; }
+  size_t max_payload_bytes() const;
+  const std::string& key_name() const { return agreement_.tls->key().name; }
+  /// Makes the connection one of `strands` of the link `id`. Only destruction may follow.
+  std::unique_ptr<Link> finish(LinkId id, size_t strands, std::vector<Buffer> window, ByteMeter sent_bytes);
+  /// For a listener: answers a join, and fails once the peer has hung up.
+  void decline(Striping::Purpose reason);
   /// For a listener, in State::ready: answers "busy", and fails once the peer has hung up.
   void turn_away();
 
@@ -57,6 +72,8 @@ class Handshake final : private Channel::Handler {
   bool dialing() const { return context_.role == Role::sending; }
   Result<> receive(const IncomingFrame& frame);
   Result<> receive_terms();
+  Result<> receive_striping();
+  size_t own_payload_bytes() const;
   Result<> write_terms(Terms::Step step);
   void send_and_expect();
   void refuse(Refusal reason, Error cause);
@@ -67,7 +84,10 @@ class Handshake final : private Channel::Handler {
   Agreement agreement_;
   const std::string peer_address_;
   State state_ = State::proving;
+  Striping own_striping_;
+  std::optional<Striping> peer_striping_;
   bool connected_ = false;
+  bool may_have_lost_request_ = false;
   bool had_first_frame_ = false;
   bool authenticated_ = false;
   Instant queued_at_;

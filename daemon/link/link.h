@@ -1,10 +1,12 @@
 #pragma once
 
 #include <cstddef>
+#include <optional>
 #include <string>
 #include <string_view>
 
 #include "base/buffer_pool.h"
+#include "base/digest.h"
 #include "base/result.h"
 #include "base/units.h"
 
@@ -17,12 +19,16 @@ std::string_view to_string(Transport transport);
 
 constexpr size_t kMaxPayloadBytes = kMiB;
 constexpr size_t kMaxCommandBytes = 64 * kKiB;
+/// That a link can have delivered and not had back: the largest window, rounded up for each of its strands.
+constexpr size_t kMaxHeldMessages = 256 + 64;
 
 /// Commands, which travel inside TLS, and a payload, which is not copied on its way unless the link encrypts.
 struct Message {
   std::string commands;
   Buffer buffer;  ///< Holds the payload at the start of buffer.payload(). May be empty if there is none.
   size_t payload_bytes = 0;
+  /// At a receiving endpoint, if the payload is as long as a block: hashed by the worker that received it.
+  std::optional<HashedBlock> block;
 };
 
 /// Why a link ended or could not be made: the `code` of its Error.

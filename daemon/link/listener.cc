@@ -1,8 +1,10 @@
 #include <algorithm>
 #include <chrono>
 #include <cstdint>
+#include <cstring>
 #include <list>
 #include <memory>
+#include <optional>
 #include <string>
 #include <string_view>
 #include <tuple>
@@ -13,7 +15,9 @@
 #include "base/event_loop.h"
 #include "base/log.h"
 #include "base/result.h"
+#include "base/wakeup.h"
 #include "link/backoff.h"
+#include "link/bundle.h"
 #include "link/handshake.h"
 
 namespace penstock::link {
@@ -28,6 +32,12 @@ constexpr size_t kMaxWaiting = 256;
 constexpr int kPatienceDivisor = 10;
 /// A port scan or a sender with a wrong key must not flood the log.
 constexpr Duration kRefusalLogInterval = std::chrono::seconds(10);
+
+uint64_t random_number(Runtime& runtime) {
+  uint64_t number = 0;
+  std::memcpy(&number, runtime.random_bytes(sizeof number).data(), sizeof number);
+  return number;
+}
 
 /// Keeps one carrier listening, by replacing an acceptor that breaks or could not be made.
 class Door {
@@ -87,6 +97,8 @@ class QueueingListener final : public Listener {
   QueueingListener(Context& context, Carriers& carriers, Handler& handler)
       : context_(context),
         handler_(handler),
+        id_(random_number(context.loop.runtime())),
+        buffer_returned_(context.loop, [this] { schedule(); }),
         serve_(context.loop, [this] { serve(); }),
         patience_(context.loop, [this] { schedule(); }) {
     const Acceptor::Callbacks callbacks{
@@ -95,7 +107,7 @@ class QueueingListener final : public Listener {
                           const Error& cause) { note_refusal(peer, cause.message); }};
     required_ = std::make_unique<Door>(context, *carriers.required, callbacks);
     if (carriers.preferred) preferred_ = std::make_unique<Door>(context, *carriers.preferred, callbacks);
-    context_.receive_pool->on_return([this] { schedule(); });
+    context_.receive_pool->on_return([this] { buffer_returned_.ring(); });
   }
   ~QueueingListener() override { context_.receive_pool->on_return({}); }
 
@@ -146,12 +158,38 @@ class QueueingListener final : public Listener {
       drop(peer, handshake.error().message);
     } else if (handshake.state() != Handshake::State::ready) {
       return;
+    } else if (!peer->in_line && handshake.peer_striping() &&
+               handshake.peer_striping()->purpose == Striping::Purpose::join) {
+      join(peer);
     } else if (peer->in_line || line_.size() < kMaxWaiting) {
       if (!std::exchange(peer->in_line, true)) line_.splice(line_.end(), proving_, peer);
       serve();
     } else {
       handshake.turn_away();
     }
+  }
+
+  /// The window of a link is set aside for all its strands, so these wait in no line.
+  void join(Peers::iterator peer) {
+    Handshake& handshake = *peer->handshake;
+    const LinkId link = handshake.peer_striping()->link;
+    const auto bundle = context_.bundles.find(link);
+    if (bundle != context_.bundles.end() && bundle->second->has_room_for(handshake)) {
+      bundle->second->add(handshake);
+      proving_.erase(peer);
+    } else {
+      handshake.decline(link.listener == id_ ? Striping::Purpose::no_room
+                                             : Striping::Purpose::other_listener);
+    }
+  }
+
+  /// Enough for the workers of both ends, as far as the buffers of both allow.
+  size_t strands_for(const Handshake& handshake) const {
+    const std::optional<Striping>& wish = handshake.peer_striping();
+    if (!wish) return 1;
+    const Settings& settings = context_.settings;
+    return std::min({std::max<size_t>({wish->strands, settings.workers, settings.strands}),
+                     wish->buffers / kLeastStrandBuffers, context_.layout.most_strands()});
   }
 
   void drop(Peers::iterator peer, std::string_view cause) {
@@ -192,7 +230,9 @@ class QueueingListener final : public Listener {
     if (context_.has_free_window()) {
       const auto next = find_next();
       if (next == line_.end()) return;
-      std::unique_ptr<Link> link = next->handshake->finish();
+      std::unique_ptr<Link> link =
+          open_link(context_, *next->handshake, {id_, random_number(context_.loop.runtime())},
+                    strands_for(*next->handshake));
       line_.erase(next);
       schedule();
       handler_.on_link(std::move(link));
@@ -205,11 +245,13 @@ class QueueingListener final : public Listener {
 
   Context& context_;
   Handler& handler_;
+  const uint64_t id_;
   std::unique_ptr<Door> preferred_;
   std::unique_ptr<Door> required_;
   Peers proving_;  ///< Oldest first.
   Peers line_;     ///< Likewise.
   Instant next_refusal_log_;
+  Wakeup buffer_returned_;
   Timer serve_;
   Timer patience_;
 };

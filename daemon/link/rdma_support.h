@@ -17,8 +17,9 @@ struct RdmaPort {
   int port = 1;
   bool active = false;
   std::string state;   ///< For example "active" or "down".
-  std::string fabric;  ///< "InfiniBand", "RoCE" or "iWARP".
+  std::string fabric;  ///< Such as "InfiniBand", "RoCE" or "iWARP".
   uint64_t max_message_bytes = 0;
+  size_t mtu_bytes = 0;  ///< The payload of a full packet; 0 on iWARP.
 };
 
 /// Every port of every device. Having none is the error ENODEV.

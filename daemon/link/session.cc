@@ -18,14 +18,8 @@ class Session::Handle final : public Link {
     if (session_->state_ == State::open) session_->abort();
   }
 
-  void start(Link::Handler& handler) override {
-    if (session_->state_ != State::open) return;
-    session_->handler_ = &handler;
-    session_->schedule();
-  }
-  size_t credits() const override {
-    return session_->state_ == State::open && !session_->cause_ ? session_->credits_.messages() : 0;
-  }
+  void start(Link::Handler& handler) override { session_->inbox_.start(handler); }
+  size_t credits() const override { return session_->inbox_.is_open() ? session_->credits_.messages() : 0; }
   void send(Message message) override { session_->send(std::move(message)); }
   void close() override { session_->close(); }
   size_t max_payload_bytes() const override { return session_->max_payload_bytes_; }
@@ -37,60 +31,75 @@ class Session::Handle final : public Link {
   std::shared_ptr<Session> session_;
 };
 
-std::unique_ptr<Link> Session::open(Context& context, Agreement agreement,
-                                    std::optional<OutgoingFrame> last_handshake_frame) {
-  CHECK(context.has_free_window());
-  auto session = std::make_shared<Session>(context, std::move(agreement));
+std::unique_ptr<Link> Session::open(Context& context, Worker& worker, Agreement agreement,
+                                    const std::vector<Key>& keys) {
+  auto session = std::make_shared<Session>(context, worker, agreement);
   Channel& channel = *session->channel_;
+  if (worker.thread) channel.join_loop(worker.loop);
   channel.open();
-  for (size_t i = 0; i < context.layout.link_buffers; ++i) channel.post(context.receive_pool->try_acquire());
-  if (last_handshake_frame) channel.send(std::move(*last_handshake_frame));
-  context.count(&Counters::links);
-  session->check_key();  // It may have been withdrawn while the peer waited in line.
+  for (Buffer& buffer : agreement.window) channel.post(std::move(buffer));
+  if (agreement.last_handshake_frame) channel.send(std::move(*agreement.last_handshake_frame));
+  session->check_key(keys);  // It may have been withdrawn while the peer waited in line.
   return std::make_unique<Handle>(std::move(session));
 }
 
-Session::Session(Context& context, Agreement agreement)
+Session::Session(Context& context, Worker& worker, Agreement& agreement)
     : context_(context),
+      worker_(worker),
       channel_(std::move(agreement.channel)),
       tls_(std::move(agreement.tls)),
       credits_(agreement.ours, agreement.theirs),
-      max_payload_bytes_(std::min(agreement.ours.payload_bytes, agreement.theirs.payload_bytes)),
+      max_payload_bytes_(agreement.max_payload_bytes()),
       encrypt_(agreement.ours.encrypt || agreement.theirs.encrypt),
       transport_(channel_->transport()),
       peer_address_(channel_->peer_address()),
-      advance_(context.loop, [this] { advance(); }),
-      tick_(context.loop, [this] { tick(); }),
-      goodbye_deadline_(context.loop, [this] { abort(); }) {
-  context_.sessions.push_back(this);
+      sent_bytes_(std::move(agreement.sent_bytes)),
+      inbox_(worker.loop),
+      advance_(worker.loop, [this] { advance(); }),
+      tick_(worker.loop, [this] { tick(); }),
+      goodbye_deadline_(worker.loop, [this] { abort(); }) {
+  worker_.sessions.push_back(this);
   channel_->set_handler(*this);
+  if (credits_.messages() > 0) inbox_.note_credit();
   tick_.start(context_.settings.timeouts.heartbeat);
   schedule();
 }
 
-Session::~Session() { std::erase(context_.sessions, this); }
+Session::~Session() {
+  drop_channel();
+  std::erase(worker_.sessions, this);
+}
 
-void Session::check_key() {
-  if (context_.role == Role::sending || std::ranges::count(context_.keys, tls_->key()) > 0) return;
-  inbox_.clear();
+void Session::check_key(const std::vector<Key>& keys) {
+  if (context_.role == Role::sending || std::ranges::count(keys, tls_->key()) > 0) return;
+  inbox_.drop_messages();
   on_failed(
       {closed::kRefused, fmt::format("the key \"{}\" is no longer accepted", printable(tls_->key().name))});
 }
 
+void Session::drop_channel() {
+  if (channel_ && worker_.thread) {
+    channel_->leave_loop();
+    context_.mailbox.post([channel = std::move(channel_)] {});
+  }
+  channel_.reset();
+}
+
 void Session::abort() {
   const std::shared_ptr<Session> last_hold = std::move(self_);
-  if (!cause_) cause_ = Error{ECANCELED, "the link was ended here"};
-  handler_ = nullptr;
-  channel_.reset();
-  inbox_.clear();
+  inbox_.end({ECANCELED, "the link was ended here"});
+  drop_channel();
+  inbox_.stop();
   advance_.cancel();
   tick_.cancel();
   goodbye_deadline_.cancel();
 }
 
 void Session::send(Message message) {
-  if (cause_ || state_ != State::open) return;
-  CHECK(message.commands.size() <= kMaxCommandBytes && message.payload_bytes <= max_payload_bytes_);
+  if (!inbox_.is_open()) return;
+  CHECK(message.commands.size() <= kMaxCommandBytes + kMessageNumberBytes &&
+        message.payload_bytes <= max_payload_bytes_);
+  if (sent_bytes_) *sent_bytes_ += message.payload_bytes;
   if (message.payload_bytes == 0) {
     message.buffer = {};
   } else {
@@ -102,12 +111,11 @@ void Session::send(Message message) {
 void Session::close() {
   if (state_ != State::open) return;
   state_ = State::closing;
-  if (cause_) {
+  if (inbox_.has_ended()) {
     abort();
     return;
   }
-  handler_ = nullptr;
-  inbox_.clear();
+  inbox_.stop();
   self_ = shared_from_this();
   goodbye_deadline_.start(context_.settings.timeouts.silence);
   send_control();  // Now, in case the loop never runs again.
@@ -147,36 +155,45 @@ Result<> Session::receive(IncomingFrame frame) {
   if (!tls_->drained()) return violation("bytes beyond the end of a frame");
 
   TRY(credits_.receive(envelope));
-  credits_grew_ |= envelope.message_credits > 0;
+  if (envelope.message_credits > 0) inbox_.note_credit();
   if (envelope.type == Envelope::Type::goodbye) return fail(closed::kByPeer, "the peer closed the link");
   if (envelope.type == Envelope::Type::credit) {
     channel_->post(std::move(frame.buffer));
     return {};
   }
-  frame.buffer.divert([weak = weak_from_this()](Buffer buffer) {
-    if (const auto session = weak.lock()) session->take_back(std::move(buffer));
+  frame.buffer.divert([weak = weak_from_this(), &worker = worker_](Buffer buffer) {
+    Task give_back = [weak, buffer = std::move(buffer)]() mutable {
+      if (const auto session = weak.lock()) session->take_back(std::move(buffer));
+    };
+    if (weak.expired()) return;
+    if (worker.thread) {
+      worker.loop.post(std::move(give_back));
+    } else {
+      give_back();
+    }
   });
-  if (state_ == State::open) inbox_.push_back({std::move(commands), std::move(frame.buffer), payload.size()});
+  // Now, while the payload is in this processor's cache.
+  const auto block = context_.role == Role::receiving ? HashedBlock::of(payload) : std::nullopt;
+  inbox_.add({std::move(commands), std::move(frame.buffer), payload.size(), block});
   return {};
 }
 
 void Session::take_back(Buffer buffer) {
-  if (cause_) return;
+  if (inbox_.has_ended()) return;
   channel_->post(std::move(buffer));
   credits_.release_message();
   schedule();
 }
 
 void Session::on_frame(IncomingFrame frame) {
-  if (cause_) return;
+  if (inbox_.has_ended()) return;
   heard_ = true;
   if (Result<> received = receive(std::move(frame)); !received) on_failed(std::move(received.error()));
   schedule();
 }
 
 void Session::on_failed(Error cause) {
-  if (cause_) return;
-  cause_ = std::move(cause);
+  inbox_.end(std::move(cause));
   schedule();
 }
 
@@ -186,32 +203,23 @@ void Session::schedule() {
 
 void Session::advance() {
   const std::shared_ptr<Session> hold = shared_from_this();
-  if (cause_ && state_ != State::open) {
+  if (inbox_.has_ended() && state_ != State::open) {
     abort();
     return;
   }
-  if (cause_) channel_.reset();
-  call_handler();
+  if (inbox_.has_ended()) drop_channel();
+  inbox_.deliver();
   send_control();  // Last, since an answer from the handler returns the credits for nothing.
 }
 
-void Session::call_handler() {
-  while (handler_ != nullptr && !inbox_.empty()) {
-    Message message = std::move(inbox_.front());
-    inbox_.pop_front();
-    handler_->on_message(std::move(message));
-  }
-  if (handler_ != nullptr && !cause_ && std::exchange(credits_grew_, false)) handler_->on_credit();
-  if (handler_ != nullptr && cause_) std::exchange(handler_, nullptr)->on_closed(*cause_);
-}
-
 void Session::send_control() {
-  if (cause_) return;
+  if (inbox_.has_ended()) return;
   Result<> sent;
   if (state_ == State::closing && credits_.can_say_goodbye()) {
     state_ = State::said_goodbye;  // The peer hangs up once it has read this far.
     sent = transmit(Envelope::Type::goodbye, {});
-  } else if (state_ == State::open && credits_.should_send_control(heartbeat_due_)) {
+  } else if (state_ == State::open && *unanswered_ticks_ <= 1 &&
+             credits_.should_send_control(heartbeat_due_)) {
     sent = transmit(Envelope::Type::credit, {});
   }
   if (!sent) on_failed(std::move(sent.error()));
@@ -220,7 +228,7 @@ void Session::send_control() {
 // Silence is counted in ticks, not read from the clock, so that a stall of this process is not blamed on the
 // peer.
 void Session::tick() {
-  if (cause_) return;
+  if (inbox_.has_ended()) return;
   const Timeouts& timeouts = context_.settings.timeouts;
   const bool progressed = std::exchange(progress_, channel_->progress()) != channel_->progress();
   silence_ = std::exchange(heard_, false) || progressed ? Duration(0) : silence_ + timeouts.heartbeat;
@@ -229,6 +237,9 @@ void Session::tick() {
                                             format_duration(silence_))});
     return;
   }
+  // A worker falls silent with its endpoint's loop, for which it must not vouch.
+  if (worker_.thread && (*unanswered_ticks_)++ == 0)
+    context_.mailbox.post([ticks = unanswered_ticks_] { *ticks = 0; });
   heartbeat_due_ = true;
   send_control();
   tick_.start(timeouts.heartbeat);

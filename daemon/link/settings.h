@@ -5,6 +5,7 @@
 #include <cstdint>
 
 #include "base/clock.h"
+#include "base/numa.h"
 #include "base/result.h"
 #include "link/link.h"
 
@@ -29,6 +30,11 @@ struct Timeouts {
   Duration longest_backoff = std::chrono::seconds(5);
 };
 
+constexpr size_t kMaxWorkers = 64;
+
+/// Half of the processors, since the disk's work needs the others; and no more than a fast adapter needs.
+size_t default_workers();
+
 /// Two ends need not agree on any of these, as long as they have a transport in common.
 struct Settings {
   TransportChoice transport = TransportChoice::automatic;
@@ -38,6 +44,12 @@ struct Settings {
   size_t window = 16;
   /// Links that a receiver serves at once, 1 to 256. Each has its own window; other senders wait their turn.
   size_t links = 4;
+  /// Threads that move frames, 1 to kMaxWorkers. With 1, that is the thread of the endpoint's loop.
+  size_t workers = 1;
+  /// A link is to have at least this many strands, however few the workers: one for each address, say.
+  size_t strands = 1;
+  /// Where workers and pools belong.
+  NumaNodes numa_nodes;
   /// Send payload through TLS too. A link encrypts if either end asks for it.
   bool encrypt = false;
   /// The IP type of service of RDMA packets, which picks the traffic class on RoCE.
@@ -52,7 +64,7 @@ Result<> validate(const Settings& settings);
 /// the role decides which way gets the large window.
 enum class Role { sending, receiving };
 
-/// The memory in the pools of one endpoint. With the defaults: 32 MiB to send, 90 MiB to receive.
+/// The memory in the pools of one endpoint.
 uint64_t pool_bytes(const Settings& settings, Role role);
 
 }  // namespace penstock::link

@@ -23,6 +23,7 @@ class SocketAddress {
   int family() const { return storage_.ss_family; }
   uint16_t port() const;
   void set_port(uint16_t port);
+  bool is_loopback() const;
 
  private:
   sockaddr_storage storage_{};

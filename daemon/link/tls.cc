@@ -19,6 +19,10 @@ namespace {
 constexpr size_t kPieceBytes = SSL3_RT_MAX_PLAIN_LENGTH;
 constexpr const char* kCipherName = "TLS_AES_128_GCM_SHA256";
 constexpr std::array<unsigned char, 2> kCipherId = {0x13, 0x01};
+/// A record's header, its inner type and its tag.
+constexpr size_t kRecordOverheadBytes = SSL3_RT_HEADER_LENGTH + 1 + EVP_GCM_TLS_TAG_LEN;
+/// An application protocol (ALPN), led by its length. A server that knows none ignores the offer.
+constexpr std::string_view kStriping = "\x11penstock-striping";
 
 Failure fail_tls(int code, std::string_view what) {
   const char* const reason = ERR_reason_error_string(ERR_peek_error());
@@ -56,7 +60,7 @@ SSL_SESSION* session_for(SSL* ssl, const Key& key) {
 
 }  // namespace
 
-struct PskCallbacks {
+struct TlsCallbacks {
   static int offer(SSL* ssl, const EVP_MD* /*digest*/, const unsigned char** identity, size_t* identity_bytes,
                    SSL_SESSION** session) noexcept {
     Tls& tls = *static_cast<Tls*>(SSL_get_app_data(ssl));
@@ -79,6 +83,20 @@ struct PskCallbacks {
     *session = session_for(ssl, *key);
     return *session != nullptr ? 1 : 0;
   }
+
+  static int select_protocol(SSL* /*ssl*/, const unsigned char** chosen, unsigned char* chosen_bytes,
+                             const unsigned char* offered, unsigned offered_bytes,
+                             void* /*unused*/) noexcept {
+    unsigned char* found = nullptr;
+    const int outcome = SSL_select_next_proto(&found, chosen_bytes, unsigned_data(kStriping),
+                                              kStriping.size(), offered, offered_bytes);
+    *chosen = found;
+    return outcome == OPENSSL_NPN_NEGOTIATED ? SSL_TLSEXT_ERR_OK : SSL_TLSEXT_ERR_NOACK;
+  }
+
+  static size_t pad(SSL* ssl, int /*type*/, size_t /*length*/, void* /*unused*/) noexcept {
+    return std::exchange(static_cast<Tls*>(SSL_get_app_data(ssl))->padding_bytes_, 0);
+  }
 };
 
 void TlsDeleter::operator()(ssl_st* ssl) const { SSL_free(ssl); }
@@ -95,8 +113,10 @@ Result<TlsContext> create_tls_context() {
   }
   SSL_CTX_clear_options(raw, SSL_OP_ENABLE_MIDDLEBOX_COMPAT | SSL_OP_ALLOW_NO_DHE_KEX);
   SSL_CTX_set_session_cache_mode(raw, SSL_SESS_CACHE_OFF);
-  SSL_CTX_set_psk_use_session_callback(raw, PskCallbacks::offer);
-  SSL_CTX_set_psk_find_session_callback(raw, PskCallbacks::find);
+  SSL_CTX_set_psk_use_session_callback(raw, TlsCallbacks::offer);
+  SSL_CTX_set_psk_find_session_callback(raw, TlsCallbacks::find);
+  SSL_CTX_set_alpn_select_cb(raw, TlsCallbacks::select_protocol, nullptr);
+  SSL_CTX_set_record_padding_callback(raw, TlsCallbacks::pad);
   return context;
 }
 
@@ -119,6 +139,18 @@ Result<std::unique_ptr<Tls>> Tls::create(const TlsContext& context, Side side, s
     SSL_set_accept_state(ssl);
   }
   return tls;
+}
+
+Result<> Tls::offer_striping() {
+  if (SSL_set_alpn_protos(ssl_.get(), unsigned_data(kStriping), kStriping.size()) == 0) return {};
+  return fail_tls(ENOMEM, "cannot start a connection");
+}
+
+bool Tls::knows_striping() const {
+  const unsigned char* chosen = nullptr;
+  unsigned chosen_bytes = 0;
+  SSL_get0_alpn_selected(ssl_.get(), &chosen, &chosen_bytes);
+  return chosen_bytes > 0;
 }
 
 void Tls::set_input(Bytes first, Bytes second) {
@@ -183,6 +215,13 @@ Result<> Tls::write(Bytes plaintext) {
     return fail_tls(EIO, "cannot encrypt");
   }
   return {};
+}
+
+Result<> Tls::write_padded(Bytes plaintext, size_t output_bytes) {
+  const size_t bare_bytes =
+      BIO_ctrl_pending(SSL_get_wbio(ssl_.get())) + plaintext.size() + kRecordOverheadBytes;
+  padding_bytes_ = output_bytes - std::min(output_bytes, bare_bytes);
+  return write(plaintext);
 }
 
 Result<> Tls::write_in_place(MutableBytes data) {

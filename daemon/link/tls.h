@@ -45,6 +45,10 @@ class Tls {
 
   /// True once the peer has proved that it holds the key; false while more input is needed.
   Result<bool> handshake();
+  /// For a client, before handshake(): tells the server that it knows of Striping.
+  Result<> offer_striping();
+  /// Whether both ends of a finished handshake do.
+  bool knows_striping() const;
   /// The key of a finished handshake.
   const Key& key() const { return key_; }
 
@@ -52,12 +56,14 @@ class Tls {
   Result<> read(MutableBytes out);
 
   Result<> write(Bytes plaintext);
+  /// One record, with as much padding as makes take_output() `output_bytes` long. No reader sees the padding.
+  Result<> write_padded(Bytes plaintext, size_t output_bytes);
   /// Writes `data` and replaces it with as many bytes of output. The rest is left for take_output().
   Result<> write_in_place(MutableBytes data);
   std::string take_output();
 
  private:
-  friend struct PskCallbacks;
+  friend struct TlsCallbacks;
   Tls() = default;
   bool feed();
 
@@ -69,6 +75,7 @@ class Tls {
   Bytes next_input_;
   uint64_t records_per_key_ = 0;
   uint64_t records_ = 0;
+  size_t padding_bytes_ = 0;
 };
 
 }  // namespace penstock::link

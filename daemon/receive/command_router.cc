@@ -15,7 +15,9 @@
 #include "receive/export/export_binding.h"
 #include "receive/export/fence.h"
 #include "receive/export/guard.h"
+#include "receive/export/measure.h"
 #include "receive/export/operations.h"
+#include "receive/export/storage.h"
 #include "receive/link_context.h"
 #include "receive/payload.h"
 #include "receive/refusal.h"
@@ -32,10 +34,13 @@ bool uses_temporary(Action action) {
   return action == Action::file || action == Action::link || action == Action::symlink;
 }
 
-bool only_reads(Action action) { return action == Action::verify || action == Action::check; }
+bool only_reads(Action action) {
+  return action == Action::verify || action == Action::check || action == Action::witness;
+}
 
 bool needs_guard(Action action) {
-  return !only_reads(action) && action != Action::fence && action != Action::release;
+  return !only_reads(action) && action != Action::fence && action != Action::release &&
+         action != Action::measure;
 }
 
 }  // namespace
@@ -177,6 +182,8 @@ void CommandRouter::perform_operation(const std::shared_ptr<const wire::Request>
       only_reads(request->action) ? destination.reading() : destination.committing(),
       [&binding = context_.binding(), request, guard = std::move(guard)] {
         if (request->action == Action::fence) return Performed{fence(binding, *request)};
+        if (request->action == Action::witness) return Performed{find_witness(binding, *request)};
+        if (request->action == Action::measure) return Performed{measure_export(binding, *request)};
         return perform(binding, *request);
       },
       [this, request](const Performed& performed) {

@@ -27,6 +27,7 @@
 #include "receive/export/identity.h"
 #include "receive/export/mount_record.h"
 #include "receive/export/partial_file.h"
+#include "receive/export/storage.h"
 #include "receive/export/temporary_sweeper.h"
 #include "receive/options.h"
 #include "receive/stats.h"
@@ -93,6 +94,10 @@ std::unique_ptr<ExportBinding> Export::bind(const wire::Hello& hello) {
       hello.capabilities.shared_with(Capabilities::own()), mount_record_);
 }
 
+Result<Guard> Export::witness(const ExportBinding& binding) {
+  return keep_witness(binding, complained_of_guards_);
+}
+
 void Export::park(std::string temporary_name, std::unique_ptr<PartialFile> file) {
   parked_.push_back({std::move(temporary_name), std::move(file), loop_.now()});
   if (parked_.size() > kMaxParked) evict_oldest();
@@ -114,9 +119,9 @@ void Export::evict_oldest() {
 
 void Export::look_after() {
   while (!parked_.empty() && loop_.now() - parked_.front().since >= kParkedLifetime) evict_oldest();
-  writing().run([this] { return free_bytes_of(*mount_record_); },
-                [this](Result<uint64_t> free_bytes) {
-                  free_bytes_ = std::move(free_bytes);
+  writing().run([this] { return look(); },
+                [this](Result<ExportState> state) {
+                  last_look_ = std::move(state);
                   report();
                   care_timer_.start(kCareInterval);
                 });
@@ -147,8 +152,8 @@ void Export::watch() {
 void Export::report() {
   stats_.update([&](ReceiverStatus& status) {
     ExportStatus& own = status.exports[index_];
-    own.free_bytes = free_bytes_ ? std::optional(*free_bytes_) : std::nullopt;
-    own.problem = free_bytes_ ? "" : free_bytes_.error().message;
+    own.free_bytes = last_look_ ? std::optional(last_look_->free_bytes) : std::nullopt;
+    own.problem = last_look_ ? "" : last_look_.error().message;
     if (!stall_.empty()) own.problem = "it is stalled: " + stall_;
   });
 }
@@ -169,11 +174,12 @@ void Export::sweep() {
       });
 }
 
-Result<uint64_t> free_bytes_of(MountRecord& mount_record) {
-  const Directory root = TRY(mount_record.open_root());
+Result<ExportState> Export::look(std::string_view subdirectory) const {
+  Directory root = TRY(mount_record_->open_root());
   struct statvfs status{};
   if (::fstatvfs(root.fd(), &status) != 0) return fail_errno("cannot examine the export's file system");
-  return static_cast<uint64_t>(status.f_bavail) * status.f_frsize;
+  std::string storage_id = TRY(derive_storage_id(Anchor::find(std::move(root), subdirectory), options_.path));
+  return ExportState{static_cast<uint64_t>(status.f_bavail) * status.f_frsize, std::move(storage_id)};
 }
 
 }  // namespace penstock::receive

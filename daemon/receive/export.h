@@ -7,6 +7,7 @@
 #include <memory>
 #include <optional>
 #include <string>
+#include <string_view>
 #include <utility>
 
 #include "base/clock.h"
@@ -28,6 +29,12 @@
 #include "wire/messages.h"
 
 namespace penstock::receive {
+
+/// What a look at an export's root tells.
+struct ExportState {
+  uint64_t free_bytes = 0;  ///< That an ordinary user may still write.
+  std::string storage_id;
+};
 
 /// A directory that is served, with threads of its own so that a file system that hangs stops no other.
 /// It belongs to the receiver's loop.
@@ -56,7 +63,10 @@ class Export {
   const std::string& stall() const { return stall_; }
   /// `listener` is called when stall() changes. It should only schedule work.
   void on_stall(std::function<void()> listener) { on_stall_ = std::move(listener); }
-  uint64_t last_free_bytes() const { return free_bytes_.value_or(0); }
+  /// For any thread. The error gives cause and remedy. Blocks.
+  Result<ExportState> look(std::string_view subdirectory = "") const;
+  /// The outcome of a look that is a few seconds old, unless the export is stalled.
+  const Result<ExportState>& last_look() const { return last_look_; }
 
   /// The buffers of the send pool that its fetches have yet to pass on.
   size_t& pieces_in_reading() { return pieces_in_reading_; }
@@ -67,6 +77,8 @@ class Export {
   Result<Guard> guard(const ExportBinding& binding, uint64_t version) {
     return Guard::take(binding, version, complained_of_guards_);
   }
+
+  Result<Guard> witness(const ExportBinding& binding);
 
   /// Keeps the digests of a stream whose sender has yielded, for a while, so that it need not be read again.
   void park(std::string temporary_name, std::unique_ptr<PartialFile> file);
@@ -100,7 +112,7 @@ class Export {
   std::atomic<bool> stopping_ = false;
   std::atomic<bool> complained_of_guards_ = false;
   bool root_is_swept_ = false;
-  Result<uint64_t> free_bytes_ = 0;
+  Result<ExportState> last_look_;
   std::string stall_;
   std::function<void()> on_stall_;
   size_t pieces_in_reading_ = 0;
@@ -110,8 +122,5 @@ class Export {
   Timer sweep_timer_;
   std::optional<WorkerPools> pools_;
 };
-
-/// The bytes that an ordinary user may still write to an export. The error gives cause and remedy. Blocks.
-Result<uint64_t> free_bytes_of(MountRecord& mount_record);
 
 }  // namespace penstock::receive

@@ -46,6 +46,7 @@ LinkContext::LinkContext(Services& services, Export& destination, const wire::He
       binding_(destination.bind(hello)),
       link_(&link),
       max_payload_bytes_(link.max_payload_bytes()),
+      has_standby_(hello.has_standby),
       wake_(std::move(wake)) {
   if (hello.probe) return;
   listed_ = services_.stats.add({.node = binding_->node,
@@ -96,7 +97,21 @@ void LinkContext::answer(const wire::Request& request, const Result<>& result, b
     ++status.refusals;
     status.last_refusal = error.message;
   });
-  reply(wire::Answer{request.id, wire::AnswerKind::refused, error, maybe_done});
+  refuse({request.id, wire::AnswerKind::refused, error, maybe_done});
+}
+
+void LinkContext::refuse(wire::Answer refusal) {
+  if (!has_standby_) {
+    reply(refusal);
+    return;
+  }
+  run(
+      destination_.writing(),
+      [&destination = destination_] { return destination.mount_record().open_root().has_value(); },
+      [this, refusal = std::move(refusal)](bool is_usable) {
+        if (is_usable) reply(refusal);
+        should_leave_to_standby_ |= !is_usable;
+      });
 }
 
 void LinkContext::answer(const PendingCommit& file) {
@@ -105,7 +120,7 @@ void LinkContext::answer(const PendingCommit& file) {
     reply(wire::Answer{file.request.id, wire::AnswerKind::mismatch, error});
     return;
   }
-  if (file.result) {
+  if (file.result && !file.request.rehearsal) {
     services_.stats.update([&](ReceiverStatus& status) {
       count_commit(status, file.request.size_bytes, services_.loop.now() - file.received_at);
       if (listed_) ++(*listed_)->commits;

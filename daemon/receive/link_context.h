@@ -86,6 +86,8 @@ class LinkContext {
   void reply(const wire::Command& command);
   void answer(const wire::Request& request, const Result<>& result, bool maybe_done = false);
   void answer(const PendingCommit& file);
+  /// A refusal has been kept back, since the export has become unusable here and the sender has another way.
+  bool should_leave_to_standby() const { return should_leave_to_standby_; }
   void count_received(size_t payload_bytes);
 
   /// Whether one more message of bulk could leave at once. Bulk is made only then, so it never piles up.
@@ -102,11 +104,15 @@ class LinkContext {
   size_t max_payload_bytes() const { return max_payload_bytes_; }
 
  private:
+  void refuse(wire::Answer refusal);
+
   Services& services_;
   Export& destination_;
   const std::unique_ptr<ExportBinding> binding_;
   link::Link* link_;
   const size_t max_payload_bytes_;
+  const bool has_standby_;
+  bool should_leave_to_standby_ = false;
   const std::function<void()> wake_;
   std::optional<Stats::Sender> listed_;
   Pings pings_;

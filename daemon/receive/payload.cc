@@ -12,7 +12,8 @@
 
 namespace penstock::receive {
 
-Payload::Payload(link::Message message, size_t& lendable) : buffer_(std::move(message.buffer)) {
+Payload::Payload(link::Message message, size_t& lendable)
+    : buffer_(std::move(message.buffer)), block_(message.block) {
   if (message.payload_bytes == 0) return;
   bytes_ = buffer_.payload().first(message.payload_bytes);
   if (lendable > 0) {

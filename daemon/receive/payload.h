@@ -2,8 +2,10 @@
 
 #include <cstdlib>
 #include <memory>
+#include <optional>
 
 #include "base/buffer_pool.h"
+#include "base/digest.h"
 #include "base/fd.h"
 #include "link/link.h"
 
@@ -24,12 +26,15 @@ class Payload {
 
   /// They start on a page boundary.
   Bytes bytes() const { return bytes_; }
+  /// As in link::Message.
+  const std::optional<HashedBlock>& block() const { return block_; }
 
   /// The link has ended, so the credit means nothing: returns the buffer to the pool unless it is lent.
   void leave_window();
 
  private:
   Buffer buffer_;
+  const std::optional<HashedBlock> block_;
   size_t* lender_ = nullptr;
   std::unique_ptr<void, decltype(&std::free)> copy_{nullptr, &std::free};
   Bytes bytes_;

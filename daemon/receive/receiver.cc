@@ -12,10 +12,13 @@
 #include "base/buffer_pool.h"
 #include "base/clock.h"
 #include "base/event_loop.h"
+#include "base/numa.h"
 #include "base/result.h"
 #include "base/thread_pool.h"
+#include "base/wakeup.h"
 #include "disk/engine.h"
 #include "disk/isolated_engine.h"
+#include "link/adapters.h"
 #include "link/endpoint.h"
 #include "link/key.h"
 #include "link/link.h"
@@ -37,6 +40,8 @@ using namespace std::chrono_literals;
 /// How often links are considered for yielding while senders wait, and otherwise.
 constexpr Duration kContendedInterval = 10ms;
 constexpr Duration kCalmInterval = 3s;
+/// Without io_uring each write takes a thread. This is the largest window.
+constexpr size_t kMostPlainWrites = 256;
 
 /// Admits links to exports, and shares the windows among their senders.
 class Server final : public Receiver, private link::Listener::Handler {
@@ -45,6 +50,10 @@ class Server final : public Receiver, private link::Listener::Handler {
       : endpoint_(endpoint),
         options_(std::move(options)),
         services_{loop, endpoint.send_pool(), stats_, options_.direct_io, options_.exports.size() > 1},
+        buffer_returned_(loop,
+                         [this] {
+                           for (ServedLink& served : links_) served.on_buffer();
+                         }),
         review_timer_(loop, [this] { review(); }),
         share_timer_(loop, [this] { share(); }) {}
 
@@ -67,9 +76,7 @@ class Server final : public Receiver, private link::Listener::Handler {
     }
     listener_ = TRY(endpoint_.listen(options_.listen, *this));
     port_ = listener_->port();
-    services_.send_pool.on_return([this] {
-      for (ServedLink& served : links_) served.on_buffer();
-    });
+    services_.send_pool.on_return([this] { buffer_returned_.ring(); });
     share();
     return {};
   }
@@ -79,6 +86,8 @@ class Server final : public Receiver, private link::Listener::Handler {
   ReceiverStatus status() const override {
     ReceiverStatus status = stats_.snapshot();
     status.link = endpoint_.counters();
+    status.workers = endpoint_.settings().workers;
+    status.numa_nodes = endpoint_.settings().numa_nodes;
     status.buffers = services_.send_pool.count();
     status.free_buffers = services_.send_pool.available();
     return status;
@@ -103,11 +112,13 @@ class Server final : public Receiver, private link::Listener::Handler {
 
  private:
   Result<> add_export(size_t index) {
-    // Each registration counts against the locked-memory limit anew, so only the first export gets one.
-    std::vector<const BufferPool*> pools;
-    if (index == 0) pools = {&endpoint_.receive_pool(), &endpoint_.send_pool()};
-    std::unique_ptr<disk::Engine> engine =
-        TRY(disk::create_isolated_engine(services_.loop, pools, options_.disk));
+    disk::EngineSettings settings{.method = options_.disk,
+                                  .depth = std::min(endpoint_.receive_pool().count(), kMostPlainWrites),
+                                  .rings = endpoint_.settings().workers,
+                                  .numa_nodes = endpoint_.settings().numa_nodes};
+    // Each registration counts against the locked-memory limit anew, so only the first export gets any.
+    if (index == 0) settings.pools = {&endpoint_.receive_pool(), &endpoint_.send_pool()};
+    std::unique_ptr<disk::Engine> engine = TRY(disk::create_isolated_engine(services_.loop, settings));
     if (index == 0) stats_.update([&](ReceiverStatus& status) { status.disk = engine->info(); });
     exports_.push_back(TRY(Export::create(services_.loop, options_, index, stats_, std::move(engine))));
     exports_.back()->on_stall([this] { review_timer_.start(0s); });
@@ -199,6 +210,7 @@ class Server final : public Receiver, private link::Listener::Handler {
   const std::shared_ptr<bool> alive_ = std::make_shared<bool>();
   Stats stats_;
   Services services_;
+  Wakeup buffer_returned_;
   Timer review_timer_;
   Timer share_timer_;
   std::vector<std::unique_ptr<Export>> exports_;
@@ -212,10 +224,12 @@ class ThreadedServer final : public Receiver {
  public:
   Result<> launch(Options options) {
     loop_ = TRY(EventLoop::create());
+    options.link.numa_nodes = link::numa_nodes_listening_at(options.listen);
     endpoint_ = TRY(link::create_endpoint(*loop_, options.link, link::Role::receiving, options.keys));
     server_ = TRY(attach(*loop_, *endpoint_, std::move(options)));
     thread_ = std::thread([this] {
       name_this_thread("receive");
+      run_on(endpoint_->settings().numa_nodes);
       loop_->run();
       // The kernel cancels the io_uring requests of a thread that ends, so they are collected here.
       server_.reset();

@@ -44,6 +44,9 @@ std::string_view verb_for(Action action) {
       return "remove a hidden file from";
     case Action::fence:
       return "take over";
+    case Action::measure:
+      return "measure";
+    case Action::witness:
     case Action::check:
     case Action::verify:
       return "confirm";
@@ -120,7 +123,8 @@ Result<size_t> choose_export(const std::vector<ExportOptions>& exports, const wi
 Result<> admit_request(const ExportOptions& options, std::string_view subdirectory, wire::Request& request) {
   const Action action = request.action;
   const bool may_be_root =
-      action == Action::directory || action == Action::release || (action == Action::fetch && request.kept) ||
+      action == Action::directory || action == Action::release || action == Action::witness ||
+      action == Action::measure || (action == Action::fetch && request.kept) ||
       ((action == Action::attributes || action == Action::check) && S_ISDIR(request.attributes.mode));
   const auto resolve = [&](std::string& path) -> Result<> {
     if (path.empty() && !may_be_root) return fail(EINVAL, "the path is empty. Give it a name.");

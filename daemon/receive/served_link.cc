@@ -32,12 +32,12 @@ using namespace std::chrono_literals;
 constexpr Duration kPatience = 5s;
 /// For one that is asked to yield and keeps sending. It may finish a block, perhaps under a rate limit.
 constexpr Duration kLongestYield = 60s;
+/// A witness takes a window, and is looked for within a round trip.
+constexpr Duration kLongestWitness = 20s;
 /// A link that has had nothing to do for this long yields before its time slice is over.
 constexpr Duration kIdle = 250ms;
 /// Room for every outstanding request to be refused at length. Beyond it, the peer is not reading.
 constexpr size_t kMaxUnsentMessages = 256;
-/// The largest window.
-constexpr size_t kMaxHeldMessages = 256;
 
 }  // namespace
 
@@ -62,7 +62,7 @@ Result<> ServedLink::handle(link::Message message) {
   std::vector<wire::Command> commands = TRY(wire::decode(message.commands, message.payload_bytes));
   if (state_ == State::awaiting_hello) return take_hello(std::move(commands));
   if (!welcomed_) return fail(EPROTO, "the peer did not wait for its welcome");
-  if (held_.size() + put_aside_.size() >= kMaxHeldMessages)
+  if (held_.size() + put_aside_.size() >= link::kMaxHeldMessages)
     return fail(EPROTO, "the peer has overrun its window");
   if (!export_is_checked_) {
     put_aside_.push_back(std::move(message));
@@ -106,8 +106,9 @@ void ServedLink::admit(Export& destination) {
   open_context(destination);
   enter(State::serving);
   context_->run(
-      destination.writing(), [&destination] { return free_bytes_of(destination.mount_record()); },
-      [this](const Result<uint64_t>& free_bytes) { on_export_checked(free_bytes); });
+      destination.writing(),
+      [&destination, &binding = context_->binding()] { return destination.look(binding.subdirectory); },
+      [this](const Result<ExportState>& state) { on_export_checked(state); });
 }
 
 void ServedLink::open_context(Export& destination) {
@@ -116,36 +117,59 @@ void ServedLink::open_context(Export& destination) {
   router_.emplace(*context_);
 }
 
-void ServedLink::on_export_checked(const Result<uint64_t>& free_bytes) {
+void ServedLink::on_export_checked(const Result<ExportState>& state) {
   if (state_ != State::serving) return;
   // One that has had its welcome hears the refusal when it greets again.
-  if (!free_bytes && welcomed_) {
+  if (!state && welcomed_) {
     dismiss();
     return;
   }
-  if (!free_bytes) {
-    refuse(free_bytes.error());
+  if (!state) {
+    refuse(state.error());
     return;
   }
   if (hello_->probe) {
-    say_last(make_welcome(*free_bytes));
+    answer_probe(*state);
     return;
   }
   log::debug("serving {} at {}", context_->binding().node, address_);
   export_is_checked_ = true;
   turn_began_at_ = services_.loop.now();
-  if (!std::exchange(welcomed_, true)) context_->reply(make_welcome(*free_bytes));
+  if (!std::exchange(welcomed_, true)) context_->reply(make_welcome(*state));
   for (link::Message& message : std::exchange(put_aside_, {})) {
     if (link_) on_message(std::move(message));
   }
 }
 
-wire::Welcome ServedLink::make_welcome(uint64_t free_bytes) const {
-  return {.free_bytes = free_bytes,
+void ServedLink::answer_probe(const ExportState& state) {
+  if (hello_->witness_unless.value_or(state.storage_id) == state.storage_id) {
+    say_last(make_welcome(state));
+    return;
+  }
+  Export& destination = context_->destination();
+  context_->run(
+      destination.writing(),
+      [&destination, &binding = context_->binding()] { return destination.witness(binding); },
+      [this, state](Result<Guard> witness) {
+        if (!link_) {
+          context_->dispose_of(std::move(witness));
+        } else if (!witness) {
+          refuse(witness.error());
+        } else {
+          witness_.emplace(std::move(*witness));
+          context_->reply(make_welcome(state));
+          deadline_.start(kLongestWitness);
+        }
+      });
+}
+
+wire::Welcome ServedLink::make_welcome(const ExportState& state) const {
+  return {.free_bytes = state.free_bytes,
           .capabilities = context_->binding().capabilities,
           .receiver_id = services_.receiver_id,
           .time_ns = services_.loop.runtime().wall_ns(),
-          .allow_delete = context_->binding().options.allow_delete};
+          .allow_delete = context_->binding().options.allow_delete,
+          .storage_id = state.storage_id};
 }
 
 void ServedLink::mention_stall(Export& destination) {
@@ -158,8 +182,9 @@ void ServedLink::mention_stall(Export& destination) {
   if (!hello_->capabilities.has(Capability::stall_notices)) return;
   open_context(destination);
   if (!std::exchange(welcomed_, true)) {
-    wire::Welcome welcome = make_welcome(destination.last_free_bytes());
+    wire::Welcome welcome = make_welcome(destination.last_look().value_or(ExportState()));
     welcome.early = true;
+    if (!hello_->subdirectory.empty()) welcome.storage_id.clear();  // That may lie in another mount.
     context_->reply(welcome);
   }
   knows_of_stall_ = !cause.empty();
@@ -200,6 +225,8 @@ void ServedLink::end(const Error& cause) {
   deadline_.cancel();
   if (context_) context_->detach();
   if (router_) router_->abandon(orderly || yielding_);
+  if (witness_) context_->dispose_of(std::move(*witness_));
+  witness_.reset();
   link_.reset();
   put_aside_.clear();
   for (Payload& payload : held_) payload.leave_window();
@@ -231,6 +258,10 @@ void ServedLink::on_deadline() {
     end({ETIMEDOUT, "the peer did not greet"});
     return;
   }
+  if (witness_) {
+    dismiss();
+    return;
+  }
   // It may be waiting for a long sync or a long read, and those are never cut short.
   const Instant now = services_.loop.now();
   const bool waits = held_.empty() && !context_->is_quiet();
@@ -254,6 +285,7 @@ void ServedLink::wake() {
 void ServedLink::advance() {
   if (router_) router_->advance();
   if (link_ && context_) context_->flush();
+  if (link_ && context_ && context_->should_leave_to_standby()) dismiss();
   if (state_ == State::draining && (!router_ || router_->is_over())) enter(State::over);
 }
 

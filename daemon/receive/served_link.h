@@ -16,6 +16,7 @@
 #include "receive/command_router.h"
 #include "receive/export.h"
 #include "receive/export/export_options.h"
+#include "receive/export/guard.h"
 #include "receive/link_context.h"
 #include "receive/payload.h"
 #include "wire/messages.h"
@@ -73,8 +74,9 @@ class ServedLink final : private link::Link::Handler {
   Result<> handle(link::Message message);
   Result<> take_hello(std::vector<wire::Command> commands);
   void open_context(Export& destination);
-  void on_export_checked(const Result<uint64_t>& free_bytes);
-  wire::Welcome make_welcome(uint64_t free_bytes) const;
+  void on_export_checked(const Result<ExportState>& state);
+  void answer_probe(const ExportState& state);
+  wire::Welcome make_welcome(const ExportState& state) const;
   void refuse(const Error& cause);
   void say_last(const wire::Command& command);
   SharedPayload hold(link::Message message);
@@ -97,6 +99,7 @@ class ServedLink final : private link::Link::Handler {
   bool knows_of_line_ = false;
   Instant turn_began_at_;  ///< Once it is yielding: when it was asked, or last had reason to stay.
   Instant active_at_;
+  std::optional<Guard> witness_;
   std::list<Payload> held_;
   std::deque<link::Message> put_aside_;  ///< Those that came before the export was checked.
   Timer wake_timer_;

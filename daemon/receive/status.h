@@ -6,6 +6,7 @@
 #include <string>
 #include <vector>
 
+#include "base/numa.h"
 #include "disk/engine.h"
 #include "link/endpoint.h"
 #include "link/link.h"
@@ -47,6 +48,8 @@ struct ReceiverStatus {
   std::vector<ExportStatus> exports;
   std::string rdma_problem;  ///< Why RDMA is wanted but not served; or empty.
   disk::EngineInfo disk;
+  size_t workers = 1;
+  NumaNodes numa_nodes;
 
   uint64_t received_bytes = 0;  ///< Payload.
   uint64_t fetched_bytes = 0;   ///< Payload sent back.

@@ -14,6 +14,7 @@
 #include "base/crash_point.h"
 #include "base/digest.h"
 #include "base/fd.h"
+#include "base/page_cache.h"
 #include "base/result.h"
 #include "base/units.h"
 #include "disk/workers.h"
@@ -179,7 +180,7 @@ bool Stream::take(Write& write) {
     return true;
   }
   const Bytes bytes = write.payload->bytes().subspan(data.payload_offset, data.length);
-  if (file_->is_direct() && !PartialFile::suits_direct(data.offset, bytes)) {
+  if (file_->is_direct() && !suits_direct(data.offset, bytes)) {
     if (writes_ > 0) return false;  // Direct and cached writes never run together.
     file_->set_direct(false);
   }
@@ -192,7 +193,7 @@ bool Stream::take(Write& write) {
     return false;
   }
   next_offset_ = end;
-  file_->note_written(data.offset, bytes);
+  file_->note_written(data.offset, bytes, write.payload->block());
   start_write(std::move(write));
   return true;
 }

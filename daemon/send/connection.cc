@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <chrono>
+#include <functional>
 #include <string_view>
 #include <utility>
 #include <variant>
@@ -18,23 +19,34 @@ using spool::PeerState;
 /// A welcome waits for the disk, so it has no deadline; but after this long the wait shows in the status.
 constexpr Duration kWelcomePatience = std::chrono::seconds(10);
 
+constexpr int kBackoffsBetweenLooks = 6;
+
 bool needs_a_person(const Error& cause) {
   return cause.code == link::closed::kRefused || cause.code == link::closed::kVersion;
 }
 
 }  // namespace
 
-Connection::Connection(EventLoop& loop, link::Endpoint& endpoint, Options options, spool::Outbox& outbox)
+Connection::Connection(EventLoop& loop, link::Endpoint& endpoint, std::unique_ptr<disk::Engine> engine,
+                       Options options, spool::Outbox& outbox)
     : loop_(loop),
       endpoint_(endpoint),
       options_(std::move(options)),
       outbox_(outbox),
-      peer_(link::to_string(options_.peer)),
+      status_{.disk = engine->info(),
+              .workers = endpoint.settings().workers,
+              .numa_nodes = endpoint.settings().numa_nodes},
       retries_(outbox.retries()),
       timeout_(loop, [this] { on_timeout(); }),
       fallback_timer_(loop, [this] { leave_fallback(); }),
-      dialer_(endpoint.dial(options_.peer, *this)),
-      scheduler_(loop, endpoint.send_pool(), make_engine(), outbox, [this] { on_moved(); }) {
+      look_again_(loop, [this] { dial_if_idle(); }),
+      dialer_(endpoint.dial(options_.peers, *this)),
+      scheduler_(loop, endpoint.send_pool(), std::move(engine), outbox, [this] { on_moved(); }),
+      standbys_(loop, endpoint, options_, outbox,
+                {.ask = std::bind_front(&Scheduler::ask, &scheduler_),
+                 .take_over = [this](const std::string& standby) { fail_over(standby); },
+                 .changed = [this] { publish_addresses(); }}) {
+  publish_addresses();
   status_.rate_limit_bytes_per_second = options_.rate_limit_bytes_per_second;
   scheduler_.set_rate_limit(options_.rate_limit_bytes_per_second);
   state_ = State::dialing;
@@ -53,14 +65,6 @@ Connection::~Connection() {
 bool Connection::stop() {
   outbox_.set_peer_state(PeerState::absent, "");  // Or the operations would be handed out again.
   return scheduler_.stop();
-}
-
-std::unique_ptr<disk::Engine> Connection::make_engine() {
-  auto engine =
-      disk::Engine::create(loop_, {&endpoint_.send_pool(), &endpoint_.receive_pool()}, options_.disk);
-  const Lock lock(mutex_);
-  status_.disk = engine->info();
-  return engine;
 }
 
 SenderStatus Connection::status() const {
@@ -100,7 +104,7 @@ void Connection::disconnect(Task on_done) {
     report(PeerState::absent, "");
     scheduler_.interrupt();
     if (link_) link_->close();
-    link_.reset();
+    drop_link();
     state_ = State::disconnected;
     on_done();
   });
@@ -108,10 +112,10 @@ void Connection::disconnect(Task on_done) {
 
 void Connection::connect_to(Options target) {
   post([this, target = std::move(target)] {
-    options_.peer = target.peer;
+    options_.peers = target.peers;
     options_.export_name = target.export_name;
     options_.subdirectory = target.subdirectory;
-    peer_ = link::to_string(options_.peer);
+    refusing_.clear();
     has_broken_ = false;
     fallbacks_ = 0;
     {
@@ -121,7 +125,7 @@ void Connection::connect_to(Options target) {
       status_.missing_protections.clear();
     }
     state_ = State::dialing;
-    dialer_ = endpoint_.dial(options_.peer, *this);
+    dialer_ = endpoint_.dial(options_.peers, *this);
     dialer_->connect();
   });
 }
@@ -138,15 +142,19 @@ void Connection::refresh() {
   const bool retry = std::exchange(retries_, retries) != retries;
   if (retry) dialer_->try_now();
   if (retry && state_ == State::connected) outbox_.set_peer_state(PeerState::connected, "");
-  if (state_ == State::idle && (retry || has_work())) {
-    state_ = State::dialing;
-    dialer_->connect();
-  }
+  if (state_ == State::idle && (retry || has_work())) dial_if_idle();
   scheduler_.refresh();
+}
+
+void Connection::dial_if_idle() {
+  if (state_ != State::idle) return;
+  state_ = State::dialing;
+  dialer_->connect();
 }
 
 void Connection::on_link(std::unique_ptr<link::Link> link) {
   link_ = std::move(link);
+  peer_ = link::to_string(dialer_->lead());
   state_ = State::awaiting_welcome;
   hello_sent_ = false;
   timeout_.start(kWelcomePatience);
@@ -172,6 +180,28 @@ void Connection::on_dial_failed(Error cause) {
   scheduler_.interrupt();
 }
 
+void Connection::on_ways_changed() {
+  standbys_.note_ways(dialer_->ways());
+  publish_addresses();
+}
+
+void Connection::publish_addresses() {
+  std::vector<AddressStatus> addresses;
+  for (const link::Way& way : dialer_->ways())
+    addresses.push_back({way, standbys_.refusal_of(link::to_string(way.address))});
+  const Lock lock(mutex_);
+  // Without a link, `problem` tells of them all.
+  for (size_t index = 0; link_ && index < std::min(addresses.size(), status_.addresses.size()); ++index) {
+    const link::Way& way = addresses[index].way;
+    const bool had_failed = !status_.addresses[index].way.problem.empty();
+    if (way.state == link::Way::State::paused && !had_failed)
+      log::warning("{} is paused: {}", link::to_string(way.address), way.problem);
+    if (way.problem.empty() && had_failed && addresses.size() > 1)
+      log::info("{} answers again", link::to_string(way.address));
+  }
+  status_.addresses = std::move(addresses);
+}
+
 void Connection::on_message(link::Message message) {
   Result<std::vector<wire::Command>> commands = wire::decode(message.commands, message.payload_bytes);
   if (!commands) {
@@ -195,18 +225,23 @@ void Connection::on_message(link::Message message) {
 
 void Connection::on_welcome(const Result<wire::Welcome>& welcome) {
   if (!welcome) {
-    link_->close();
-    lose_link(
-        {welcome.error().code, fmt::format("{} refuses this mount: {}", peer_, welcome.error().message)},
-        true);
+    on_refusal(
+        {welcome.error().code, fmt::format("{} refuses this mount: {}", peer_, welcome.error().message)});
     return;
   }
+  if (const Result<> admitted = standbys_.admit(peer_, *welcome); !admitted) {
+    on_refusal(admitted.error());
+    return;
+  }
+  standbys_.set_held_up(false);
+  refusing_.clear();
+  const bool is_other_receiver = !receiver_id_.empty() && receiver_id_ != welcome->receiver_id;
   meet(*welcome);
   state_ = State::connected;
   timeout_.cancel();
   {
     const Lock lock(mutex_);
-    if (status_.transport != link_->transport()) {
+    if (status_.transport != link_->transport() || is_other_receiver) {
       log::info("connected to {} over {}", peer_, link::to_string(link_->transport()));
     }
     status_.transport = link_->transport();
@@ -221,6 +256,16 @@ void Connection::on_welcome(const Result<wire::Welcome>& welcome) {
   } else {
     fallback_timer_.start(fallback_lifetime());
   }
+}
+
+/// What is queued counts as blocked only if there is nowhere else to go.
+void Connection::on_refusal(const Error& cause) {
+  refusing_.insert(peer_);
+  for (const link::Way& way : dialer_->ways()) {
+    if (way.state == link::Way::State::in_use) refusing_.insert(link::to_string(way.address));
+  }
+  link_->close();
+  lose_link(cause, refusing_.size() == options_.peers.size());
 }
 
 void Connection::meet(const wire::Welcome& welcome) {
@@ -240,6 +285,7 @@ void Connection::meet(const wire::Welcome& welcome) {
 }
 
 void Connection::on_stall(const wire::Stall& stall) {
+  standbys_.set_held_up(!stall.cause.empty());
   const Lock lock(mutex_);
   status_.problem = stall.cause.empty() ? "" : fmt::format("{} is stalled: {}", peer_, stall.cause);
 }
@@ -255,11 +301,19 @@ void Connection::leave_fallback() {
   fallback_timer_.start(fallback_lifetime());
 }
 
+void Connection::fail_over(const std::string& standby) {
+  has_broken_ |= state_ == State::connected;
+  lose_link(
+      {ETIMEDOUT, fmt::format("the export at {} does not answer, and the one at {} does. Changing over.",
+                              peer_, standby)},
+      false);
+}
+
 void Connection::on_closed(Error cause) {
   has_broken_ |= state_ == State::connected;
   const std::string_view stop = cause.message.ends_with('.') ? "" : ".";
   cause.message = fmt::format("the link to {} has ended: {}{} Connecting again.", peer_, cause.message, stop);
-  lose_link(cause, needs_a_person(cause));
+  lose_link(cause, needs_a_person(cause) && options_.peers.size() == 1);
 }
 
 void Connection::lose_link(const Error& cause, bool refused) {
@@ -267,9 +321,14 @@ void Connection::lose_link(const Error& cause, bool refused) {
   // First, so that the interrupted operations are not handed out again at once.
   report(refused ? PeerState::refusing : PeerState::absent, cause.message);
   scheduler_.interrupt();
-  link_.reset();
+  drop_link();
   state_ = State::dialing;
-  dialer_->reconnect();
+  dialer_->reconnect(cause);
+}
+
+void Connection::drop_link() {
+  standbys_.end_link();
+  link_.reset();
 }
 
 void Connection::on_moved() {
@@ -286,6 +345,7 @@ void Connection::on_timeout() {
   if (state_ == State::awaiting_welcome) {
     report(PeerState::absent,
            fmt::format("{} is slow to admit this mount. Check the export's file system there.", peer_));
+    standbys_.set_held_up(true);
   } else if (has_work()) {
     timeout_.start(options_.idle_timeout);
   } else {
@@ -298,8 +358,12 @@ void Connection::hang_up() {
   report(PeerState::absent, "");
   scheduler_.suspend();
   link_->close();
-  link_.reset();
+  drop_link();
+  dialer_->cancel();
   state_ = State::idle;
+  // Only with a link does it show that a standby has come up, and that it has the same storage.
+  if (std::ranges::count(dialer_->ways(), link::Way::State::paused, &link::Way::state) > 0)
+    look_again_.start(kBackoffsBetweenLooks * options_.link.timeouts.longest_backoff);
   refresh();
 }
 

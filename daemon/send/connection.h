@@ -3,6 +3,7 @@
 #include <atomic>
 #include <cstdint>
 #include <memory>
+#include <set>
 #include <string>
 #include <vector>
 
@@ -17,6 +18,7 @@
 #include "link/link.h"
 #include "send/scheduler.h"
 #include "send/sender.h"
+#include "send/standbys.h"
 #include "spool/api/outbox.h"
 #include "wire/messages.h"
 
@@ -26,7 +28,8 @@ namespace penstock::send {
 /// outbox how the peer is.
 class Connection final : public Sender, private link::Dialer::Handler, private link::Link::Handler {
  public:
-  Connection(EventLoop& loop, link::Endpoint& endpoint, Options options, spool::Outbox& outbox);
+  Connection(EventLoop& loop, link::Endpoint& endpoint, std::unique_ptr<disk::Engine> engine, Options options,
+             spool::Outbox& outbox);
   ~Connection() override;
 
   SenderStatus status() const override;
@@ -43,21 +46,26 @@ class Connection final : public Sender, private link::Dialer::Handler, private l
 
   void on_link(std::unique_ptr<link::Link> link) override;
   void on_dial_failed(Error cause) override;
+  void on_ways_changed() override;
   void on_message(link::Message message) override;
   void on_credit() override;
   void on_closed(Error cause) override;
 
-  std::unique_ptr<disk::Engine> make_engine();
   /// Runs `task` on the loop, unless this object is gone by then. Thread-safe.
   void post(Task task);
   void refresh();
+  void dial_if_idle();
   void on_moved();
   void on_welcome(const Result<wire::Welcome>& welcome);
+  void on_refusal(const Error& cause);
   void meet(const wire::Welcome& welcome);
   void on_stall(const wire::Stall& stall);
   void on_timeout();
   Duration fallback_lifetime() const;
   void leave_fallback();
+  void fail_over(const std::string& standby);
+  void publish_addresses();
+  void drop_link();
   void hang_up();
   void lose_link(const Error& cause, bool refused);
   void report(spool::PeerState state, const std::string& problem);
@@ -67,23 +75,26 @@ class Connection final : public Sender, private link::Dialer::Handler, private l
   link::Endpoint& endpoint_;
   Options options_;
   spool::Outbox& outbox_;
-  std::string peer_;
+  std::string peer_;  ///< The address at which the latest link began.
   const std::shared_ptr<bool> alive_ = std::make_shared<bool>();
   std::atomic<bool> refresh_posted_ = false;
   mutable Mutex mutex_;
   SenderStatus status_ GUARDED_BY(mutex_);  ///< Without its totals.
 
   State state_ = State::idle;
-  std::string receiver_id_;  ///< Of the latest welcome.
+  std::string receiver_id_;         ///< Of the latest welcome.
+  std::set<std::string> refusing_;  ///< The addresses that have refused this mount since then.
   bool hello_sent_ = false;
   bool has_broken_ = false;
   uint64_t retries_ = 0;
   Timer timeout_;      ///< For patience with a welcome, and then for idleness.
   int fallbacks_ = 0;  ///< Times that RDMA was tried again in vain.
   Timer fallback_timer_;
+  Timer look_again_;  ///< While idle, for the addresses that are paused.
   std::unique_ptr<link::Dialer> dialer_;
   std::unique_ptr<link::Link> link_;
   Scheduler scheduler_;
+  Standbys standbys_;
 };
 
 }  // namespace penstock::send

@@ -207,7 +207,9 @@ void MessagePacker::add(size_t command_bytes, int fd, Extent range, SourceRead r
   }
   pending.source_reads.push_back(
       {put, [&pending, index = pending.entries.size() - 1, memory, read = std::move(read)](const GoOn&) {
-         pending.entries[index].piece.read = read(memory);
+         Piece& piece = pending.entries[index].piece;
+         piece.read = read(memory);
+         piece.block = HashedBlock::of(memory);
        }});
 }
 

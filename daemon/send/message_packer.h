@@ -11,6 +11,7 @@
 
 #include "base/buffer_pool.h"
 #include "base/clock.h"
+#include "base/digest.h"
 #include "base/event_loop.h"
 #include "base/fd.h"
 #include "base/result.h"
@@ -38,6 +39,7 @@ class MessagePacker {
     Result<> read;
     Bytes data;
     uint64_t payload_offset = 0;
+    std::optional<HashedBlock> block;  ///< For a put: hashed by the thread that has read it.
   };
   /// Makes a command at the last moment, in the order of sending; or makes none after all.
   using MakeCommand = Callback<std::optional<wire::Command>(const Piece&)>;

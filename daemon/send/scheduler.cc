@@ -37,6 +37,7 @@ Scheduler::Scheduler(EventLoop& loop, BufferPool& send_pool, std::unique_ptr<dis
     : send_pool_(send_pool),
       outbox_(outbox),
       moved_(std::move(moved)),
+      buffer_returned_(loop, [this] { wake(); }),
       send_timer_(loop, [this] { send_messages(); }),
       cancel_timer_(loop, [this] { find_cancelled(); }),
       engine_(std::move(engine)),
@@ -45,7 +46,7 @@ Scheduler::Scheduler(EventLoop& loop, BufferPool& send_pool, std::unique_ptr<dis
                       .wake = [this] { wake(); },
                       .is_yielding = [this] { return yielding_; }}),
       packer_(loop, *engine_, sources_, send_pool, [this] { wake(); }) {
-  send_pool_.on_return([this] { wake(); });
+  send_pool_.on_return([this] { buffer_returned_.ring(); });
 }
 
 Scheduler::~Scheduler() { stop(); }
@@ -70,6 +71,7 @@ void Scheduler::release_link() {
   packer_.use(nullptr);
   unrounded_.clear();
   expected_.clear();
+  if (question_) std::exchange(question_, nullptr)->suspend();
   pong_.reset();
 }
 
@@ -212,6 +214,12 @@ Result<> Scheduler::handle(const std::vector<wire::Command>& commands, link::Mes
     }
   }
   return {};
+}
+
+void Scheduler::ask(wire::Request request, OnAnswer on_answer) {
+  if (question_) question_->suspend();
+  question_ = make_question(*this, std::move(request), std::move(on_answer));
+  enqueue(*question_);
 }
 
 bool Scheduler::offer_to_yield() {

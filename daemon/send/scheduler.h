@@ -14,12 +14,14 @@
 #include "base/buffer_pool.h"
 #include "base/event_loop.h"
 #include "base/result.h"
+#include "base/wakeup.h"
 #include "disk/engine.h"
 #include "disk/workers.h"
 #include "link/link.h"
 #include "send/lanes.h"
 #include "send/message_packer.h"
 #include "send/source_calls.h"
+#include "send/transfers/question.h"
 #include "send/transfers/transfer.h"
 #include "spool/api/outbox.h"
 #include "spool/api/types.h"
@@ -58,6 +60,9 @@ class Scheduler final : private TransferContext {
   void wake();
   /// An error is a breach of the protocol, and should end the link.
   Result<> handle(const std::vector<wire::Command>& commands, link::Message message);
+
+  /// Sends a request that is not the outbox's, on this link only. One at a time.
+  void ask(wire::Request request, OnAnswer on_answer);
 
   /// Starts to yield unasked, unless that would hold work up. Returns whether it has.
   bool offer_to_yield();
@@ -104,6 +109,7 @@ class Scheduler final : private TransferContext {
   spool::Outbox& outbox_;
   const std::function<void()> moved_;
   Totals totals_;
+  Wakeup buffer_returned_;
   Timer send_timer_;
   Timer cancel_timer_;
   std::unique_ptr<disk::Engine> engine_;
@@ -121,6 +127,7 @@ class Scheduler final : private TransferContext {
   std::map<spool::Id, std::shared_ptr<OperationTransfer>> operations_;
   std::map<spool::Id, std::shared_ptr<OperationTransfer>> batches_;  ///< Those of `operations_` that are.
   std::unordered_map<uint64_t, std::shared_ptr<Transfer>> expected_;
+  std::shared_ptr<Transfer> question_;
   uint64_t next_request_id_ = 1;
   /// Yet to be sent. Unlike the following, it means nothing on another link.
   std::optional<wire::Pong> pong_;

@@ -1,10 +1,13 @@
 #include "send/sender.h"
 
+#include <algorithm>
 #include <thread>
 #include <utility>
 
 #include "base/detached.h"
 #include "base/thread_pool.h"
+#include "disk/isolated_engine.h"
+#include "link/adapters.h"
 #include "send/connection.h"
 #include "wire/messages.h"
 
@@ -14,7 +17,17 @@ namespace {
 Result<std::unique_ptr<Connection>> make_connection(EventLoop& loop, link::Endpoint& endpoint,
                                                     Options options, spool::Outbox& outbox) {
   TRY(check_target(options));
-  return std::make_unique<Connection>(loop, endpoint, std::move(options), outbox);
+  const link::Settings& link = endpoint.settings();
+  const disk::EngineSettings settings{
+      .method = options.disk,
+      .pools = {&endpoint.send_pool(), &endpoint.receive_pool()},
+      .depth = std::max(endpoint.send_pool().count(), disk::EngineSettings().depth),
+      .rings = link.workers,
+      .numa_nodes = link.numa_nodes};
+  // A cached read is copied by the thread that submits it.
+  std::unique_ptr<disk::Engine> engine = link.workers == 1 ? disk::Engine::create(loop, settings) : nullptr;
+  if (!engine) engine = TRY(disk::create_isolated_engine(loop, settings));
+  return std::make_unique<Connection>(loop, endpoint, std::move(engine), std::move(options), outbox);
 }
 
 /// A Connection with its own loop, endpoint and thread.
@@ -22,10 +35,12 @@ class ThreadedSender final : public Sender {
  public:
   Result<> launch(Options options, spool::Outbox& outbox) {
     loop_ = TRY(EventLoop::create());
+    options.link.numa_nodes = link::numa_nodes_toward(options.peers);
     endpoint_ = TRY(link::create_endpoint(*loop_, options.link, link::Role::sending, options.keys));
     connection_ = TRY(make_connection(*loop_, *endpoint_, std::move(options), outbox));
     thread_ = std::thread([this] {
       name_this_thread("send");
+      run_on(endpoint_->settings().numa_nodes);
       loop_->run();
       // The kernel cancels the io_uring requests of a thread that ends, so they are collected here.
       const bool pool_is_free = connection_->stop();

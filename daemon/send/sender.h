@@ -9,6 +9,7 @@
 
 #include "base/clock.h"
 #include "base/event_loop.h"
+#include "base/numa.h"
 #include "base/result.h"
 #include "base/task.h"
 #include "disk/engine.h"
@@ -22,7 +23,7 @@
 namespace penstock::send {
 
 struct Options {
-  link::Address peer;
+  std::vector<link::Address> peers;  ///< Ways to the same storage, in order of preference.
   std::string export_name;
   std::string subdirectory;  ///< Inside the export, as in base/path.h; made when first needed.
   link::Settings link;
@@ -33,6 +34,11 @@ struct Options {
   Duration idle_timeout = std::chrono::seconds(30);
 };
 
+struct AddressStatus {
+  link::Way way;
+  std::string refusal;  ///< Why files would not go there although it answers, with the remedy; or empty.
+};
+
 struct SenderStatus {
   /// Of the open link, or else of the last one. Absent if there never was one or the last attempt failed.
   std::optional<link::Transport> transport;
@@ -41,7 +47,10 @@ struct SenderStatus {
   std::string problem;        ///< With the peer or a put's source: cause and remedy. Empty if there is none.
   bool peer_failing = false;  ///< Whether the peer has a part in `problem`.
   std::vector<std::string> missing_protections;  ///< Because the latest peer is of an older release.
+  std::vector<AddressStatus> addresses;
   disk::EngineInfo disk;
+  size_t workers = 1;
+  NumaNodes numa_nodes;
   uint64_t rate_limit_bytes_per_second = 0;
 
   uint64_t sent_bytes = 0;     ///< Payload put on the wire, repeats included.
@@ -77,25 +86,12 @@ class Sender {
   /// Ends the link as if it had broken, and makes no other until connect_to(). Then it runs `on_done`, on its
   /// own thread.
   virtual void disconnect(Task on_done) = 0;
-  /// After disconnect(). It takes peer, export and subdirectory from `target`, which check_target() has
+  /// After disconnect(). It takes peers, export and subdirectory from `target`, which check_target() has
   /// passed.
   virtual void connect_to(Options target) = 0;
 };
 
 /// Fails if no receiver would take the subdirectory.
 Result<> check_target(const Options& options);
-
-struct PeerReport {
-  link::Transport transport = link::Transport::tcp;
-  std::string fallback_reason;
-  uint64_t free_bytes = 0;  ///< In the export.
-  std::vector<std::string> missing_protections;
-};
-
-/// Connects, authenticates and checks the export, for `penstock doctor`. It changes nothing at the receiver
-/// and displaces no sender's link. Blocks for up to `timeout`. An error names cause and remedy; its code is
-/// link::closed::kRefused (key), link::closed::kVersion, ENXIO (no such export), EPERM (the export does not
-/// take this key), or whatever the network or the export's file system said.
-Result<PeerReport> check_peer(const Options& options, Duration timeout = std::chrono::seconds(15));
 
 }  // namespace penstock::send

@@ -122,8 +122,8 @@ void SourceCalls::start(std::vector<Call> calls) {
 
 Result<> SourceCalls::launch(Batches::iterator batch) {
   if (idle_threads_.empty()) idle_threads_.push_back(loop_.runtime().make_executor("source", 1));
-  batch->thread = std::move(idle_threads_.back());
-  idle_threads_.pop_back();
+  batch->thread = std::move(idle_threads_.front());
+  idle_threads_.pop_front();
   try {
     batch->thread->submit([batch, &own = *batch, &runtime = loop_.runtime(), shared = mailbox_] {
       run(own, runtime);

@@ -3,6 +3,7 @@
 #include <atomic>
 #include <chrono>
 #include <cstdint>
+#include <deque>
 #include <functional>
 #include <list>
 #include <map>
@@ -107,8 +108,8 @@ class SourceCalls {
   const std::shared_ptr<Mailbox> mailbox_ = std::make_shared<Mailbox>();
   const std::shared_ptr<bool> is_running_ = std::make_shared<bool>(true);
   Batches batches_;
-  std::vector<std::unique_ptr<Executor>> idle_threads_;
-  std::map<uint64_t, std::vector<Call>> gathered_;  ///< By device.
+  std::deque<std::unique_ptr<Executor>> idle_threads_;  ///< They take turns.
+  std::map<uint64_t, std::vector<Call>> gathered_;      ///< By device.
   std::vector<std::shared_ptr<OperationTransfer>> waiting_;
   std::map<uint64_t, std::string> silent_;  ///< What to say of each device on which a call hangs.
   std::map<spool::Id, Postponements> postponed_;

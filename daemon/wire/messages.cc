@@ -66,6 +66,7 @@ void put(const Request& from, pb::Request& to) {
     to.mutable_merge()->mutable_last()->Add(from.merge_last->begin(), from.merge_last->end());
   if (from.kept) put(*from.kept, *to.mutable_kept());
   to.set_length(from.length);
+  to.set_rehearsal(from.rehearsal);
   if (from.extension) {
     put(from.extension->of, *to.mutable_extension()->mutable_of());
     to.mutable_extension()->set_digest(std::string(from.extension->digest.raw()));
@@ -88,6 +89,9 @@ struct Encoder {
     to.set_spool_id(from.spool_id);
     to.set_last_receiver(from.last_receiver);
     to.set_writer_id_elsewhere(from.writer_id_elsewhere);
+    to.set_has_standby(from.has_standby);
+    to.set_wants_witness(from.witness_unless.has_value());
+    to.set_witness_unless(from.witness_unless.value_or(""));
   }
   void operator()(const Request& from) const { put(from, *command.mutable_request()); }
   void operator()(const Begin& from) const {
@@ -149,6 +153,7 @@ struct Encoder {
     to.set_time_ns(from.time_ns);
     to.set_allow_delete(from.allow_delete);
     to.set_early(from.early);
+    to.set_storage_id(from.storage_id);
   }
   void operator()(const Answer& from) const {
     pb::Answer& to = *command.mutable_answer();
@@ -243,7 +248,7 @@ Result<std::vector<std::string>> get(const pb::Merge& from) {
 Result<Request> get(pb::Request& from) {
   if (from.id() == 0) return malformed("a request without an id");
   if (from.action() < static_cast<uint32_t>(Action::file) ||
-      from.action() > static_cast<uint32_t>(Action::release)) {
+      from.action() > static_cast<uint32_t>(Action::measure)) {
     return malformed("an unknown action");
   }
   if (from.size_bytes() > kMaxFileBytes || !fits(from.offset(), from.length(), kMaxFileBytes)) {
@@ -263,13 +268,15 @@ Result<Request> get(pb::Request& from) {
       .offset = from.offset(),
       .provenance = TRY(get_provenance(from)),
       .fenced_writer = from.fenced_writer(),
-      .length = from.length()};
+      .length = from.length(),
+      .rehearsal = from.rehearsal()};
   if (from.has_kept()) request.kept = TRY(get(from.kept()));
   if ((request.action == Action::keep || request.action == Action::release) && !request.kept)
     return malformed("a request about a kept file that names none");
   if (from.has_extension()) request.extension = TRY(get(from.extension(), request.size_bytes));
-  if (request.action == Action::fence && request.fenced_writer.size() != kSpoolIdBytes) {
-    return malformed("a fence without a writer id");
+  if ((request.action == Action::fence || request.action == Action::witness) &&
+      request.fenced_writer.size() != kSpoolIdBytes) {
+    return malformed("a fence or a witness without a writer id");
   }
   if (from.has_precondition()) request.precondition = TRY(get(from.precondition()));
   if (from.has_merge()) request.merge_last = TRY(get(from.merge()));
@@ -282,6 +289,7 @@ Result<Command> get_request(pb::Request& from, size_t payload_bytes) {
   if (request.action == Action::file && !fits(request.offset, request.size_bytes, payload_bytes)) {
     return malformed("a file outside its message");
   }
+  if (request.rehearsal) return malformed("a rehearsal that is no stream");
   if ((request.action == Action::file || request.action == Action::verify) && !request.digest) {
     return malformed("a file without a digest");
   }
@@ -358,10 +366,19 @@ Result<Command> get(pb::Command& from, size_t payload_bytes) {
   switch (from.kind_case()) {
     case pb::Command::kHello: {
       const pb::Hello& hello = from.hello();
-      return Hello{hello.version(),       hello.oldest_version(),     hello.writer_id(),
-                   hello.export_name(),   hello.subdirectory(),       hello.node(),
-                   hello.probe(),         {hello.capabilities()},     hello.spool_id(),
-                   hello.last_receiver(), hello.writer_id_elsewhere()};
+      return Hello{hello.version(),
+                   hello.oldest_version(),
+                   hello.writer_id(),
+                   hello.export_name(),
+                   hello.subdirectory(),
+                   hello.node(),
+                   hello.probe(),
+                   {hello.capabilities()},
+                   hello.spool_id(),
+                   hello.last_receiver(),
+                   hello.writer_id_elsewhere(),
+                   hello.has_standby(),
+                   hello.wants_witness() ? std::optional(hello.witness_unless()) : std::nullopt};
     }
     case pb::Command::kRequest:
       return get_request(*from.mutable_request(), payload_bytes);
@@ -387,7 +404,7 @@ Result<Command> get(pb::Command& from, size_t payload_bytes) {
       return Welcome{welcome.version(),        welcome.free_bytes(),
                      {welcome.capabilities()}, welcome.receiver_id().substr(0, kMaxNameBytes),
                      welcome.time_ns(),        welcome.allow_delete(),
-                     welcome.early()};
+                     welcome.early(),          welcome.storage_id().substr(0, kMaxNameBytes)};
     }
     case pb::Command::kAnswer:
       return get(from.answer());
@@ -420,7 +437,7 @@ size_t encoded_size_bound(const Request& request) {
   const size_t precondition_bytes = request.precondition ? 48 + 48 * request.precondition->own.size() : 0;
   const size_t merge_bytes = request.merge_last ? 8 + (kMaxNameBytes + 3) * request.merge_last->size() : 0;
   return request.path.size() + request.source.size() + request.fenced_writer.size() + precondition_bytes +
-         merge_bytes + 16 * owners + (request.kept ? 48 : 0) + (request.extension ? 80 : 0) + 208;
+         merge_bytes + 16 * owners + (request.kept ? 48 : 0) + (request.extension ? 80 : 0) + 212;
 }
 
 Result<std::vector<Command>> decode(std::string_view commands, size_t payload_bytes) {

@@ -43,6 +43,11 @@ struct Hello {
   /// If this is set and is not the receiver's id, the next takes the place of `writer_id`.
   std::string last_receiver;
   std::string writer_id_elsewhere;
+  /// The sender has other addresses, so an export that has become unusable ends the link instead of refusing.
+  bool has_standby = false;
+  /// For a probe: unless this is its storage id, the receiver keeps a witness in the export, and the link
+  /// open.
+  std::optional<std::string> witness_unless;
   bool operator==(const Hello&) const = default;
 };
 
@@ -61,6 +66,8 @@ enum class Action : uint32_t {
   fence = 11,  ///< Needs Capability::fence.
   keep = 12,   ///< Gives the file a second name, that of `kept`. Needs Capability::blocks, as does the next.
   release = 13,  ///< Removes `kept`.
+  witness = 14,  ///< Looks for the witness of `fenced_writer`. Needs Capability::storage_check.
+  measure = 15,  ///< Writes, syncs and removes a temporary of `size_bytes`. Needs Capability::bench.
 };
 
 /// For a file that is to grow in place. Only the blocks from the one in which `of` ends are sent.
@@ -101,6 +108,9 @@ struct Request {
   /// For `fetch`: no more than this, whatever the size of the file. 0: the rest of a file of `size_bytes`.
   uint64_t length = 0;
   std::optional<Extension> extension;
+
+  /// For a stream: it is verified and synced, and then removed instead of published. Needs Capability::bench.
+  bool rehearsal = false;
 };
 
 /// Opens the stream of `request.version`, or takes it over. Its Answer follows End, or comes early and ends
@@ -178,6 +188,8 @@ struct Welcome {
   bool allow_delete = false;
   /// It comes only to tell of a stall, and work of the writer's earlier link may still be under way.
   bool early = false;
+  /// Two exports with the same one are the same directory; the reverse need not hold. Empty if it is unknown.
+  std::string storage_id;
 };
 
 /// These numbers are on the wire. None is 0, so that an empty Answer cannot read as success.

@@ -162,6 +162,10 @@ class Client {
   void resume(const Scope& path = {}) const;
   void acknowledge_power_cut(const Scope& path = {}) const;
 
+  /// Measures each part of the mount's path with so many bytes, and gives the document that
+  /// `penstock bench --json` prints. For administrators.
+  std::string bench_json(const std::string& mount, uint64_t size_bytes) const;
+
   /// Sends `sources` from where they lie to `destination`, a path in a mount that is named as for `cp`.
   /// Symbolic links and the mount's markers go last, and not at all if what they stand for has failed.
   [[nodiscard]] BatchResult put(const std::vector<std::string>& sources, const std::string& destination,

@@ -21,6 +21,19 @@ Digest digest_of(const std::string& content) {
   return must(hasher.finish(-1)).digest();
 }
 
+TEST(Digest, ABlockThatWasHashedApartCountsAsIfItHadBeenWritten) {
+  const std::string zeros(kBlockBytes, '\0');
+  const std::string padded = noise(100) + zeros.substr(100);
+  for (const std::string& block : {noise(kBlockBytes), padded, zeros}) {
+    for (const uint64_t offset : {kBlockBytes, kBlockBytes + 5}) {
+      FileHasher hasher;
+      hasher.write(0, bytes_of("begun"));
+      hasher.write(offset, bytes_of(block), HashedBlock::of(bytes_of(block)));
+      EXPECT_EQ(must(hasher.finish(-1)).digest(), digest_of("begun" + std::string(offset - 5, '\0') + block));
+    }
+  }
+}
+
 /// A position close to a block boundary, where mistakes live.
 uint64_t pick_position() {
   return *rc::gen::element<uint64_t>(0, kBlockBytes - 3, 2 * kBlockBytes - 3) + *rc::gen::inRange(0, 7);

@@ -50,6 +50,23 @@ TEST(Configuration, HasDefaultsForAllButThePlaces) {
   EXPECT_FALSE(config.receive->exports.at(0).allow_delete);
 }
 
+TEST(Configuration, ToMayListWaysToOnePlace) {
+  const auto with_to = [](const std::string& to) {
+    return "workers = 3\n[[mount]]\npath = '/no/mnt'\nto = " + to;
+  };
+  const config::Mount mount = must(load(with_to("['a/data/sub', ' [::1]:7/data//sub/ ']"))).mounts.at(0);
+  EXPECT_EQ(mount.to, "a:10480/data/sub, [::1]:7/data/sub");
+  EXPECT_EQ(mount.send.peers, (std::vector<link::Address>{{"a"}, {"::1", 7}}));
+  EXPECT_EQ(std::tie(mount.spool.destination, mount.send.link.workers, mount.send.link.strands),
+            std::tuple("data/sub", 3U, 2U));
+  EXPECT_TRUE(mentions(mistake_in(with_to("[]")), "p.toml:4: to: the list is empty"));
+  EXPECT_TRUE(mentions(mistake_in(with_to("['a/data', 'b/other']")), "must lead to the same place"));
+  EXPECT_TRUE(mentions(mistake_in(with_to("['a/data', 'a:10480/data']")), "listed twice"));
+  EXPECT_TRUE(mentions(mistake_in(with_to("'a,b/data'")), "write several as a list"));
+  EXPECT_TRUE(mentions(mistake_in(with_to("'a/data, b/data'")), "write several as a list"));
+  EXPECT_TRUE(mentions(mistake_in("workers = 0\n" + kMount), "from 1 to 64"));
+}
+
 // A new name would strand every backlog at an upgrade.
 TEST(Configuration, TheDefaultSpoolKeepsItsName) {
   EXPECT_EQ(must(load("state_dir = '/no/state'\n" + kMount)).mounts.at(0).spool.directory,
@@ -170,7 +187,7 @@ TEST(Configuration, IsReadAsPeopleTypeIt) {
             std::tuple("/no/mnt", "Storage1:10480/data/sub", 100 * kGiB, 0750U));
   EXPECT_EQ(std::tie(mount.send.link.transport, mount.send.link.encrypt, mount.send.link.window),
             std::tuple(link::TransportChoice::rdma, true, 8U));
-  EXPECT_EQ(must(load("[[mount]]\npath = '/no/mnt'\nto = '[fe80::1]:99/data'")).mounts.at(0).send.peer,
+  EXPECT_EQ(must(load("[[mount]]\npath = '/no/mnt'\nto = '[fe80::1]:99/data'")).mounts.at(0).send.peers.at(0),
             (link::Address{"fe80::1", 99}));
   for (const char* listen : {"99", "':99'", "'*:99'"}) {
     EXPECT_EQ(must(load(fmt::format("[receive]\nlisten = {}\n[export]\nname = 1\npath = '/no/data'", listen)))

@@ -49,6 +49,9 @@ class FakeMount final : public control::ServedMount, public spool::Admin {
   const std::vector<std::string>& marker_patterns() const override { return markers; }
   spool::Admin& admin() override { return *this; }
   Result<> check_hides_nothing() const override { return {}; }
+  Result<bench::Report> bench(uint64_t size_bytes, const GoOn& /*go_on*/) override {
+    return bench::Report{{.size_bytes = size_bytes}};
+  }
   std::vector<std::string> obstacles() override { return obstacle_list; }
   std::optional<control::Stall> stall() override { return on_stall(); }
   control::Figures figures(const spool::Caller&) override {

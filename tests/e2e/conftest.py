@@ -1,6 +1,8 @@
 """Fixtures for tests that run real daemons. docs/testing.md lists the settings."""
 
+import os
 import signal
+import zlib
 
 import pytest
 
@@ -54,7 +56,9 @@ def pytest_runtest_makereport(item, call):
 @pytest.fixture
 def site(request):
     """Makes daemons and directories, and removes them all after the test."""
-    made = request.node.site = Site(request.node.deadline)
+    # Half of the tests run with one worker and half with three, always the same ones.
+    workers = int(os.environ.get("PENSTOCK_WORKERS", 1 + zlib.crc32(request.node.name.encode()) % 2 * 2))
+    made = request.node.site = Site(request.node.deadline, workers)
     yield made
     faults = made.close()
     if faults:

@@ -133,6 +133,7 @@ def test_strict_wait_fails_with_a_daemon_that_would_ignore_the_flag(site):
 @pytest.mark.parametrize("command, daemon", [("old", "old"), ("old", "new"), ("new", "old")])
 def test_every_command_gives_its_released_output_and_exit_status(site, source, command, daemon):
     """The first case shows that these are the released ones."""
+    site.workers = None  # Release 1's `doctor` reads the configuration, and has no such key.
     sender, receiver = pair(site, daemon, daemon)
     sender.cli_programs = receiver.cli_programs = PROGRAMS[command]
     mount, used = sender.mount, set()

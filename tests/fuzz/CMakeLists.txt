@@ -18,13 +18,13 @@ endfunction()
 penstock_fuzzer(peer USES penstock_wire)
 penstock_fuzzer(link USES penstock_link)
 
-# The control layer needs only the headers of the layers below it. Compiling its sources here spares the fuzz
-# build all of theirs.
-penstock_fuzzer(control USES penstock_common_control penstock_library)
+# Of the layers below it, the control layer calls only into the link. Compiling its sources here spares the
+# fuzz build all the others.
+penstock_fuzzer(control USES penstock_common_control penstock_library penstock_link)
 target_include_directories(control_fuzz PRIVATE ../control
                                                 $<TARGET_PROPERTY:penstock_control,INCLUDE_DIRECTORIES>)
 if(PENSTOCK_FUZZ)
-  foreach(name commands exchange jobs metrics status wait)
+  foreach(name bench commands exchange jobs metrics status wait)
     target_sources(control_fuzz PRIVATE ${PROJECT_SOURCE_DIR}/daemon/control/${name}.cc)
   endforeach()
 endif()

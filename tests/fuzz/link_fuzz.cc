@@ -48,7 +48,8 @@ void check_conversation(Bytes bytes) {
     if (!envelope || !credits.receive(*envelope)) return;
     if (envelope->type == Envelope::Type::message) ++held;
     CHECK(held <= ours.window && credits.messages() <= theirs->window);
-    CHECK(envelope->command_bytes <= kMaxCommandBytes && envelope->payload_bytes <= kMaxPayloadBytes);
+    CHECK(envelope->command_bytes <= kMaxCommandBytes + kMessageNumberBytes);
+    CHECK(envelope->payload_bytes <= kMaxPayloadBytes);
     if (credits.should_send_control(/*heartbeat_due=*/false)) credits.spend(Envelope::Type::credit);
   }
 }

@@ -27,6 +27,7 @@ link::rdma::Verbs all_calls() {
     const auto held = lock();
     if (fabric->call_fails()) return EINVAL;
     *out = {.state = port == 2 && !fabric->behaviour.port_down ? IBV_PORT_ACTIVE : IBV_PORT_DOWN,
+            .active_mtu = IBV_MTU_4096,
             .max_msg_sz = port == 2 ? fabric->behaviour.max_message_bytes : 0,
             .link_layer = IBV_LINK_LAYER_ETHERNET};
     return 0;
@@ -77,6 +78,9 @@ const link::rdma::Verbs& FakeFabric::verbs() {
 void FakeFabric::change(const std::function<void(Behaviour&)>& edit) {
   const auto held = fake::lock();
   edit(fabric->behaviour);
+  fabric->devices.back().identity.transport_type = fabric->behaviour.lacks_rdma_cm ? IBV_TRANSPORT_UNSPECIFIED
+                                                   : fabric->behaviour.iwarp       ? IBV_TRANSPORT_IWARP
+                                                                                   : IBV_TRANSPORT_IB;
   fabric->changed.notify_all();
   for (fake::Pair* const pair : fabric->pairs) fake::transmit(*pair);
 }
@@ -140,6 +144,11 @@ size_t FakeFabric::queue_pairs() const {
 size_t FakeFabric::half_established() const {
   const auto held = fake::lock();
   return std::ranges::count(fabric->ids, true, &fake::Id::awaits_notify);
+}
+
+size_t FakeFabric::blocked_calls() const {
+  const auto held = fake::lock();
+  return fabric->blocked_calls;
 }
 
 size_t FakeFabric::largest_message_bytes() const {

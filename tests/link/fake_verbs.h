@@ -22,6 +22,8 @@ namespace penstock::testing {
 /// - Private data is limited, padded with zeros, and gone once the event is acknowledged.
 /// - Retry counts of 7, READ resources and remote access are refused; the ACK timeout must be set in time.
 /// - Every event is acknowledged, and objects are destroyed in order; queue pairs not on the test's thread.
+/// - Nor is a route resolved or a connection requested there. Nothing listens at a loopback address.
+/// - The path's MTU is the dialer's, and a packet that is larger than the listener's is never answered.
 class FakeFabric {
  public:
   struct Behaviour {
@@ -37,12 +39,25 @@ class FakeFabric {
     /// Registration is charged against RLIMIT_MEMLOCK.
     bool limits_locked_memory = false;
     bool port_down = false;
+    /// The device is one like EFA.
+    bool lacks_rdma_cm = false;
+    /// Of the interface at the listener's end. The dialer's is 4096.
+    size_t listener_mtu_bytes = 4096;
+    /// This many connection requests are lost.
+    size_t lost_requests = 0;
+    /// The peer's kernel rejects each request with this status, unless it is 0.
+    int kernel_rejects_with = 0;
+    /// rdma_resolve_route(), or rdma_connect(), waits until this is cleared.
+    bool route_blocks = false;
+    bool connect_blocks = false;
     /// This many calls that can fail succeed, and the next one fails.
     std::optional<size_t> calls_until_failure;
   };
 
   /// The one address that does not belong to the device.
   static constexpr const char* kNoDeviceHost = "127.0.0.2";
+  /// The one that counts as loopback. TCP needs the others to be that too.
+  static constexpr const char* kLoopbackHost = "127.0.0.3";
 
   FakeFabric();
   FakeFabric(const FakeFabric&) = delete;
@@ -71,8 +86,9 @@ class FakeFabric {
   size_t queue_pairs() const;
   /// Connections on which the listener has yet to hear ESTABLISHED.
   size_t half_established() const;
+  size_t blocked_calls() const;
   size_t largest_message_bytes() const;
-  /// The type of service of the latest connection that set one.
+  /// The type of service of the latest id that set one.
   int traffic_class() const;
 };
 

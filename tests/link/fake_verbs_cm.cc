@@ -38,6 +38,19 @@ void check_parameters(const Id& id, const rdma_conn_param* parameters) {
       << "data may arrive before a buffer is posted";
 }
 
+void block_while(std::unique_lock<std::mutex>& held, const bool& blocks) {
+  EXPECT_NE(std::this_thread::get_id(), fabric->test_thread) << "this can block the event loop";
+  const size_t count = blocks ? 1 : 0;
+  fabric->blocked_calls += count;
+  fabric->changed.wait(held, [&] { return !blocks; });
+  fabric->blocked_calls -= count;
+}
+
+bool is_loopback(const sockaddr* address) {
+  return reinterpret_cast<const sockaddr_in*>(address)->sin_addr.s_addr ==
+         ::inet_addr(FakeFabric::kLoopbackHost);
+}
+
 void place_on_device(Id& id) {
   id.verbs = fabric->device();
   id.port_num = 2;  // Not the one that careless code assumes.
@@ -70,6 +83,7 @@ int bind_id(rdma_cm_id* raw, sockaddr* address) {
   const auto held = lock();
   if (fabric->call_fails()) return -1;
   sockaddr_in local = *reinterpret_cast<sockaddr_in*>(address);
+  EXPECT_FALSE(is_loopback(address)) << "this would listen on every adapter";
   const bool wildcard = local.sin_addr.s_addr == INADDR_ANY;
   if (!wildcard &&
       (fabric->device() == nullptr || local.sin_addr.s_addr == ::inet_addr(FakeFabric::kNoDeviceHost))) {
@@ -102,15 +116,25 @@ int resolve_address(rdma_cm_id* raw, sockaddr* /*source*/, sockaddr* peer, int /
 }
 
 int connect_id(rdma_cm_id* raw, rdma_conn_param* parameters) {
-  const auto held = lock();
+  auto held = lock();
+  block_while(held, fabric->behaviour.connect_blocks);
   auto& id = *static_cast<Id*>(raw);
   check_parameters(id, parameters);
   if (fabric->call_fails()) return -1;
   if (fabric->behaviour.blackhole || id.verbs != fabric->device()) return 0;
+  if (fabric->behaviour.lost_requests > 0) {
+    --fabric->behaviour.lost_requests;
+    return 0;
+  }
+  if (const int status = fabric->behaviour.kernel_rejects_with) {
+    notify_id(id, RDMA_CM_EVENT_REJECTED, status, std::string(kRejectDataBytes, '\0'));
+    return 0;
+  }
   const auto listener = std::ranges::find_if(fabric->ids, [&](const Id* other) {
     return other->listening && other->route.addr.src_sin.sin_port == id.route.addr.dst_sin.sin_port;
   });
   if (listener == fabric->ids.end()) {
+    if (fabric->behaviour.iwarp) flush(*static_cast<Pair*>(id.qp));
     notify_id(id, RDMA_CM_EVENT_REJECTED, fabric->behaviour.iwarp ? -ECONNREFUSED : kNobodyListens);
     return 0;
   }
@@ -223,6 +247,7 @@ void notify_id(Id& id, rdma_cm_event_type type, int status, std::string data) {
 
 void install_cm_calls(link::rdma::Verbs& verbs) {
   install_id_calls(verbs);
+  verbs.is_loopback = [](const link::SocketAddress& address) { return is_loopback(address.get()); };
   verbs.migrate_id = migrate;
   verbs.bind_addr = bind_id;
   verbs.resolve_addr = resolve_address;
@@ -235,7 +260,8 @@ void install_cm_calls(link::rdma::Verbs& verbs) {
     return 0;
   };
   verbs.resolve_route = [](rdma_cm_id* id, int /*timeout_ms*/) {
-    const auto held = lock();
+    auto held = lock();
+    block_while(held, fabric->behaviour.route_blocks);
     EXPECT_TRUE(static_cast<Id*>(id)->has_ack_timeout) << "on RoCE the timeout is part of the route";
     if (fabric->call_fails()) return -1;
     notify_id(*static_cast<Id*>(id), RDMA_CM_EVENT_ROUTE_RESOLVED);

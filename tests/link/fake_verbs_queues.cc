@@ -247,6 +247,7 @@ void transmit(Pair& pair) {
     if (found == fabric->pairs.end() || (*found)->broken) return;
     Pair& peer = **found;
     const std::string& content = pair.sends.front().content;
+    if (std::min<size_t>(content.size(), 4096) > fabric->behaviour.listener_mtu_bytes) return;
     fabric->largest_message_bytes = std::max(fabric->largest_message_bytes, content.size());
     if (content.size() > fabric->behaviour.max_message_bytes || peer.receives.empty() ||
         content.size() > peer.receives.front().memory.size()) {

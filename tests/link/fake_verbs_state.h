@@ -127,6 +127,7 @@ struct Fabric {
   size_t objects = 0;
   size_t unacknowledged_async = 0;
   size_t locked_bytes = 0;
+  size_t blocked_calls = 0;
   size_t largest_message_bytes = 0;
   int traffic_class = 0;
   uint32_t next_key = 1;

@@ -40,7 +40,7 @@ TEST_F(Line, AFullLineAnswersBusy) {
   const auto was_turned_away = [&] { return from.endpoint->counters().dial_failures > 0; };
   std::vector<std::unique_ptr<link::Dialer>> dialers;
   for (size_t i = 1; i <= 257; ++i) {
-    dialers.push_back(from.endpoint->dial({host_, to.listener->port()}, from));
+    dialers.push_back(from.endpoint->dial({{host_, to.listener->port()}}, from));
     dialers.back()->connect();
     run_until([&] { return to.listener->waiting() == i || (i == 257 && was_turned_away()); });
   }
@@ -73,7 +73,7 @@ TEST(EmptyLine, NoStallMakesASenderWaitForAFreeWindow) {
   to.endpoint = must(network.create_endpoint(test_settings(), link::Role::receiving));
   to.listener = must(to.endpoint->listen({"127.0.0.1"}, to));
   from.endpoint = must(network.create_endpoint(test_settings(), link::Role::sending));
-  from.dialer = from.endpoint->dial({"127.0.0.1"}, from);
+  from.dialer = from.endpoint->dial({{"127.0.0.1"}}, from);
   from.dialer->connect();
   for (int turn = 0; turn < 100 && from.ends.empty(); ++turn) {
     loop->run_once(0s);
@@ -95,7 +95,7 @@ class LineBehindAStalledSender : public Rig {
     to_ = &receiver(settings);
     linked_sender(*to_);
     first_.endpoint = must(create_endpoint(settings, link::Role::sending, {test_key()}, first_loop_.get()));
-    first_.dialer = first_.endpoint->dial({host_, to_->listener->port()}, first_);
+    first_.dialer = first_.endpoint->dial({{host_, to_->listener->port()}}, first_);
     first_.dialer->connect();
     run_both_until([&] { return to_->listener->waiting() == 1; });
     second_ = &sender(to_->listener->port());

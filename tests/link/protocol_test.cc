@@ -47,11 +47,11 @@ TEST(LinkFormat, EveryLimitIsChecked) {
                                                          {Terms::Step{0}, false, 4096, 1, 3}}) {
     EXPECT_EQ(code_of(link::decode_terms(encode(terms))), EPROTO);
   }
-  for (const Envelope& envelope :
-       std::initializer_list<Envelope>{{Envelope::Type::message, 0, 0, 0, link::kMaxCommandBytes + 1},
-                                       {Envelope::Type::credit, 0, 0, 1, 0},
-                                       {Envelope::Type::goodbye, 0, 0, 0, 1},
-                                       {Envelope::Type{9}}}) {
+  for (const Envelope& envelope : std::initializer_list<Envelope>{
+           {Envelope::Type::message, 0, 0, 0, link::kMaxCommandBytes + link::kMessageNumberBytes + 1},
+           {Envelope::Type::credit, 0, 0, 1, 0},
+           {Envelope::Type::goodbye, 0, 0, 0, 1},
+           {Envelope::Type{9}}}) {
     EXPECT_EQ(code_of(link::decode_envelope(encode(envelope))), EPROTO);
   }
   EXPECT_EQ(code_of(link::decode_head({})), EPROTO);
@@ -210,7 +210,7 @@ TEST(MemoryNetwork, ASeedReproducesARun) {
     to.endpoint = must(network.create_endpoint(test_settings(), link::Role::receiving));
     to.listener = must(to.endpoint->listen({"127.0.0.1"}, to));
     from.endpoint = must(network.create_endpoint(test_settings(), link::Role::sending));
-    from.dialer = from.endpoint->dial({"127.0.0.1"}, from);
+    from.dialer = from.endpoint->dial({{"127.0.0.1"}}, from);
     std::vector<size_t> trace;
     for (int step = 0; step < 500; ++step, clock.advance(1ms)) {
       if (from.ends.empty() || from.end().cause) from.dialer->connect();

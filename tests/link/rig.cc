@@ -77,6 +77,7 @@ Result<std::unique_ptr<link::Endpoint>> Rig::create_endpoint(link::Settings sett
                                                              std::vector<link::Key> keys,
                                                              EventLoop* other_loop) {
   EventLoop& loop = other_loop != nullptr ? *other_loop : *loop_;
+  settings.workers = std::max(settings.workers, workers_);
   if (wire_ == Wire::memory) return network_.create_endpoint(settings, role, std::move(keys));
   if (!chooses_transport_) {
     settings.transport = wire_ == Wire::tcp ? link::TransportChoice::tcp : link::TransportChoice::rdma;
@@ -116,9 +117,13 @@ uint16_t Rig::claim_port() {
 }
 
 Node& Rig::sender(uint16_t port, const link::Settings& settings, link::Key key) {
+  return sender({{host_, port}}, settings, std::move(key));
+}
+
+Node& Rig::sender(std::vector<link::Address> addresses, const link::Settings& settings, link::Key key) {
   Node& node = nodes_.emplace_back();
   node.endpoint = must(create_endpoint(settings, link::Role::sending, {std::move(key)}));
-  node.dialer = node.endpoint->dial({host_, port}, node);
+  node.dialer = node.endpoint->dial(std::move(addresses), node);
   node.dialer->connect();
   return node;
 }
@@ -127,6 +132,15 @@ Node& Rig::linked_sender(Node& to, const link::Settings& settings, link::Key key
   const size_t before = to.ends.size();
   Node& node = sender(to.listener->port(), settings, std::move(key));
   run_until([&] { return !node.ends.empty() && to.ends.size() > before && to.end().link->credits() > 0; });
+  if (workers_ == 1) return node;
+  const auto window_of = [&](const Node& end, link::Role role) {
+    const link::Layout layout(end.endpoint->settings(), role);
+    return workers_ * link::window_of_strand(layout.window, layout.link_buffers, workers_);
+  };
+  run_until([&] {
+    return node.end().link->credits() == window_of(to, link::Role::receiving) &&
+           to.end().link->credits() == window_of(node, link::Role::sending);
+  });
   return node;
 }
 

@@ -51,6 +51,12 @@ struct Node final : link::Dialer::Handler, link::Listener::Handler {
   void on_dial_failed(Error cause) override { failures.push_back(std::move(cause)); }
   void on_waiting() override { ++waiting_calls; }
 
+  size_t strands() const {
+    size_t count = 0;
+    for (const link::Way& way : dialer->ways()) count += way.strands;
+    return count;
+  }
+
   End& end() const { return *ends.back(); }
   link::Message message(std::string commands, std::string_view payload = {}) const;
   void send(std::string commands, std::string_view payload = {}) const {
@@ -101,6 +107,8 @@ class Rig : public ::testing::Test {
   uint16_t claim_port();
   /// Starts dialling.
   Node& sender(uint16_t port, const link::Settings& settings = test_settings(), link::Key key = test_key());
+  Node& sender(std::vector<link::Address> addresses, const link::Settings& settings = test_settings(),
+               link::Key key = test_key());
   /// Returns once both ends have the link and all its credits.
   Node& linked_sender(Node& to, const link::Settings& settings = test_settings(), link::Key key = test_key());
 
@@ -112,6 +120,8 @@ class Rig : public ::testing::Test {
 
   const Wire wire_;
   std::string host_ = "127.0.0.1";
+  /// For every endpoint whose settings name no more.
+  size_t workers_ = 1;
   /// Leaves Settings::transport as the test set it.
   bool chooses_transport_ = false;
   std::unique_ptr<EventLoop> loop_ = must(EventLoop::create());

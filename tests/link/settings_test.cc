@@ -97,7 +97,7 @@ TEST(LinkSettings, WhatCannotWorkIsRefusedAtStart) {
 TEST(LinkSettings, DefaultPoolsHaveTheirDocumentedSize) {
   const auto loop = must(EventLoop::create());
   for (const auto& [role, mib] :
-       {std::pair(link::Role::sending, 32U), std::pair(link::Role::receiving, 90U)}) {
+       {std::pair(link::Role::sending, 38U), std::pair(link::Role::receiving, 103U)}) {
     const auto endpoint = must(link::create_endpoint(*loop, {}, role, {test_key()}));
     const size_t bytes = endpoint->send_pool().memory().size() + endpoint->receive_pool().memory().size();
     EXPECT_EQ(bytes, link::pool_bytes({}, role));

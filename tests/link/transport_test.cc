@@ -1,4 +1,4 @@
-// What every transport must do.
+// What every transport must do, over one connection and striped over two workers.
 
 #include <algorithm>
 #include <bit>
@@ -10,9 +10,9 @@ namespace {
 
 namespace closed = link::closed;
 
-class AnyLink : public Rig, public ::testing::WithParamInterface<Wire> {
+class AnyLink : public Rig, public ::testing::WithParamInterface<std::pair<Wire, size_t>> {
  protected:
-  AnyLink() : Rig(GetParam()) {}
+  AnyLink() : Rig(GetParam().first) { workers_ = GetParam().second; }
 };
 
 TEST_P(AnyLink, DescribesItself) {
@@ -85,8 +85,9 @@ TEST_P(AnyLink, ReturnsACreditOnlyWhenItsBufferIsDropped) {
   run_until([&] { return to.end().inbox.size() == 4; });
   run_for(120ms);
   EXPECT_EQ(from.end().link->credits(), 0U);
+  const size_t calls = from.end().credit_calls;
   to.end().inbox.pop_back();
-  run_until([&] { return from.end().credit_calls > 0; });
+  run_until([&] { return from.end().credit_calls > calls; });
   EXPECT_EQ(from.end().link->credits(), 1U);
   to.end().inbox.clear();
   run_until([&] { return from.end().link->credits() == 4; });
@@ -130,7 +131,7 @@ TEST_P(AnyLink, GivesUpOnAStoppedPeer) {
   const std::unique_ptr<EventLoop> stopping = must(EventLoop::create());
   Node from;
   from.endpoint = must(create_endpoint(test_settings(), link::Role::sending, {test_key()}, stopping.get()));
-  from.dialer = from.endpoint->dial({host_, to.listener->port()}, from);
+  from.dialer = from.endpoint->dial({{host_, to.listener->port()}}, from);
   from.dialer->connect();
   run_until([&] {
     stopping->run_once(0ms);
@@ -234,7 +235,7 @@ TEST_P(AnyLink, RotatesKeysWithoutAnOutage) {
   run_until([&] { return old_end.cause && from.end().cause; });
   EXPECT_EQ(old_end.cause->code, closed::kRefused);
   stream(rotated, rotated.end(), new_end, 5);
-  from.dialer->reconnect();
+  from.dialer->reconnect({});
   run_until([&] { return !from.failures.empty(); });
   from.endpoint->set_keys({test_key("new")});
   run_until([&] { return from.ends.size() == 2; });
@@ -254,7 +255,7 @@ TEST_P(AnyLink, ReachesAListenerThatStartsLateAndOneThatRestarts) {
   first.ends.clear();
   run_until([&] { return from.end().cause.has_value(); });
   first.endpoint.reset();
-  from.dialer->reconnect();
+  from.dialer->reconnect({});
   Node& second = receiver(test_settings(), {test_key()}, port);
   run_until([&] { return from.ends.size() == 2; });
   stream(from, from.end(), second.end(), 5);
@@ -349,10 +350,18 @@ TEST_P(AnyLink, ResetsAtEveryStepOfTheHandshakeLeakNothing) {
   stream(last, last.end(), to.end(), 10);
 }
 
-INSTANTIATE_TEST_SUITE_P(Memory, AnyLink, ::testing::Values(Wire::memory));
-INSTANTIATE_TEST_SUITE_P(Tcp, AnyLink, ::testing::Values(Wire::tcp));
-INSTANTIATE_TEST_SUITE_P(FakeVerbs, AnyLink, ::testing::Values(Wire::fake_verbs));
-INSTANTIATE_TEST_SUITE_P(Rdma, AnyLink, ::testing::Values(Wire::rdma));
+std::string name_of(const ::testing::TestParamInfo<AnyLink::ParamType>& test) {
+  return test.param.second == 1 ? "Plain" : "Striped";
+}
+
+auto plain_and_striped(Wire wire) {
+  return ::testing::Values(std::pair(wire, size_t{1}), std::pair(wire, size_t{2}));
+}
+
+INSTANTIATE_TEST_SUITE_P(Memory, AnyLink, plain_and_striped(Wire::memory), name_of);
+INSTANTIATE_TEST_SUITE_P(Tcp, AnyLink, plain_and_striped(Wire::tcp), name_of);
+INSTANTIATE_TEST_SUITE_P(FakeVerbs, AnyLink, plain_and_striped(Wire::fake_verbs), name_of);
+INSTANTIATE_TEST_SUITE_P(Rdma, AnyLink, plain_and_striped(Wire::rdma), name_of);
 
 }  // namespace
 }  // namespace penstock::testing

@@ -60,9 +60,11 @@ class AnyVerbs : public Rig, public ::testing::WithParamInterface<Wire> {
   const link::rdma::Verbs& verbs() const {
     return fabric_ ? FakeFabric::verbs() : link::rdma::system_verbs();
   }
+  bool is_iwarp() const { return must(link::rdma::port_for_listening(verbs(), {host_})).fabric == "iWARP"; }
 };
 
 TEST_P(AnyVerbs, OneAddressServesBothTransportsAndAutoPrefersVerbs) {
+  if (is_iwarp()) GTEST_SKIP() << "Soft-iWARP shares its ports with TCP";
   Node& to = receiver(choosing(link::TransportChoice::automatic));
   Node& fast = linked_sender(to, choosing(link::TransportChoice::automatic));
   EXPECT_EQ(fast.end().link->transport(), link::Transport::rdma);
@@ -74,6 +76,7 @@ TEST_P(AnyVerbs, OneAddressServesBothTransportsAndAutoPrefersVerbs) {
 }
 
 TEST_P(AnyVerbs, AGivenPortServesBothTransportsOrNeither) {
+  if (is_iwarp()) GTEST_SKIP() << "Soft-iWARP shares its ports with TCP";
   Node& plain = receiver(choosing(link::TransportChoice::tcp));
   const uint16_t port = plain.listener->port();
   Node& to = receiver(choosing(link::TransportChoice::automatic));
@@ -86,6 +89,7 @@ TEST_P(AnyVerbs, AGivenPortServesBothTransportsOrNeither) {
 }
 
 TEST_P(AnyVerbs, AutoFallsBackAndSaysWhyButADemandNeverDoes) {
+  if (is_iwarp()) GTEST_SKIP() << "Soft-iWARP shares its ports with TCP";
   Node& to = receiver(choosing(link::TransportChoice::tcp));
   Node& demanding = sender(to.listener->port(), choosing(link::TransportChoice::rdma));
   Node& easy = linked_sender(to, choosing(link::TransportChoice::automatic));
@@ -94,6 +98,30 @@ TEST_P(AnyVerbs, AutoFallsBackAndSaysWhyButADemandNeverDoes) {
   run_until([&] { return demanding.failures.size() >= 2; });
   EXPECT_TRUE(mentions(demanding.failures[0].message, "nobody listens"));
   EXPECT_TRUE(demanding.ends.empty());
+}
+
+TEST_P(AnyVerbs, APortAtWhichNobodyListensIsNamedAsSuch) {
+  Node& from = sender(claim_port(), choosing(link::TransportChoice::rdma));
+  run_until([&] { return !from.failures.empty(); });
+  EXPECT_TRUE(mentions(from.failures[0].message, "nobody listens"));
+}
+
+TEST_P(AnyVerbs, AutoReachesAReceiverThatServesOnlyVerbs) {
+  Node& to = receiver(choosing(link::TransportChoice::rdma));
+  Node& from = linked_sender(to, choosing(link::TransportChoice::automatic));
+  EXPECT_EQ(from.end().link->transport(), link::Transport::rdma);
+}
+
+TEST_P(AnyVerbs, ALoopbackAddressGetsNoRdmaAndADemandIsRefused) {
+  host_ = fabric_ ? FakeFabric::kLoopbackHost : "127.0.0.1";
+  Node& to = receiver(choosing(link::TransportChoice::automatic));
+  EXPECT_TRUE(mentions(to.listener->rdma_problem(), "is a loopback address"));
+  Node& from = linked_sender(to, choosing(link::TransportChoice::automatic));
+  EXPECT_EQ(from.end().link->transport(), link::Transport::tcp);
+  EXPECT_TRUE(mentions(from.dialer->fallback_reason(), "is a loopback address"));
+  const auto demanding = must(create_endpoint(choosing(link::TransportChoice::rdma), link::Role::receiving));
+  EXPECT_EQ(code_of(demanding->listen({host_, 0}, to)), EADDRNOTAVAIL);
+  EXPECT_EQ(code_of(link::rdma::port_for_listening(verbs(), {host_})), EADDRNOTAVAIL);
 }
 
 TEST_P(AnyVerbs, TooLittleLockedMemoryIsNamedWithItsFix) {
@@ -209,7 +237,7 @@ TEST_F(StrictVerbs, AFailedCompletionIsOneCauseAndItsFlushesAreOnlyCounted) {
 
   // The receiver has heard nothing, and takes a new link while the old one lingers.
   fabric_->change([](Behaviour& b) { b.blackhole = false; });
-  from.dialer->reconnect();
+  from.dialer->reconnect({});
   run_until([&] { return from.ends.size() == 2; });
   stream(from, from.end(), to.end(), 10);
 }
@@ -231,13 +259,13 @@ TEST_F(StrictVerbs, AStuckTeardownKeepsItsBuffersAndStopsNothingElse) {
   fabric_->change([](Behaviour& b) { b.destroy_blocks = true; });
   from.ends.clear();
   run_until([&] { return to.end().cause.has_value(); });
-  from.dialer->reconnect();
+  from.dialer->reconnect({});
   run_until([&] { return !from.ends.empty(); });
   stream(from, from.end(), to.end(), 10);
   EXPECT_EQ(to.endpoint->receive_pool().available(), 0U);
 
   from.ends.clear();
-  from.dialer->reconnect();
+  from.dialer->reconnect({});
   run_until([&] { return to.listener->waiting() == 1; });
   fabric_->change([](Behaviour& b) { b.destroy_blocks = false; });
   run_until([&] { return !from.ends.empty(); });
@@ -255,7 +283,7 @@ TEST_F(StrictVerbs, ARemovedDeviceIsLetGoAndServedAgainWhenItReturns) {
   EXPECT_EQ(code_of(link::rdma::ports(FakeFabric::verbs())), ENODEV);
   EXPECT_EQ(code_of(create_endpoint(test_settings(), link::Role::sending)), ENODEV);
 
-  from.dialer->reconnect();
+  from.dialer->reconnect({});
   fabric_->change([](Behaviour& b) { b.blackhole = false; });
   fabric_->add_device();
   run_until([&] { return from.ends.size() == 2; });
@@ -268,7 +296,7 @@ TEST_F(StrictVerbs, ABondingFailoverRebuildsTheListener) {
   Node& from = linked_sender(to);
   fabric_->change_address();
   run_until([&] { return from.end().cause && to.end().cause; });
-  from.dialer->reconnect();
+  from.dialer->reconnect({});
   run_until([&] { return from.ends.size() == 2; });
 }
 
@@ -280,6 +308,94 @@ TEST_F(StrictVerbs, AnUnansweredRequestMeetsOurOwnDeadlineAndFallsBack) {
   hasty.timeouts.connect = 100ms;
   Node& from = linked_sender(to, hasty);
   EXPECT_TRUE(mentions(from.dialer->fallback_reason(), "no answer within 100 ms"));
+}
+
+TEST_F(StrictVerbs, AStandbyIsFoundAlsoIfItHasOnlyTcp) {
+  chooses_transport_ = true;
+  Node& to = receiver();
+  Node& standby = receiver(choosing(link::TransportChoice::tcp), {test_key()}, claim_port());
+  Node& from = sender({{host_, to.listener->port()}, {host_, standby.listener->port()}});
+  run_until([&] { return from.dialer->ways()[1].state == link::Way::State::other_receiver; });
+  EXPECT_EQ(from.end().link->transport(), link::Transport::rdma);
+}
+
+TEST_F(StrictVerbs, OneLostRequestDoesNotCostRdma) {
+  chooses_transport_ = true;
+  Node& to = receiver();
+  fabric_->change([](Behaviour& b) { b.lost_requests = 1; });
+  link::Settings hasty = test_settings();
+  hasty.timeouts.connect = 1s;
+  Node& from = linked_sender(to, hasty);
+  EXPECT_EQ(fabric_->behaviour().lost_requests, 0U);
+  EXPECT_EQ(from.end().link->transport(), link::Transport::rdma);
+}
+
+TEST_F(StrictVerbs, ASmallerMtuAtTheListenerIsFoundInTheHandshakeAndNamed) {
+  chooses_transport_ = true;
+  Node& to = receiver();
+  link::Settings hasty = test_settings();
+  hasty.timeouts.silence = 500ms;
+  for (const size_t mtu : {1024, 2048}) {
+    fabric_->change([&](Behaviour& b) { b.listener_mtu_bytes = mtu; });
+    Node& from = linked_sender(to, hasty);
+    EXPECT_EQ(from.end().link->transport(), link::Transport::tcp);
+    EXPECT_TRUE(mentions(from.dialer->fallback_reason(), "the same MTU; packets from here carry 4096 bytes"));
+  }
+  EXPECT_EQ(must(link::rdma::port_for_dialing(FakeFabric::verbs(), {host_})).mtu_bytes, 4096U);
+}
+
+TEST_F(StrictVerbs, ACallThatBlocksStopsNeitherOtherLinksNorTheFallback) {
+  chooses_transport_ = true;
+  link::Settings roomy = test_settings();
+  roomy.links = 3;
+  Node& to = receiver(roomy);
+  Node& earlier = linked_sender(to);
+  link::Settings hasty = test_settings();
+  hasty.timeouts.connect = 200ms;
+  for (bool Behaviour::* const blocks : {&Behaviour::route_blocks, &Behaviour::connect_blocks}) {
+    fabric_->change([&](Behaviour& b) { b.*blocks = true; });
+    EXPECT_EQ(linked_sender(to, hasty).end().link->transport(), link::Transport::tcp);
+    run_until([&] { return fabric_->blocked_calls() > 0; });
+    stream(earlier, earlier.end(), *to.ends[0], 10);
+    fabric_->change([&](Behaviour& b) { b.*blocks = false; });
+    run_until([&] { return fabric_->blocked_calls() == 0 && fabric_->queue_pairs() == 2; });
+  }
+}
+
+TEST_F(StrictVerbs, OnlyARejectionByThePeerItselfPointsToItsLog) {
+  Node& to = receiver();
+  fabric_->forge_next_request("not a head, but long enough");
+  Node& from = sender(to.listener->port());
+  run_until([&] { return !from.failures.empty(); });
+  EXPECT_TRUE(mentions(from.failures[0].message, "Its log says why"));
+  run_until([&] { return !from.ends.empty(); });
+  for (const int status : {28, 10, 12}) {
+    fabric_->change([&](Behaviour& b) { b.kernel_rejects_with = status; });
+    Node& rejected = sender(to.listener->port());
+    run_until([&] { return !rejected.failures.empty(); });
+    EXPECT_TRUE(mentions(rejected.failures[0].message, "the peer's kernel turned the connection down"));
+  }
+}
+
+TEST_F(StrictVerbs, ARefusalOnIwarpIsNotMistakenForItsFlushes) {
+  fabric_->change([](Behaviour& b) { b.iwarp = true; });
+  Node& from = sender(claim_port());
+  run_until([&] { return from.failures.size() >= 3; });
+  for (const Error& failure : from.failures) EXPECT_TRUE(mentions(failure.message, "nobody listens"));
+}
+
+TEST_F(StrictVerbs, ADeviceWithoutRdmaCmIsNotTakenForInfiniBand) {
+  fabric_->change([](Behaviour& b) { b.lacks_rdma_cm = true; });
+  const link::RdmaPort port = must(link::rdma::ports(FakeFabric::verbs())).back();
+  EXPECT_TRUE(mentions(port.fabric, "EFA"));
+  EXPECT_FALSE(port.active);
+}
+
+TEST_F(StrictVerbs, TheTrafficClassReachesTheListenerAsIwarpNeeds) {
+  link::Settings settings = test_settings();
+  settings.traffic_class = 106;
+  receiver(settings);
+  EXPECT_EQ(fabric_->traffic_class(), 106);
 }
 
 TEST_F(StrictVerbs, AnAddressWithoutADeviceIsExplained) {
@@ -371,20 +487,22 @@ TEST_F(RdmaGuest, ABlackholeEndsTheLinkAndANewOneWorksOnceHealed) {
   while (from.end().link->credits() > 0) from.send("lost", noise(16 * kKiB));
   run_until([&] { return from.end().cause && from.pools_full(); });
   shell("ip rule del pref 5");
-  from.dialer->reconnect();
+  from.dialer->reconnect({});
   run_until([&] { return from.ends.size() == 2; });
   stream(from, from.end(), to.end(), 20);
 }
 
-TEST_F(RdmaGuest, AutoReachesTheLoopbackAddressOneWayOrTheOther) {
-  host_ = "127.0.0.1";
+TEST_F(RdmaGuest, ASmallerMtuAtOneEndFallsBackOnTcpAndSaysWhy) {
+  host_ = "198.51.100.1";
   chooses_transport_ = true;
+  shell("ip link set wire1 mtu 1500");
   link::Settings settings = test_settings();
-  settings.timeouts.connect = link::Timeouts().connect;
-  Node& to = receiver(settings);
+  settings.timeouts.silence = 3s;
+  Node& to = receiver();
   Node& from = linked_sender(to, settings);
-  EXPECT_EQ(from.dialer->fallback_reason().empty(), from.end().link->transport() == link::Transport::rdma);
-  stream(from, from.end(), to.end(), 20);
+  shell("ip link set wire1 mtu 4200");
+  EXPECT_EQ(from.end().link->transport(), link::Transport::tcp);
+  EXPECT_TRUE(mentions(from.dialer->fallback_reason(), "the same MTU"));
 }
 
 TEST_F(RdmaGuest, ARemovedDeviceIsServedAgainWhenItReturns) {
@@ -394,7 +512,7 @@ TEST_F(RdmaGuest, ARemovedDeviceIsServedAgainWhenItReturns) {
   shell("rdma link delete rxe0");
   run_until([&] { return from.end().cause && to.end().cause && from.pools_full() && to.pools_full(); });
   EXPECT_NE(to.listener->rdma_problem(), "");
-  from.dialer->reconnect();
+  from.dialer->reconnect({});
   shell("rdma link add rxe0 type rxe netdev dummy1");
   run_until([&] { return from.ends.size() == 2; });
   stream(from, from.end(), to.end(), 20);

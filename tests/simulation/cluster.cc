@@ -4,6 +4,7 @@
 #include <chrono>
 #include <filesystem>
 #include <utility>
+#include <vector>
 
 #include "base/fd.h"
 #include "base/units.h"
@@ -16,13 +17,18 @@ namespace {
 using namespace std::chrono_literals;
 
 constexpr uint16_t kDialedPort = 7000;
+/// Leads to the same receiver, as the address of a second adapter would.
+constexpr uint16_t kSecondPort = 7010;
 
 /// A turn takes longer the longer nothing has happened, so timers fire late, as on a busy machine.
 constexpr Duration kShortestStride = 20us;
 constexpr Duration kLongestStride = 100ms;
 
 link::Settings pick_link(Chance& chance) {
-  return {.buffer_bytes = 32 * kKiB << chance.below(4), .window = 1 + chance.below(4), .links = 2};
+  return {.buffer_bytes = chance.one_in(5) ? kMiB : 32 * kKiB << chance.below(4),
+          .window = 1 + chance.below(4),
+          .links = 2,
+          .strands = 1 + chance.below(3)};
 }
 
 receive::Options pick_receiver(Chance& chance, const Scratch& scratch, const link::Settings& link,
@@ -39,13 +45,21 @@ receive::Options pick_receiver(Chance& chance, const Scratch& scratch, const lin
           .commit_threads = 1 + chance.below(8)};
 }
 
-SendingNode::Options pick_sender(Chance& chance, const link::Settings& link, spool::Options spool) {
+std::vector<link::Address> pick_addresses(Chance& chance, bool lists_both) {
+  const auto at = [](int port) { return link::Address{"127.0.0.1", static_cast<uint16_t>(port)}; };
+  if (lists_both) return {at(kDialedPort + 1), at(kDialedPort + 2)};
+  if (chance.one_in(3)) return {at(kDialedPort), at(kSecondPort)};
+  return {at(kDialedPort)};
+}
+
+SendingNode::Options pick_sender(Chance& chance, const link::Settings& link, bool lists_both,
+                                 spool::Options spool) {
   constexpr std::array<Duration, 4> kSettle = {0ms, 3ms, 50ms, 1s};
   spool.destination = "data";
   spool.settle = chance.among(kSettle);
   spool.settle_temporary = spool.settle * 5;
   return {.spool = std::move(spool),
-          .sender = {.peer = {"127.0.0.1", kDialedPort},
+          .sender = {.peers = pick_addresses(chance, lists_both),
                      .export_name = "data",
                      .link = link,
                      .disk = disk::Method::plain,
@@ -60,12 +74,13 @@ Cluster::Cluster(Story& story, const Scratch& scratch, uint64_t seed, spool::Opt
       chance_(seed),
       network_(chance_.any()),
       link_(pick_link(chance_)),
+      lists_both_(chance_.one_in(3)),
       receivers_{{{"receiver 1", story, chance_, network_, pick_receiver(chance_, scratch, link_, 1)},
                   {"receiver 2", story, chance_, network_, pick_receiver(chance_, scratch, link_, 2)}}},
-      sender_(story, chance_, network_, scratch, pick_sender(chance_, link_, std::move(spool))) {
+      sender_(story, chance_, network_, scratch, pick_sender(chance_, link_, lists_both_, std::move(spool))) {
   testing::must(make_directories(export_root(), 0755));
   network_.faults().longest_delay = chance_.between(20us, 5ms);
-  network_.faults().redirected[kDialedPort] = serving().port();
+  redirect();
   for (ReceivingNode& node : receivers_) node.start();
   sender_.start();
 }
@@ -88,6 +103,7 @@ void Cluster::turn_by(Instant latest) {
     process->run_loop();
     latest = std::min(latest, process->next_task());
   }
+  if (lists_both_) follow_sender();
   if (!has_sender_followed_ && serving().process() != nullptr) {
     has_sender_followed_ = !serving().receiver().status().senders.empty();
   }
@@ -113,9 +129,24 @@ void Cluster::run_for(Duration duration) {
 }
 
 void Cluster::move_address() {
+  if (lists_both_) return;
   serving_ = 1 - serving_;
   has_sender_followed_ = false;
-  network_.faults().redirected[kDialedPort] = serving().port();
+  redirect();
+}
+
+void Cluster::redirect() {
+  for (const uint16_t port : {kDialedPort, kSecondPort})
+    network_.faults().redirected[port] = serving().port();
+}
+
+void Cluster::follow_sender() {
+  if (sender_.process() == nullptr) return;
+  const send::SenderStatus status = sender_.sender().status();
+  if (!status.connected || status.addresses.at(1 - serving_).way.state != link::Way::State::in_use) return;
+  serving_ = 1 - serving_;
+  story_.note("    the sender has changed over to {}", serving().name());
+  story_.meet("the sender changes over by itself");
 }
 
 void Cluster::set_export_away(bool away) {

@@ -18,7 +18,8 @@
 namespace penstock::simulation {
 
 /// One sender, two receivers of one export, and the network between them, with settings that a seed picks.
-/// The sender dials one address, which leads to the receiver that is serving.
+/// The sender dials one or two addresses that lead to the receiver that is serving; or it has the addresses
+/// of both, and the one that it has chosen counts as serving.
 class Cluster {
  public:
   struct Observers {
@@ -40,7 +41,7 @@ class Cluster {
   std::array<ReceivingNode, 2>& receivers() { return receivers_; }
   ReceivingNode& serving() { return receivers_.at(serving_); }
   ReceivingNode& standby() { return receivers_.at(1 - serving_); }
-  /// Links that are made from now on reach the standby.
+  /// Links that are made from now on reach the standby, unless the sender chooses.
   void move_address();
 
   /// Where the export's files are now. While they are away, the receivers do not find their export.
@@ -52,12 +53,15 @@ class Cluster {
  private:
   /// Lets a little time pass, in which each daemon runs at most one task and one round of its loop.
   void turn_by(Instant latest);
+  void redirect();
+  void follow_sender();
 
   Story& story_;
   const Scratch& scratch_;
   Chance chance_;
   testing::MemoryNetwork network_;
   const link::Settings link_;
+  const bool lists_both_;
   std::array<ReceivingNode, 2> receivers_;
   SendingNode sender_;
   size_t serving_ = 0;

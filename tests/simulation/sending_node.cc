@@ -108,6 +108,9 @@ class SendingNode::NarratedOutbox final : public spool::Outbox {
   std::string spool_id() const override { return real_.spool_id(); }
   spool::Writer writer(const std::string& address) override { return real_.writer(address); }
   void meet(const spool::Peer& peer) override { real_.meet(peer); }
+  spool::Peer last_peer() override { return real_.last_peer(); }
+  std::string known_storage() override { return real_.known_storage(); }
+  void set_known_storage(std::string text) override { real_.set_known_storage(std::move(text)); }
   void set_listener(std::function<void()> listener) override { real_.set_listener(std::move(listener)); }
   bool wants_link() override { return real_.wants_link(); }
   bool paused() override { return real_.paused(); }

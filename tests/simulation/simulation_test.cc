@@ -106,6 +106,7 @@ TEST(Simulation, SeedsMeetEveryActionAndEveryKindOfTrouble) {
       "a receiver stalls with work pending",
       "a receiver is left behind with work pending",
       "a receiver that was left behind goes on",
+      "the sender changes over by itself",
       "a link is cut with operations out",
       "an answer is lost",
       "a payload is damaged",

@@ -8,9 +8,11 @@ penstock_test(transfer
     delivery_test.cc
     extend_test.cc
     fence_test.cc
+    fixed_buffers_test.cc
     foreign_test.cc
     hello_test.cc
     kept_file_test.cc
+    known_storage_test.cc
     merge_test.cc
     mount_record_test.cc
     names_test.cc

@@ -37,6 +37,9 @@ class FakeOutbox final : public spool::Outbox {
   std::string spool_id() const override { return id_; }
   spool::Writer writer(const std::string& /*address*/) override { return {.id = id_}; }
   void meet(const spool::Peer& /*peer*/) override {}
+  spool::Peer last_peer() override { return {}; }
+  std::string known_storage() override { return ""; }
+  void set_known_storage(std::string /*text*/) override {}
   void set_listener(std::function<void()> listener) override { listener_ = std::move(listener); }
   bool wants_link() override { return !ready_.empty() || !out_.empty(); }
   bool paused() override { return is_paused; }

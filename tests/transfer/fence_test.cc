@@ -249,7 +249,7 @@ TEST_F(Fence, AReceiverKeepsItsIdAndSharesItWithNoOther) {
   restart_receiver();
   const std::string successor = join().receiver_id;
   EXPECT_NE(successor, id);
-  sending.peer.port = ++receiving.listen.port;
+  sending.peers[0].port = ++receiving.listen.port;
   restart_receiver();
   EXPECT_NE(join().receiver_id, successor);
 }

@@ -1,6 +1,7 @@
 // How a sender says hello to a receiver, is refused, and checks on it.
 
 #include "rig.h"
+#include "send/peer_check.h"
 
 namespace penstock::testing {
 namespace {
@@ -79,14 +80,14 @@ TEST_F(Hello, ACheckReportsOnARunningReceiver) {
   receiving.keys = sending.keys;
   receiving.link.transport = sending.link.transport = link::TransportChoice::tcp;
   const std::unique_ptr<receive::Receiver> running = must(receive::Receiver::start(receiving));
-  sending.peer.port = running->port();
-  const send::PeerReport report = must(send::check_peer(sending, 120s));
+  sending.peers[0].port = running->port();
+  const send::PeerReport report = must(send::check_peer(sending, sending.peers[0], 120s));
   EXPECT_EQ(report.transport, link::Transport::tcp);
   EXPECT_GT(report.free_bytes, 0);
   sending.export_name = "dada";
-  EXPECT_EQ(code_of(send::check_peer(sending, 120s)), ENXIO);
+  EXPECT_EQ(code_of(send::check_peer(sending, sending.peers[0], 120s)), ENXIO);
   sending.keys = {test_key("wrong")};
-  EXPECT_EQ(code_of(send::check_peer(sending, 120s)), link::closed::kRefused);
+  EXPECT_EQ(code_of(send::check_peer(sending, sending.peers[0], 120s)), link::closed::kRefused);
 }
 
 }  // namespace

@@ -141,6 +141,9 @@ TEST_F(Names, LeftoverTemporariesKeepNoDirectoryAliveButAnotherSendersWorkDoes) 
   plant("removed", "61");
   plant("replaced", "61");
   plant("busy", "62");
+  plant(".penstock-tmp.hidden/d", "62");  // Of this spool, under the writer id that it had before a failover.
+  EXPECT_TRUE(done(named(OperationKind::remove, ".penstock-tmp.hidden/d", kDirectory)));
+  EXPECT_TRUE(done(named(OperationKind::remove, ".penstock-tmp.hidden", kDirectory)));
   ASSERT_TRUE(done(file("new/f", "content")));
   EXPECT_TRUE(done(named(OperationKind::remove, "removed", kDirectory)));
   EXPECT_TRUE(done(named(OperationKind::remove, "busy", kDirectory)));

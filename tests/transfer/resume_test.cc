@@ -214,7 +214,7 @@ TEST_F(Yielding, ABusyLinkThatFellBackIsDialledAgainAndSendsNothingTwice) {
   receiving.listen.port = 0;
   receiving.keys = sending.keys;
   const auto receiver = must(receive::Receiver::start(receiving));
-  sending.peer.port = receiver->port();
+  sending.peers[0].port = receiver->port();
   sending.idle_timeout = 10ms;
   sending.rate_limit_bytes_per_second = 8 * kMiB;
   FakeOutbox outbox('a');

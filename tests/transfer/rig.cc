@@ -35,7 +35,7 @@ Rig::Rig() : loop(must(EventLoop::create())), network(*loop, 1) {
                .link = settings,
                .exports = {{.name = "data", .path = scratch / "export"}},
                .state_directory = scratch / "state"};
-  sending = {.peer = {"127.0.0.1"}, .export_name = "data", .link = settings, .keys = {test_key()}};
+  sending = {.peers = {{"127.0.0.1"}}, .export_name = "data", .link = settings, .keys = {test_key()}};
   CHECK(::mkdir(there().c_str(), 0755) == 0);
 }
 

@@ -18,7 +18,7 @@ class ScriptedPeer : public Rig,
     link_.reset();
     heard.clear();
     closed = false;
-    dialer_ = endpoint_->dial(sending.peer, *this);
+    dialer_ = endpoint_->dial(sending.peers, *this);
     dialer_->connect();
   }
   wire::Welcome say_hello(char spool_id = 'z', Capabilities capabilities = {}) {
@@ -31,7 +31,7 @@ class ScriptedPeer : public Rig,
   void serve() {
     endpoint_ = must(network.create_endpoint(receiving.link, link::Role::receiving));
     listener_ = must(endpoint_->listen({"127.0.0.1", 1}, *this));
-    sending.peer.port = 1;
+    sending.peers[0].port = 1;
     source();
     hear<wire::Hello>();
     say({wire::Welcome{}});

@@ -29,6 +29,8 @@ class CmAcceptor final : public Acceptor {
       : host_(host), callbacks_(std::move(callbacks)), id_(std::move(id)) {}
 
   Result<> listen(const SocketAddress& address) {
+    // On iWARP the connections that it accepts inherit this. On RoCE only the dialer's counts.
+    id_.set_traffic_class(host_.context().settings.traffic_class);
     TRY(id_.bind(address));
     // A wildcard has no device until a request comes. Otherwise a failure to register shows now.
     if (id_->verbs != nullptr) device_ = TRY(host_.device(id_->verbs));
@@ -52,9 +54,11 @@ class CmAcceptor final : public Acceptor {
     std::optional<CmEvent> event = TRY(id_.next_event());
     if (!event) return {};
     if (!event->request) return fail(connection_error(event->type, event->status));
-    if (host_.teardowns() >= kMaxTeardowns) return {};  // Destroying its id rejects it.
     const std::string peer = to_string(SocketAddress(rdma_get_peer_addr(event->request.get())));
-    if (auto channel = accept_channel(host_, std::move(*event))) {
+    if (host_.teardowns() >= kMaxTeardowns) {
+      reject(host_.verbs(), event->request.get());
+      callbacks_.refused(peer, {EAGAIN, "too many earlier connections have yet to be destroyed"});
+    } else if (auto channel = accept_channel(host_, std::move(*event))) {
       callbacks_.accepted(std::move(*channel));
     } else {
       callbacks_.refused(peer, channel.error());
@@ -74,7 +78,10 @@ class VerbsCarrier final : public Carrier {
   VerbsCarrier(Context& context, const Verbs& verbs) : host_(context, verbs) {}
 
   Result<std::unique_ptr<Channel>> connect(const SocketAddress& peer) override {
-    return connect_channel(host_, peer);
+    CmId id = TRY(host_.create_id());
+    if (host_.context().settings.transport == TransportChoice::automatic && host_.verbs().is_loopback(peer))
+      return on_loopback(to_string(peer));
+    return connect_channel(host_, std::move(id), peer);
   }
 
   Result<std::unique_ptr<Acceptor>> listen(const SocketAddress& address,

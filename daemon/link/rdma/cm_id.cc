@@ -54,7 +54,13 @@ Result<std::optional<CmEvent>> CmId::next_event() {
   return event;
 }
 
+void CmId::set_traffic_class(uint8_t type_of_service) {
+  if (type_of_service == 0) return;
+  verbs_->set_option(get(), RDMA_OPTION_ID, RDMA_OPTION_ID_TOS, &type_of_service, sizeof type_of_service);
+}
+
 Result<> CmId::bind(SocketAddress address) {
+  if (verbs_->is_loopback(address)) return on_loopback(to_string(address));
   if (verbs_->bind_addr(get(), address.get()) == 0) return {};
   const int code = errno;
   if (code == ENODEV || code == EADDRNOTAVAIL) return no_device_at(to_string(address));

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <cstdint>
 #include <optional>
 #include <string>
 
@@ -33,6 +34,8 @@ class CmId {
 
   /// Never blocks.
   Result<std::optional<CmEvent>> next_event();
+  /// 0 leaves the default. A device that has no use for it may ignore it.
+  void set_traffic_class(uint8_t type_of_service);
   Result<> bind(SocketAddress address);
   /// Answered by an event.
   Result<> resolve(SocketAddress peer, int timeout_ms);

@@ -44,12 +44,18 @@ rdma_conn_param connection_parameters() {
 class Connection final : public Channel {
  public:
   Connection(Host& host, CmId id, const SocketAddress& peer)
-      : host_(host), verbs_(host.verbs()), id_(std::move(id)), peer_(peer) {}
+      : host_(host),
+        verbs_(host.verbs()),
+        loop_(&host.context().loop),
+        objects_(std::make_shared<Objects>(std::move(id))),
+        id_(objects_->id),
+        pair_(objects_->pair),
+        peer_(peer) {}
 
   ~Connection() override {
     stop_watching();
     async_events_.reset();
-    host_.tear_down(std::move(id_), std::move(pair_));
+    host_.tear_down(std::move(objects_));
   }
 
   Result<> connect() {
@@ -60,8 +66,15 @@ class Connection final : public Channel {
 
   Result<> accept(Bytes private_data) {
     Result<> accepted = try_accept(private_data);
-    if (!accepted) verbs_.reject(id_.get(), own_head().data(), kHeadBytes);
+    if (!accepted) reject(verbs_, id_.get());
     return accepted;
+  }
+
+  void leave_loop() override { stop_watching(); }
+  void join_loop(EventLoop& loop) override {
+    loop_ = &loop;
+    check(watch_id());
+    if (!failed()) check(watch_completions());
   }
 
   void expect_handshake() override { post({}); }
@@ -76,6 +89,7 @@ class Connection final : public Channel {
   }
 
   size_t max_frame_bytes() const override { return pair_->max_frame_bytes(); }
+  size_t mtu_bytes() const override { return pair_ ? pair_->mtu_bytes() : 0; }
   Transport transport() const override { return Transport::rdma; }
   std::string peer_address() const override { return to_string(peer_); }
 
@@ -97,9 +111,45 @@ class Connection final : public Channel {
   }
 
   Result<> watch_id() {
-    id_watch_ = TRY(
-        Watch::create(host_.context().loop, id_.fd(), EPOLLIN, [this](uint32_t) { check(read_event()); }));
+    id_watch_ = TRY(Watch::create(*loop_, id_.fd(), EPOLLIN, [this](uint32_t) { check(read_event()); }));
     return {};
+  }
+
+  Result<> watch_completions() {
+    completion_watch_ = TRY(Watch::create(*loop_, pair_->fd(), EPOLLIN, [this](uint32_t) { check(poll()); }));
+    return {};
+  }
+
+  /// Makes `call` off the loop. Events wait meanwhile, so that only one thread uses the id.
+  template <class Call, class Explain>
+  Result<> call_slowly(Call call, Explain explain) {
+    id_watch_.reset();
+    return host_.slow_calls().start([call, objects = objects_] { return call(objects->id.get()); },
+                                    [this, explain, alive = std::weak_ptr(alive_)](int code) {
+                                      if (alive.expired() || failed()) return;
+                                      check(code == 0 ? watch_id() : explain(code));
+                                    });
+  }
+
+  Result<> resolve_route() {
+    set_options();
+    return call_slowly(
+        [&verbs = verbs_, ms = timeout_ms()](rdma_cm_id* id) { return verbs.resolve_route(id, ms); },
+        [](int code) { return fail(connection_error(RDMA_CM_EVENT_ROUTE_ERROR, -code)); });
+  }
+
+  Result<> request_connection() {
+    TRY(create_queue_pair());
+    return call_slowly(
+        [&verbs = verbs_](rdma_cm_id* id) {
+          rdma_conn_param parameters = connection_parameters();
+          return verbs.connect(id, &parameters);
+        },
+        [](int code) {
+          // On iWARP the call itself makes the TCP connection.
+          if (code == ECONNREFUSED) return fail(connection_error(RDMA_CM_EVENT_REJECTED, -code));
+          return call_failure("connect", code);
+        });
   }
 
   /// Before the route is resolved or the request accepted, since both feed into the path. A device that has
@@ -108,17 +158,14 @@ class Connection final : public Channel {
     uint8_t ack_timeout = kAckTimeout;
     verbs_.set_option(id_.get(), RDMA_OPTION_ID, RDMA_OPTION_ID_ACK_TIMEOUT, &ack_timeout,
                       sizeof ack_timeout);
-    if (uint8_t service = host_.context().settings.traffic_class; service != 0) {
-      verbs_.set_option(id_.get(), RDMA_OPTION_ID, RDMA_OPTION_ID_TOS, &service, sizeof service);
-    }
+    id_.set_traffic_class(host_.context().settings.traffic_class);
   }
 
   /// With room for the first frame, which may arrive before the connection is reported as established.
   Result<> create_queue_pair() {
     async_events_ = TRY(host_.async_events(id_->verbs));
     pair_ = TRY(QueuePair::create(verbs_, id_.get(), TRY(host_.device(id_->verbs)), host_.context()));
-    completion_watch_ =
-        TRY(Watch::create(host_.context().loop, pair_->fd(), EPOLLIN, [this](uint32_t) { check(poll()); }));
+    TRY(watch_completions());
     return pair_->post_receive({});
   }
 
@@ -137,23 +184,18 @@ class Connection final : public Channel {
     if (!event) return {};
     switch (event->type) {
       case RDMA_CM_EVENT_ADDR_RESOLVED:
-        set_options();
-        if (verbs_.resolve_route(id_.get(), timeout_ms()) == 0) return {};
-        return fail(connection_error(RDMA_CM_EVENT_ROUTE_ERROR, -errno));
-      case RDMA_CM_EVENT_ROUTE_RESOLVED: {
-        TRY(create_queue_pair());
-        rdma_conn_param parameters = connection_parameters();
-        if (verbs_.connect(id_.get(), &parameters) != 0) return call_failure("connect", errno);
-        return {};
-      }
+        return resolve_route();
+      case RDMA_CM_EVENT_ROUTE_RESOLVED:
+        return request_connection();
       case RDMA_CM_EVENT_ESTABLISHED:
+        if (flushed_) return fail(*flushed_);
         if (dialing_) TRY(decode_head(bytes_of(event->private_data)));
         establish();
         return {};
       case RDMA_CM_EVENT_REJECTED:
         if (auto head = decode_head(bytes_of(event->private_data));
-            !head && head.error().code == closed::kVersion) {
-          return fail(std::move(head.error()));
+            head || head.error().code == closed::kVersion) {
+          return fail(head ? rejection_by_peer() : std::move(head.error()));
         }
         break;
       case RDMA_CM_EVENT_DISCONNECTED:
@@ -178,6 +220,12 @@ class Connection final : public Channel {
       if (!failed()) handler().on_frame(std::move(frame));
     });
     if (polled) return {};
+    // On iWARP a refusal flushes the queues too. The event that comes with it tells more.
+    if (dialing_ && !established_) {
+      completion_watch_.reset();
+      flushed_ = polled.error();
+      return {};
+    }
     async_events_->read();  // When the adapter breaks a queue pair itself, the completions are mere flushes.
     if (const char* const fault = pair_->fault()) polled.error().message += fmt::format(", after: {}", fault);
     return polled;
@@ -185,20 +233,26 @@ class Connection final : public Channel {
 
   Host& host_;
   const Verbs& verbs_;
-  CmId id_;
+  EventLoop* loop_;
+  std::shared_ptr<Objects> objects_;
+  CmId& id_;
+  std::unique_ptr<QueuePair>& pair_;
   const SocketAddress peer_;
   bool dialing_ = false;
   bool established_ = false;
+  std::optional<Error> flushed_;  ///< Before it was established.
   std::shared_ptr<AsyncEvents> async_events_;
-  std::unique_ptr<QueuePair> pair_;
   std::unique_ptr<Watch> id_watch_;
   std::unique_ptr<Watch> completion_watch_;
+  const std::shared_ptr<bool> alive_ = std::make_shared<bool>();
 };
 
 }  // namespace
 
-Result<std::unique_ptr<Channel>> connect_channel(Host& host, const SocketAddress& peer) {
-  auto connection = std::make_unique<Connection>(host, TRY(host.create_id()), peer);
+void reject(const Verbs& verbs, rdma_cm_id* request) { verbs.reject(request, own_head().data(), kHeadBytes); }
+
+Result<std::unique_ptr<Channel>> connect_channel(Host& host, CmId id, const SocketAddress& peer) {
+  auto connection = std::make_unique<Connection>(host, std::move(id), peer);
   TRY(connection->connect());
   return connection;
 }

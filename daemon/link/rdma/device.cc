@@ -69,12 +69,13 @@ Result<std::shared_ptr<AsyncEvents>> AsyncEvents::create(const Verbs& verbs, ibv
   events->fd_ = Fd(::fcntl(device->async_fd, F_DUPFD_CLOEXEC, 0));
   if (!events->fd_) return call_failure("watch the device", errno);
   TRY(set_nonblocking(events->fd_.get()));
-  events->watch_ =
-      TRY(Watch::create(loop, events->fd_.get(), EPOLLIN, [self = events.get()](uint32_t) { self->read(); }));
+  events->watch_ = TRY(Watch::create(loop, events->fd_.get(), EPOLLIN, [self = events.get()](uint32_t) {
+    if (!self->read()) self->watch_.reset();  // A removed device stays readable for ever.
+  }));
   return events;
 }
 
-void AsyncEvents::read() {
+bool AsyncEvents::read() {
   ibv_async_event event{};
   while (verbs_.get_async_event(device_, &event) == 0) {
     const char* const name = ibv_event_type_str(event.event_type);
@@ -101,7 +102,7 @@ void AsyncEvents::read() {
     }
     verbs_.ack_async_event(&event);
   }
-  if (errno != EAGAIN && errno != EINTR) watch_.reset();  // A removed device stays readable for ever.
+  return errno == EAGAIN || errno == EINTR;
 }
 
 }  // namespace penstock::link::rdma

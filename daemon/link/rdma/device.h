@@ -66,7 +66,8 @@ class AsyncEvents {
                                                      EventLoop& loop);
   AsyncEvents(const Verbs& verbs, ibv_context* device) : verbs_(verbs), device_(device) {}
 
-  void read();
+  /// For any thread. Returns false if the device is gone.
+  bool read();
 
  private:
   const Verbs& verbs_;

@@ -88,7 +88,9 @@ Error plain_cause(rdma_cm_event_type event, int status) {
       if (status == kNobodyListens || status == -ECONNREFUSED) {
         return {ECONNREFUSED, "nobody listens there. Check that penstockd runs there and serves RDMA"};
       }
-      return {ECONNREFUSED, "the peer turned the connection down. Its log says why"};
+      return {ECONNREFUSED,
+              "the peer's kernel turned the connection down, and penstockd there has not heard of it. Check "
+              "that the address belongs to the RDMA interface on which the request arrives"};
     case RDMA_CM_EVENT_DISCONNECTED:
     case RDMA_CM_EVENT_TIMEWAIT_EXIT:
       return {ECONNRESET, "the peer hung up without a goodbye"};
@@ -138,6 +140,17 @@ Failure no_device_at(std::string_view address) {
               "no RDMA device has the address {}. Use the address of a RoCE, iWARP or IPoIB interface: "
               "`rdma link` lists them.",
               address);
+}
+
+Failure on_loopback(std::string_view address) {
+  return fail(EADDRNOTAVAIL,
+              "{} is a loopback address, for which RDMA would use the network's adapters. Use the address of "
+              "one of those, or transport = \"tcp\".",
+              address);
+}
+
+Error rejection_by_peer() {
+  return {ECONNREFUSED, "RDMA: the peer turned the connection down. Its log says why"};
 }
 
 Failure registration_failure(uint64_t bytes, int code) {

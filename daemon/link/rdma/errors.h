@@ -25,6 +25,9 @@ Failure call_failure(std::string_view what, int code);
 
 Failure no_device();
 Failure no_device_at(std::string_view address);
+Failure on_loopback(std::string_view address);
+/// Unlike a rejection by its kernel, one by the peer itself carries a head.
+Error rejection_by_peer();
 Failure registration_failure(uint64_t bytes, int code);
 
 }  // namespace penstock::link::rdma

@@ -1,7 +1,6 @@
 #include "link/rdma/host.h"
 
 #include <chrono>
-#include <optional>
 #include <utility>
 
 #include "base/clock.h"
@@ -37,14 +36,11 @@ Result<std::shared_ptr<AsyncEvents>> Host::async_events(ibv_context* device) {
   return share(async_events_, device, [&] { return AsyncEvents::create(verbs_, device, context_.loop); });
 }
 
-void Host::tear_down(CmId id, std::unique_ptr<QueuePair> pair) {
-  const auto buffers = dying_.insert(dying_.end(), pair ? pair->surrender() : std::vector<Buffer>());
-  offload(
-      [id = std::optional(std::move(id)), pair = std::move(pair)]() mutable {
-        pair.reset();
-        id.reset();
-      },
-      [this, buffers] { dying_.erase(buffers); });
+void Host::tear_down(std::shared_ptr<Objects> objects) {
+  const auto buffers =
+      dying_.insert(dying_.end(), objects->pair ? objects->pair->surrender() : std::vector<Buffer>());
+  offload([objects = std::move(objects)]() mutable { objects.reset(); },
+          [this, buffers] { dying_.erase(buffers); });
 }
 
 // librdmacm closes a removed device only when it next lists the devices, and an idle endpoint has no id that

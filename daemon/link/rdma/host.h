@@ -13,15 +13,25 @@
 #include "link/rdma/cm_id.h"
 #include "link/rdma/device.h"
 #include "link/rdma/queue_pair.h"
+#include "link/rdma/slow_calls.h"
 
 namespace penstock::link::rdma {
+
+/// The objects of one connection, which any thread may destroy.
+struct Objects {
+  CmId id;
+  std::unique_ptr<QueuePair> pair;  ///< May be null.
+};
 
 /// What the connections of one endpoint share: its devices, and the threads that tear connections down.
 /// It belongs to the loop's thread. Destruction waits for those threads.
 class Host {
  public:
   Host(Context& context, const Verbs& verbs)
-      : context_(context), verbs_(verbs), relist_(context.loop, [this] { relist_devices(); }) {}
+      : context_(context),
+        verbs_(verbs),
+        slow_calls_(context.loop),
+        relist_(context.loop, [this] { relist_devices(); }) {}
 
   Context& context() const { return context_; }
   const Verbs& verbs() const { return verbs_; }
@@ -32,9 +42,11 @@ class Host {
   Result<std::shared_ptr<Device>> device(ibv_context* device);
   Result<std::shared_ptr<AsyncEvents>> async_events(ibv_context* device);
 
-  /// Destroys both off the loop, since that can take 50 s, and only then returns the buffers to their pools.
-  /// `pair` may be null.
-  void tear_down(CmId id, std::unique_ptr<QueuePair> pair);
+  /// Lets go of them off the loop, since destroying them can take 50 s, and only then returns their buffers
+  /// to the pools. Somebody else may hold them for longer only if they have no such buffer.
+  void tear_down(std::shared_ptr<Objects> objects);
+  /// For the calls that can block.
+  SlowCalls& slow_calls() { return slow_calls_; }
   size_t teardowns() const { return dying_.size(); }
 
  private:
@@ -50,6 +62,7 @@ class Host {
   std::map<ibv_context*, std::weak_ptr<Device>> devices_;
   std::map<ibv_context*, std::weak_ptr<AsyncEvents>> async_events_;
   std::list<std::vector<Buffer>> dying_;
+  SlowCalls slow_calls_;
   bool has_seen_device_ = false;
   Timer relist_;
   const std::shared_ptr<bool> alive_ = std::make_shared<bool>();

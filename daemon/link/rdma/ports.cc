@@ -35,15 +35,23 @@ std::string_view state_name(ibv_port_state state) {
 Result<RdmaPort> describe_port(const Verbs& verbs, ibv_context* device, uint8_t number) {
   ibv_port_attr port{};
   if (const int code = verbs.query_port(device, number, &port)) return call_failure("query a port", code);
-  const char* const fabric = device->device->transport_type == IBV_TRANSPORT_IWARP ? "iWARP"
-                             : port.link_layer == IBV_LINK_LAYER_ETHERNET          ? "RoCE"
-                                                                                   : "InfiniBand";
+  const ibv_transport_type type = device->device->transport_type;
+  if (type != IBV_TRANSPORT_IB && type != IBV_TRANSPORT_IWARP) {
+    return RdmaPort{.device = device->device->name,
+                    .port = number,
+                    .state = "of no use without reliable connections and rdma_cm",
+                    .fabric = "another fabric, such as EFA"};
+  }
+  const char* const fabric = type == IBV_TRANSPORT_IWARP                  ? "iWARP"
+                             : port.link_layer == IBV_LINK_LAYER_ETHERNET ? "RoCE"
+                                                                          : "InfiniBand";
   return RdmaPort{.device = device->device->name,
                   .port = number,
                   .active = port.state == IBV_PORT_ACTIVE,
                   .state = std::string(state_name(port.state)),
                   .fabric = fabric,
-                  .max_message_bytes = port.max_msg_sz};
+                  .max_message_bytes = port.max_msg_sz,
+                  .mtu_bytes = mtu_of(*device, port)};
 }
 
 /// The outcome for the first of the host's addresses that has a port, or else for its first.
@@ -59,6 +67,11 @@ Result<RdmaPort> first_port(const Address& address, const Find& find) {
 }
 
 }  // namespace
+
+size_t mtu_of(const ibv_context& device, const ibv_port_attr& port) {
+  if (device.device->transport_type != IBV_TRANSPORT_IB || port.active_mtu < IBV_MTU_256) return 0;
+  return size_t{256} << (port.active_mtu - IBV_MTU_256);
+}
 
 Result<std::vector<RdmaPort>> ports(const Verbs& verbs) {
   int count = 0;

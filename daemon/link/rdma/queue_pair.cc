@@ -9,6 +9,7 @@
 #include "base/log.h"
 #include "base/units.h"
 #include "link/rdma/errors.h"
+#include "link/rdma/ports.h"
 
 namespace penstock::link::rdma {
 namespace {
@@ -39,6 +40,7 @@ Result<std::unique_ptr<QueuePair>> QueuePair::create(const Verbs& verbs, rdma_cm
   }
   std::unique_ptr<QueuePair> pair(new QueuePair(verbs, id, std::move(device), context));
   pair->max_frame_bytes_ = port.max_msg_sz;
+  pair->mtu_bytes_ = mtu_of(*id->verbs, port);
   pair->handshake_in_ = TRY(Ring::create(verbs, *pair->device_, kMaxHandshakeBytes));
   pair->handshake_out_ = TRY(Ring::create(verbs, *pair->device_, kMaxHandshakeBytes));
   TRY(pair->create_queues());

@@ -18,7 +18,8 @@ namespace penstock::link::rdma {
 ///
 /// Every request is signalled, and its slot counts as taken until its completion is polled, as on mlx5.
 /// Buffers come back from the ledger, never from flushed completions, which not every device delivers.
-/// It belongs to the loop's thread until surrender(); after that any thread may destroy it, which may block.
+/// It belongs to its channel's thread until surrender(); after that any thread may destroy it, which may
+/// block.
 class QueuePair {
  public:
   /// `id` must outlive it.
@@ -31,6 +32,7 @@ class QueuePair {
   /// Readable when completions may be waiting.
   int fd() const { return completion_channel_->fd; }
   size_t max_frame_bytes() const { return max_frame_bytes_; }
+  size_t mtu_bytes() const { return mtu_bytes_; }
   /// The asynchronous event that broke it, or null.
   const char* fault() const { return fault_; }
 
@@ -66,6 +68,7 @@ class QueuePair {
   rdma_cm_id* const id_;
   Context& context_;
   size_t max_frame_bytes_ = 0;
+  size_t mtu_bytes_ = 0;
   FaultNote fault_ = nullptr;
 
   std::shared_ptr<Device> device_;

@@ -7,6 +7,7 @@
 #include <memory>
 
 #include "link/rdma_support.h"
+#include "link/socket_address.h"
 
 namespace penstock::link::rdma {
 
@@ -58,6 +59,10 @@ struct Verbs {
 
   /// Whether the kernel would let reg_mr pin this much.
   decltype(&check_locked_memory) may_register = check_locked_memory;
+  /// rdma_cm takes such an address to mean every adapter.
+  bool (*is_loopback)(const SocketAddress&) = [](const SocketAddress& address) {
+    return address.is_loopback();
+  };
 };
 
 /// Owns a verbs object, together with the call that destroys it.

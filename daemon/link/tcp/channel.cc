@@ -31,9 +31,18 @@ Result<std::unique_ptr<Channel>> SocketChannel::create(EventLoop& loop, Fd socke
   const int on = 1;
   ::setsockopt(socket.get(), IPPROTO_TCP, TCP_NODELAY, &on, sizeof on);
   std::unique_ptr<SocketChannel> channel(new SocketChannel(std::move(socket), peer, connecting));
-  channel->watch_ = TRY(Watch::create(loop, channel->socket_.get(), connecting ? EPOLLOUT : EPOLLIN,
-                                      [self = channel.get()](uint32_t events) { self->on_events(events); }));
+  TRY(channel->watch(loop, connecting ? EPOLLOUT : EPOLLIN));
   return channel;
+}
+
+Result<> SocketChannel::watch(EventLoop& loop, uint32_t events) {
+  watch_ = TRY(Watch::create(loop, socket_.get(), events, [this](uint32_t ready) { on_events(ready); }));
+  return {};
+}
+
+void SocketChannel::join_loop(EventLoop& loop) {
+  Result<> watched = watch(loop, unsent_.empty() ? EPOLLIN : EPOLLIN | EPOLLOUT);
+  if (!watched) fail_with(std::move(watched.error()));
 }
 
 void SocketChannel::on_events(uint32_t events) {

@@ -23,6 +23,8 @@ class SocketChannel final : public Channel {
   static Result<std::unique_ptr<Channel>> create(EventLoop& loop, Fd socket, const SocketAddress& peer,
                                                  bool connecting);
 
+  void leave_loop() override { watch_.reset(); }
+  void join_loop(EventLoop& loop) override;
   void expect_handshake() override { expecting_ = true; }
   void open() override {}
   void post(Buffer buffer) override { posted_.push_back(std::move(buffer)); }
@@ -44,6 +46,7 @@ class SocketChannel final : public Channel {
   SocketChannel(Fd socket, const SocketAddress& peer, bool connecting)
       : socket_(std::move(socket)), peer_(peer), connecting_(connecting) {}
 
+  Result<> watch(EventLoop& loop, uint32_t events);
   void on_events(uint32_t events);
   Result<> finish_connecting();
   void write_queue();

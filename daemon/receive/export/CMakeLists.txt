@@ -15,14 +15,17 @@ penstock_layer(receive/export
     identity.cc
     kept_file.cc
     lenders.cc
+    measure.cc
     merge.cc
     mount_record.cc
     mount_table.cc
+    node_identity.cc
     occupant.cc
     operations.cc
     partial_file.cc
     permissions.cc
     replace.cc
+    storage.cc
     temporary.cc
     temporary_sweeper.cc
   USES penstock_base

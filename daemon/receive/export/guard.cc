@@ -60,9 +60,16 @@ bool is_guard_name(std::string_view name) {
 }
 
 Result<Guard> Guard::take(const ExportBinding& binding, uint64_t version, std::atomic<bool>& complained) {
+  return take(binding, TRY(binding.mount_record->open_root()), version, complained);
+}
+
+Result<Guard> Guard::take(const ExportBinding& binding, Directory directory, uint64_t version,
+                          std::atomic<bool>& complained) {
+  // Only the root is looked through at every start.
+  if (!directory.path().empty()) binding.sweeper.mark(directory.path());
   Guard guard;
   guard.binding_ = &binding;
-  guard.root_ = TRY(binding.mount_record->open_root());
+  guard.directory_ = std::move(directory);
   guard.name_ = guard_name(binding.writer_id, version);
   const Result<> locked = guard.lock();
   if (locked) {
@@ -80,7 +87,7 @@ Result<Guard> Guard::take(const ExportBinding& binding, uint64_t version, std::a
 }
 
 Result<> Guard::lock() {
-  const Entry entry{*root_, name_};
+  const Entry entry{*directory_, name_};
   for (int attempt = 0; attempt < kLockAttempts; ++attempt) {
     Fd file = open_guard(entry, O_CREAT);
     if (!file) return fail_errno("cannot create a guard file");
@@ -102,7 +109,7 @@ Result<> Guard::lock() {
 Guard::~Guard() {
   if (!file_) return;
   file_ = Fd();  // First, or NFS would keep the file under another hidden name.
-  if (!Entry{*root_, name_}.unlink()) binding_->sweeper.mark("");
+  if (!Entry{*directory_, name_}.unlink()) binding_->sweeper.mark(directory_->path());
 }
 
 Result<bool> remove_idle_guard(const Entry& guard) {

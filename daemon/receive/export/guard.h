@@ -34,12 +34,15 @@ class Guard {
   /// Where the root takes no file or no lock, the result guards nothing, because a removal must work on a
   /// full disk. That is logged unless `complained` is set, and sets it.
   static Result<Guard> take(const ExportBinding& binding, uint64_t version, std::atomic<bool>& complained);
+  /// The same in another directory than the root.
+  static Result<Guard> take(const ExportBinding& binding, Directory directory, uint64_t version,
+                            std::atomic<bool>& complained);
 
  private:
   Result<> lock();
 
   const ExportBinding* binding_ = nullptr;
-  std::optional<Directory> root_;
+  std::optional<Directory> directory_;
   std::string name_;
   Fd file_;
 };

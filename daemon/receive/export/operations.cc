@@ -353,6 +353,8 @@ Result<> carry_out(const ExportAccess& access, const Request& request) {
     case wire::Action::release:
       return KeptFile::release(access, *request.kept);
     case wire::Action::fence:
+    case wire::Action::witness:
+    case wire::Action::measure:
     case wire::Action::file:
     case wire::Action::fetch:
       break;

@@ -186,6 +186,7 @@ Result<PartialFile::Opened> PartialFile::open(const ExportBinding& binding, cons
     if (there) TRY(check_foreign(access, begin, target));
     if (!file)
       file = std::make_unique<PartialFile>(TRY(Temporary::create(access, directory, request.version)));
+    if (request.rehearsal) TRY(file->temporary_->give_up_name());
     TRY(file->prepare(begin));
     if (begin.resume) opened.inventory = TRY(file->inventory());
     if (allow_direct) TRY(file->speed_up(begin));
@@ -253,14 +254,9 @@ Result<std::vector<Block>> PartialFile::inventory() {
   return blocks;
 }
 
-void PartialFile::note_written(uint64_t offset, Bytes data) {
-  hasher_.write(offset, data);
+void PartialFile::note_written(uint64_t offset, Bytes data, const std::optional<HashedBlock>& hashed) {
+  hasher_.write(offset, data, hashed);
   length_ = std::max(length_, offset + data.size());
-}
-
-bool PartialFile::suits_direct(uint64_t offset, Bytes data) {
-  constexpr uint64_t kAlignment = 4 * kKiB;  // Enough for any sector size.
-  return (offset | data.size() | reinterpret_cast<uintptr_t>(data.data())) % kAlignment == 0;
 }
 
 void PartialFile::set_direct(bool direct) {
@@ -354,7 +350,8 @@ PendingCommit PartialFile::finish(const ExportBinding& binding, wire::Request re
   }();
   // A link that ends during a long read leaves the temporary to be resumed.
   if (file.mismatch || (!file.result && file.result.error().code == ECANCELED)) return file;
-  if (file.request.extension) {
+  if (file.request.rehearsal && file.result) file.result = sync_fd(fd());
+  if (file.request.extension || file.request.rehearsal) {
     discard();
     return file;
   }
@@ -369,7 +366,7 @@ void PartialFile::discard() {
 
 bool PartialFile::park() {
   const Result<struct stat> status = examine(fd());
-  if (kept_ || !status) return false;
+  if (kept_ || !status || status->st_nlink == 0) return false;
   parked_ctime_ns_ = to_ns(status->st_ctim);
   return true;
 }

@@ -37,12 +37,11 @@ class PartialFile {
   explicit PartialFile(KeptFile kept) : kept_(std::move(kept)) {}
 
   int fd() const { return kept_ ? kept_->fd() : temporary_->fd(); }
-  /// Call with each piece that is written to fd(), in order.
-  void note_written(uint64_t offset, Bytes data);
+  /// Call with each piece that is written to fd(), in order. `hashed` is as for FileHasher.
+  void note_written(uint64_t offset, Bytes data, const std::optional<HashedBlock>& hashed = {});
 
   /// While this holds, only pieces that suit O_DIRECT may be written.
   bool is_direct() const { return direct_; }
-  static bool suits_direct(uint64_t offset, Bytes data);
   void set_direct(bool direct);
 
   uint64_t length() const { return length_; }

@@ -102,6 +102,9 @@ bool is_leftover(const ExportBinding& binding, const Entry& entry) {
   if (!rest.starts_with(kTemporaryPrefix)) return false;
   rest.remove_prefix(kTemporaryPrefix.size());
   if (rest.starts_with(binding.writer_id) || rest.find('-') != binding.writer_id.size()) return true;
+  // No other spool writes there, so it is this one's, from before it changed its receiver.
+  if (('/' + entry.directory.path()).find(fmt::format("/{}", kHiddenPrefix)) != std::string::npos)
+    return true;
   const auto status = entry.look_up();
   // The real clock, because the kernel stamped the file by it.
   return status && (!*status || wall_time_ns() - to_ns((*status)->st_ctim) > kStillInUse.count());

@@ -147,6 +147,12 @@ Result<> Temporary::publish(const ExportAccess& access, const wire::Request& req
   return fd_.close();
 }
 
+Result<> Temporary::give_up_name() {
+  TRY(remove_temporary(entry()));
+  registration_.withdraw();
+  return {};
+}
+
 void Temporary::discard() {
   const bool in_place = is_in_place();
   fd_ = Fd();  // First, or NFS would keep the file under another hidden name.

@@ -47,6 +47,8 @@ class Temporary {
   /// Gives the synced file its final name. Its directory has yet to be synced.
   Result<> publish(const ExportAccess& access, const wire::Request& request);
   void discard();
+  /// For one that is never to be published: then not even a crash leaves it behind.
+  Result<> give_up_name();
 
  private:
   Temporary(std::shared_ptr<const Directory> directory, std::string name,

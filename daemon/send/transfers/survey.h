@@ -3,6 +3,7 @@
 // Looks at the local copy of a file. It takes long, so do it off the loop.
 
 #include <cstdint>
+#include <memory>
 #include <optional>
 #include <span>
 #include <vector>
@@ -16,7 +17,8 @@ namespace penstock::send {
 
 struct Survey {
   std::vector<Extent> data;
-  std::optional<Checksum> content;  ///< If it was hashed.
+  std::optional<Checksum> content;   ///< If it was hashed.
+  std::shared_ptr<const Fd> direct;  ///< See spool::Content::open_past_cache.
 };
 
 Result<Survey> survey_data(int fd, uint64_t size_bytes, const GoOn& go_on);

@@ -86,7 +86,8 @@ wire::Request OperationTransfer::make_request(uint64_t id) const {
           .fenced_writer = operation_.fenced_writer,
           .merge_last = operation_.merge_last,
           .kept = operation_.kept,
-          .length = operation_.range.length};
+          .length = operation_.range.length,
+          .rehearsal = operation_.rehearsal};
 }
 
 std::optional<spool::Content> OperationTransfer::open_content() {

@@ -14,6 +14,7 @@
 #include "base/fd.h"
 #include "base/file_hasher.h"
 #include "base/memory_file.h"
+#include "base/page_cache.h"
 #include "base/result.h"
 #include "base/sparse.h"
 #include "base/units.h"
@@ -98,7 +99,8 @@ class Upload final : public OperationTransfer {
   spool::Content content_;
   Checksum known_;  ///< Complete for the blocks before `known_blocks_`.
   uint64_t known_blocks_ = 0;
-  std::optional<std::vector<Extent>> data_;  ///< From the last survey.
+  std::optional<std::vector<Extent>> data_;  ///< From the last survey, as is the next.
+  std::shared_ptr<const Fd> direct_;
   UploadPlan plan_;
   std::deque<wire::Borrow> to_borrow_;
   // For a batch, which goes in several parts if it outlasts a turn.
@@ -191,6 +193,7 @@ Result<Survey> Upload::survey(bool hash, const GoOn& go_on) const {
                               : survey_data(fd, operation_.size_bytes, go_on);
   if (!found) TRY(explain_read(fail(found.error()), confirm_unchanged()));
   if (hash) TRY(confirm_unchanged());
+  if (content_.open_past_cache) found->direct = content_.open_past_cache();
   return found;
 }
 
@@ -210,6 +213,7 @@ void Upload::on_surveyed(Result<Survey> found) {
     know(std::move(*found->content));
   }
   data_ = std::move(found->data);
+  direct_ = std::move(found->direct);
   state_ = State::ready;
   context_.enqueue(*this);
 }
@@ -284,9 +288,11 @@ bool Upload::add_pieces(MessagePacker& packer, uint64_t limit) {
       return false;
   }
   for (std::optional<Extent> data = plan_.next(); data && data->offset < limit; data = plan_.next()) {
-    const Extent range{data->offset,
-                       std::min<uint64_t>({data->length, packer.piece_room(), limit - data->offset})};
-    if (range.length == 0) return false;
+    const uint64_t wanted =
+        std::min({data->length, limit - data->offset, kBlockBytes - data->offset % kBlockBytes});
+    const Extent range{data->offset, std::min<uint64_t>(wanted, packer.piece_room())};
+    // A block that has a message to itself can be hashed on any thread, at both ends.
+    if (range.length == 0 || (wanted == kBlockBytes && packer.payload_bytes() > 0)) return false;
     plan_.advance(range.length);
     packed_until_ = range.end();
     ++reads_due_;
@@ -305,8 +311,12 @@ void Upload::add(MessagePacker& packer, size_t command_bytes, Extent range,
     return;
   }
   const int fd = content_.data->get();
-  const auto read_source = [this, fd, range](MutableBytes memory) {
-    const Result<> read = read_at(fd, memory, range.offset);
+  const auto read_source = [this, fd, direct = direct_, range](MutableBytes memory) {
+    // An error is left for the ordinary read to report, which some file systems' rules for O_DIRECT do not
+    // bind.
+    const bool has_read =
+        direct && suits_direct(range.offset, memory) && read_at(direct->get(), memory, range.offset);
+    const Result<> read = has_read ? Result<>() : read_at(fd, memory, range.offset);
     // The reads return in any order, and the last one checks the source for all.
     const bool is_last = --reads_due_ == 0;
     return read && !is_last ? read : explain_read(read, confirm_unchanged());
@@ -335,7 +345,7 @@ bool Upload::accept(const MessagePacker::Piece& piece) {
 
 std::optional<wire::Command> Upload::make_data(Extent range, const MessagePacker::Piece& piece) {
   if (!accept(piece)) return std::nullopt;
-  if (is_hashing()) hasher_.write(range.offset, piece.data);
+  if (is_hashing()) hasher_.write(range.offset, piece.data, piece.block);
   report_progress(range.end());
   crash_point("send.piece");
   return wire::Data{request_.version, range.offset, range.length, piece.payload_offset};

@@ -10,10 +10,14 @@
 #include "base/clock.h"
 #include "base/detached.h"
 #include "base/mutex.h"
+#include "base/page_cache.h"
 #include "base/units.h"
 
 namespace penstock::spool {
 namespace {
+
+/// Below this, filling the page cache costs little.
+constexpr uint64_t kDirectFromBytes = 8 * kMiB;
 
 /// Closes the sources of one file system. On FUSE and NFS that waits for the server, and the last reference
 /// to a source may be dropped anywhere, even under the spool's lock. Thread-safe.
@@ -81,6 +85,12 @@ Result<struct stat> cached_status_of(int fd) {
   return status;
 }
 
+std::shared_ptr<const Fd> share(Fd source, dev_t device) {
+  return {new Fd(std::move(source)), [closer = SourceCloser::of(device)](const Fd* last) {
+            closer->close(std::unique_ptr<const Fd>(last));
+          }};
+}
+
 }  // namespace
 
 Result<struct stat> examine_source(int fd) {
@@ -96,10 +106,7 @@ Result<struct stat> examine_source(int fd) {
 }
 
 Content content_of(Fd source, const struct stat& before) {
-  const std::shared_ptr<const Fd> data(new Fd(std::move(source)),
-                                       [closer = SourceCloser::of(before.st_dev)](const Fd* last) {
-                                         closer->close(std::unique_ptr<const Fd>(last));
-                                       });
+  const std::shared_ptr<const Fd> data = share(std::move(source), before.st_dev);
   const auto confirm = [data, before]() -> Result<> {
     struct stat now{};
     if (::fstat(data->get(), &now) != 0) return fail_errno("cannot examine the source");
@@ -111,7 +118,14 @@ Content content_of(Fd source, const struct stat& before) {
     if (char beyond = 0; ::pread(data->get(), &beyond, 1, before.st_size) <= 0) return {};
     return fail(ESTALE, "the source has more bytes than its size says, as files in /proc do. Use cp.");
   };
-  return {.data = data, .confirm_unchanged = confirm, .device = before.st_dev};
+  Content content{.data = data, .confirm_unchanged = confirm, .device = before.st_dev};
+  // A file server's own read-ahead does better than direct reads.
+  if (major(before.st_dev) == 0 || static_cast<uint64_t>(before.st_size) < kDirectFromBytes) return content;
+  content.open_past_cache = [data, before]() -> std::shared_ptr<const Fd> {
+    Fd direct = open_if_uncached(data->get(), static_cast<uint64_t>(before.st_size));
+    return direct ? share(std::move(direct), before.st_dev) : nullptr;
+  };
+  return content;
 }
 
 }  // namespace penstock::spool

@@ -64,6 +64,9 @@ struct Operation {
   /// For a live `file`: what was delivered last, which may grow in place. All its full blocks are this one's.
   std::optional<SentContent> extends;
 
+  /// For a large `file`: the receiver is to do all but publish it.
+  bool rehearsal = false;
+
   std::optional<Precondition> precondition;
   Provenance provenance;
   /// For `fence`: the writer id under which the operation went unanswered. `version` names its temporary.
@@ -95,6 +98,9 @@ struct Content {
   /// For a `put`: the file system of `data`. Any call on it may hang, and so may `confirm_unchanged`;
   /// dropping it does not.
   uint64_t device = 0;
+  /// For a `put`, if set: opens the source again, for O_DIRECT. It gives null unless that is the quicker way
+  /// to read it. It may hang like any call on `data`.
+  std::function<std::shared_ptr<const Fd>()> open_past_cache;
   /// Where the version begins in `data`. Not 0 only for a small file without holes.
   uint64_t offset = 0;
 };
@@ -155,6 +161,13 @@ class Outbox {
   /// Call it with each welcome, before the state `connected`. If the peer is another than the last, finish
   /// every operation first.
   virtual void meet(const Peer& peer) = 0;
+  /// The one that was met last, also before a restart. Of that, only its id and its address are known.
+  virtual Peer last_peer() = 0;
+
+  /// What the sender has learnt of its receivers' storage, in its own words. The spool keeps it, and has it
+  /// on the disk before the next operation is handed out.
+  virtual std::string known_storage() = 0;
+  virtual void set_known_storage(std::string text) = 0;
 
   /// `listener` is called on any thread, possibly under the spool's locks, whenever wants_link(), take(),
   /// retries() or a cancellation may have news. It should only post to a loop.

@@ -284,6 +284,8 @@ Result<> DraftWriter::write(uint64_t offset, Bytes data) {
   const uint64_t end_page = round_up(content_.data_bytes, kPageBytes);
   const bool among_holes = offset < end_page && draft_->blob_bytes < end_page;
   draft_->blob_bytes += std::exchange(reserved_bytes_, 0);
+  if (offset >= end_page && data.size() >= kLongWorkBytes && draft_->written_bytes >= Streams::kLeastBytes)
+    parts_.blobs.foretell_write(content_.data->get(), {offset, data.size()});
   if (const Result<> written = write_at(content_.data->get(), data, offset); !written)
     return spoil(written.error());
   note_written(offset, data);

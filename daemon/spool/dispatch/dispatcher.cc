@@ -89,7 +89,7 @@ Result<> Dispatcher::apply_mail() {
     for (size_t tried = 0; tried < count; ++tried) TRY(apply_last_answer());
   }
   // Only now, since those answers concern the earlier writer id.
-  return record_peer(mail.report, mail.writer_id);
+  return record_peer(mail);
 }
 
 /// Applies the last `count` answers, all or none.
@@ -117,9 +117,12 @@ Result<> Dispatcher::apply_last_answer() {
   return applied;
 }
 
-Result<> Dispatcher::record_peer(const PeerReport& report, const std::string& writer_id) {
+Result<> Dispatcher::record_peer(const SenderMailbox::Mail& mail) {
+  const PeerReport& report = mail.report;
   const Peer& peer = report.peer;
+  const std::string& writer_id = mail.writer_id;
   TRY(parts_.ledger.transact([&](Transaction& tx) {
+    if (tx.meta().known_storage != mail.known_storage) tx.change_meta().known_storage = mail.known_storage;
     if (report.state == PeerState::connected &&
         (tx.meta().capabilities != peer.capabilities || tx.meta().allow_delete != peer.allow_delete)) {
       tx.change_meta().capabilities = peer.capabilities;

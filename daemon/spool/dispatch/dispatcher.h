@@ -62,7 +62,7 @@ class Dispatcher {
   Result<> apply_mail();
   Result<> apply_answers(size_t count);
   Result<> apply_last_answer();
-  Result<> record_peer(const PeerReport& report, const std::string& writer_id);
+  Result<> record_peer(const SenderMailbox::Mail& mail);
   void ripen(Transaction& tx) REQUIRES(spool_lock);
   bool advance_barriers(Transaction& tx) REQUIRES(spool_lock);
   void forget_cancellations(Transaction& tx);

@@ -13,12 +13,13 @@ SenderMailbox::SenderMailbox(const Meta& meta, Runtime& runtime, Alarm& dispatch
       blobs_(blobs),
       packs_(packs),
       mail_{.report = {.peer = {.id = meta.receiver_id, .address = meta.receiver_address}},
-            .writer_id = meta.writer_id},
+            .writer_id = meta.writer_id,
+            .known_storage = meta.known_storage},
       next_writer_id_(runtime.random_bytes(meta.writer_id.size())) {}
 
 SenderMailbox::Mail SenderMailbox::collect() {
   const Lock lock(mutex_);
-  Mail mail{.report = mail_.report, .writer_id = mail_.writer_id};
+  Mail mail{.report = mail_.report, .writer_id = mail_.writer_id, .known_storage = mail_.known_storage};
   mail.answers.swap(mail_.answers);
   return mail;
 }
@@ -66,6 +67,22 @@ void SenderMailbox::meet(const Peer& peer) {
   if (last.empty() || last == peer.id || !peer.capabilities.has(Capability::fence)) return;
   mail_.writer_id = next_writer_id_;
   next_writer_id_ = runtime_.random_bytes(next_writer_id_.size());
+}
+
+Peer SenderMailbox::last_peer() {
+  const Lock lock(mutex_);
+  return mail_.report.peer;
+}
+
+std::string SenderMailbox::known_storage() {
+  const Lock lock(mutex_);
+  return mail_.known_storage;
+}
+
+void SenderMailbox::set_known_storage(std::string text) {
+  const Lock lock(mutex_);
+  mail_.known_storage = std::move(text);
+  alarm_.ring_now();
 }
 
 void SenderMailbox::set_peer_state(PeerState state, std::string cause) {

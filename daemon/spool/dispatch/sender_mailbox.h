@@ -38,6 +38,7 @@ class SenderMailbox final : public Outbox {
     std::vector<Answer> answers;
     PeerReport report;
     std::string writer_id;
+    std::string known_storage;
   };
 
   // For the dispatcher.
@@ -49,6 +50,9 @@ class SenderMailbox final : public Outbox {
   std::string spool_id() const override { return spool_id_; }
   Writer writer(const std::string& address) override;
   void meet(const Peer& peer) override;
+  Peer last_peer() override;
+  std::string known_storage() override;
+  void set_known_storage(std::string text) override;
   void set_listener(std::function<void()> listener) override { sender_.set_listener(std::move(listener)); }
   bool wants_link() override { return wants_link_; }
   bool paused() override { return sender_.is_paused(); }

@@ -18,11 +18,11 @@ struct Columns<Meta> {
   static constexpr const char* kColumns =
       "spool_id, destination, epoch, boot_id, running, paused, missing_since_ns, changes, changed_ns, "
       "writer_id, receiver_id, receiver_address, home, gap_until_ns, rescued_files, capabilities, "
-      "allow_delete";
+      "allow_delete, known_storage";
   static auto fields(auto& r) {
     return std::tie(r.spool_id, r.destination, r.epoch, r.boot_id, r.running, r.paused, r.missing_since_ns,
                     r.changes, r.changed_ns, r.writer_id, r.receiver_id, r.receiver_address, r.home,
-                    r.gap_until_ns, r.rescued_files, r.capabilities.bits, r.allow_delete);
+                    r.gap_until_ns, r.rescued_files, r.capabilities.bits, r.allow_delete, r.known_storage);
   }
 };
 

@@ -271,6 +271,7 @@ struct Meta {
   /// destination since an earlier change may be a newer version from this very spool.
   int64_t gap_until_ns = 0;
   uint64_t rescued_files = 0;  ///< Moved to lost+found since the last `acknowledge`.
+  std::string known_storage;   ///< See Outbox.
 };
 
 }  // namespace penstock::spool

@@ -185,9 +185,14 @@ CREATE TABLE kept_files(id INTEGER PRIMARY KEY, writer_id, node, version, user_u
 CREATE INDEX kept_files_by_node ON kept_files(node);
 )sql";
 
+// Several receivers.
+constexpr const char* kFormat6 = R"sql(
+ALTER TABLE meta ADD known_storage DEFAULT x'';
+)sql";
+
 /// Each leads from the format before it to the next, and a new ledger takes them all. Add one whenever a
 /// stored meaning changes, and never edit one that has been released.
-constexpr std::array kMigrations = {kFormat1, kFormat2, kFormat3, kFormat4, kFormat5};
+constexpr std::array kMigrations = {kFormat1, kFormat2, kFormat3, kFormat4, kFormat5, kFormat6};
 
 /// PRAGMA user_version.
 constexpr auto kVersion = static_cast<int64_t>(kMigrations.size());

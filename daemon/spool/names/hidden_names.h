@@ -7,12 +7,10 @@
 #include <string_view>
 #include <vector>
 
+#include "base/path.h"
 #include "spool/ledger/transaction.h"
 
 namespace penstock::spool {
-
-/// Unlike kTemporaryPrefix it means nothing to a receiver, so none refuses it or sweeps it away.
-constexpr std::string_view kHiddenPrefix = ".penstock-tmp.";
 
 std::string hidden_text_for(const Transaction& tx, Id name);
 /// The name that one component stands for, or 0.

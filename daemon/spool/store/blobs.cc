@@ -1,7 +1,10 @@
 #include "spool/store/blobs.h"
 
+#include <fcntl.h>
+#include <linux/magic.h>
 #include <sys/stat.h>
 #include <sys/statvfs.h>
+#include <sys/vfs.h>
 #include <unistd.h>
 
 #include <algorithm>
@@ -37,6 +40,17 @@ Result<Fd> Blobs::create_copy(Id blob, int fd, Extent range) const {
 }
 
 Result<Fd> Blobs::open(Id blob, int flags) const { return open_at(directory_.get(), name_of(blob), flags); }
+
+bool Blobs::is_ext4(int fd) {
+  struct statfs system{};
+  return ::fstatfs(fd, &system) == 0 && system.f_type == EXT4_SUPER_MAGIC;
+}
+
+// ext4 would otherwise book each page by itself, which takes as long as copying it. XFS books whole ranges.
+void Blobs::foretell_write(int fd, Extent range) const {
+  if (is_on_ext4_)
+    ::fallocate(fd, FALLOC_FL_KEEP_SIZE, static_cast<off_t>(range.offset), static_cast<off_t>(range.length));
+}
 
 Result<> Blobs::sync(int fd) const {
   TRY(sync_fd(fd));

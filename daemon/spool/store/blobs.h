@@ -23,6 +23,7 @@ class Blobs {
   Blobs(const Options& options, Fd directory, Runtime& runtime)
       : options_(options),
         directory_(std::move(directory)),
+        is_on_ext4_(is_ext4(directory_.get())),
         reaper_(runtime.make_executor("spool-reap", 1)) {}
 
   static std::string name_of(Id blob);
@@ -32,6 +33,8 @@ class Blobs {
   /// With a short range of `fd` as its content. After an error there is no such file.
   Result<Fd> create_copy(Id blob, int fd, Extent range) const;
   Result<Fd> open(Id blob, int flags) const;
+  /// Call it just before a long write to new pages, whose space is reserved. Only a hint.
+  void foretell_write(int fd, Extent range) const;
   /// Makes the content and the name of a blob durable.
   Result<> sync(int fd) const;
   Result<> rename_durably(Id from, Id to) const;
@@ -56,8 +59,11 @@ class Blobs {
   static uint64_t most_bytes_for(const Checksum& content);
 
  private:
+  static bool is_ext4(int fd);
+
   const Options& options_;
   const Fd directory_;
+  const bool is_on_ext4_;
   std::atomic<size_t> reaping_ = 0;
   const std::unique_ptr<Executor> reaper_;
 };

@@ -8,7 +8,7 @@ import socket
 import subprocess
 from pathlib import Path
 
-from .environment import BIN, PATIENCE
+from .environment import BIN, PATIENCE, RELEASE_1
 from .process import eventually, run, sanitizer_report
 
 
@@ -35,15 +35,18 @@ class Daemon:
     `programs` is the directory of the penstockd that the next start runs, and `cli_programs`, if set, that of
     another `penstock` than the one beside it.
 
+    `workers` goes into the configuration, unless that has its own or the program is too old for it.
+
     A daemon must end only through stop(), kill() or await_exit(): any other exit fails the test.
     """
 
-    def __init__(self, name, directory, config, programs=None):
+    def __init__(self, name, directory, config, programs=None, workers=None):
         self.name = name
         self.directory = directory
         self.config = config
         self.programs = programs or BIN
         self.cli_programs = None
+        self.workers = workers
         self.config_file = directory / "penstock.toml"
         self.log_file = directory / "log"
         self.log_file.touch()
@@ -70,7 +73,9 @@ class Daemon:
         return self.process is not None and self.process.poll() is None
 
     def write_config(self):
-        self.config_file.write_text(to_toml(self.config))
+        is_too_old = RELEASE_1 / "bin" in (self.programs, self.cli_programs)
+        workers = None if is_too_old else self.workers
+        self.config_file.write_text(to_toml({"workers": workers} | self.config))
         return self.config_file
 
     def launch(self, env=None, prefix=()):

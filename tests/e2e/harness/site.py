@@ -39,7 +39,8 @@ def unmount(point):
 class Site:
     """After `deadline_seconds` every daemon is killed, which frees whatever waits in a mount."""
 
-    def __init__(self, deadline_seconds):
+    def __init__(self, deadline_seconds, workers=None):
+        self.workers = workers
         self.root = Path(tempfile.mkdtemp(prefix="penstock-")).resolve()
         self.root.chmod(0o755)
         self.daemons = []
@@ -94,7 +95,7 @@ class Site:
             "transport": environment.TRANSPORT,
             "drain_timeout": 1,
         }
-        self.daemons.append(Daemon(name, directory, config | settings, programs))
+        self.daemons.append(Daemon(name, directory, config | settings, programs, self.workers))
         return self.daemons[-1]
 
     def add_export(self, daemon, **settings):
@@ -107,13 +108,13 @@ class Site:
         return Path(export["path"])
 
     def add_mount(self, daemon, peer, **settings):
-        """`peer` is a receiver or a proxy."""
+        """`peer` is a receiver or a proxy, or a list of such."""
         environment.require_fuse()
         mounts = daemon.config.setdefault("mount", [])
         suffix = len(mounts) or ""
         mounts.append({
             "path": self.directory(f"{daemon.name}/mount{suffix}"),
-            "to": f"{peer.address}/data",
+            "to": [f"{one.address}/data" for one in peer] if isinstance(peer, list) else f"{peer.address}/data",
             "spool": daemon.directory / f"spool{suffix}",
         } | settings)
         return Path(mounts[-1]["path"])

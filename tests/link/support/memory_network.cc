@@ -64,6 +64,9 @@ class MemoryChannel final : public link::Channel {
     break_off();
   }
 
+  // The network has one thread, so its endpoints have no workers.
+  void leave_loop() override { CHECK(false); }
+  void join_loop(EventLoop& /*loop*/) override { CHECK(false); }
   void expect_handshake() override { expecting_ = true; }
   void open() override { CHECK(!expecting_); }
   void post(Buffer buffer) override { posted_.push_back(std::move(buffer)); }
@@ -235,7 +238,9 @@ Result<std::unique_ptr<link::Endpoint>> MemoryNetwork::create_endpoint(EventLoop
                                                                        const link::Settings& settings,
                                                                        link::Role role,
                                                                        std::vector<link::Key> keys) {
-  return link::assemble_endpoint(loop, settings, role, std::move(keys), [&](link::Context&) {
+  link::Settings on_one_thread = settings;
+  on_one_thread.strands = std::max(settings.strands, std::exchange(on_one_thread.workers, 1));
+  return link::assemble_endpoint(loop, on_one_thread, role, std::move(keys), [&](link::Context&) {
     return link::Carriers{.required = std::make_unique<MemoryCarrier>(*state_, loop)};
   });
 }

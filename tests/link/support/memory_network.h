@@ -39,7 +39,7 @@ class MemoryNetwork {
   explicit MemoryNetwork(uint64_t seed);
   ~MemoryNetwork();
 
-  /// Settings::transport is ignored.
+  /// Settings::transport is ignored, and workers count as strands.
   Result<std::unique_ptr<link::Endpoint>> create_endpoint(const link::Settings& settings, link::Role role,
                                                           std::vector<link::Key> keys = {test_key()});
   /// While `loop` does not run, the endpoint sends nothing and does not learn that a connection has broken.
