@@ -102,7 +102,8 @@ def run_on_hosts(rows: list[str], arguments: argparse.Namespace, results: Result
     address = arguments.address or socket.gethostbyname((arguments.receiver or "127.0.0.1").rpartition("@")[2])
     with sender.directory(arguments.sender_dir) as here, receiver.directory(arguments.receiver_dir) as there:
         bench = Bench(sender, receiver, here, there, address, arguments.transport, shlex.quote(arguments.bin),
-                      arguments.scale, arguments.pause, arguments.set)
+                      shlex.quote(str(REPOSITORY / "build/release-1/bin")), arguments.scale, arguments.pause,
+                      arguments.set)
         if sender == receiver:
             results.setting["Both ends"] = describe(sender, here)
         else:

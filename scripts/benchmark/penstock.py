@@ -3,7 +3,8 @@
 import contextlib
 import time
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from dataclasses import replace
 
 from .host import BenchmarkError, Host
 from .trial import Trial
@@ -55,6 +56,11 @@ class Daemon:
         clock = (~self._process.pid << 3) | 2  # What clock_getcpuclockid(3) gives on Linux.
         return float(self.host.run(f"python3 -Sc 'import time; print(time.clock_gettime({clock}))'"))
 
+    def nanoseconds_by_thread(self) -> Counter[str]:
+        """By thread id, from the scheduler's count, which does not round either."""
+        lines = self.host.run(f"grep -H . /proc/{self._process.pid}/task/*/schedstat || true").splitlines()
+        return Counter({path: int(figures.split()[0]) for path, figures in (line.split(":") for line in lines)})
+
     def peak_memory_bytes(self) -> int:
         return int(self.host.run(f"grep VmHWM /proc/{self._process.pid}/status").split()[1]) * 1024
 
@@ -101,6 +107,42 @@ def cp_then_wait(trial: Trial) -> None:
 def put(trial: Trial) -> None:
     network = Network(trial)
     network.measure(f"{network.sender.cli} put -r {trial.data.path} {network.mount}")
+    trial.compare()
+
+
+def cp_then_wait_in_release_1(trial: Trial) -> None:
+    trial.need(trial.sender, f"{trial.bench.release_1_bin}/penstockd")
+    trial.need(trial.receiver, f"{trial.bench.release_1_bin}/penstockd")
+    trial.bench = replace(trial.bench, bin=trial.bench.release_1_bin, settings=[])
+    cp_then_wait(trial)
+
+
+def put_with(*settings: str) -> Callable[[Trial], None]:
+    """Also records how much of each daemon's work its busiest thread does."""
+    def run(trial: Trial) -> None:
+        trial.bench = replace(trial.bench, settings=[*trial.bench.settings, *settings])
+        network = Network(trial)
+        trial.pause()
+        daemons = [network.sender, network.receiver]
+        before = [(daemon.cpu_seconds(), daemon.nanoseconds_by_thread()) for daemon in daemons]
+        with network.metered():
+            trial.time(f"{network.sender.cli} put -r {trial.data.path} {network.mount}")
+            after = [(daemon.nanoseconds_by_thread(), daemon.cpu_seconds()) for daemon in daemons]
+        for daemon, (whole_before, threads_before), (threads, whole) in zip(daemons, before, after):
+            busiest = max((threads - threads_before).values()) / 1e9
+            trial.sample.details |= {f"{daemon.side}_busiest_share": busiest / (whole - whole_before),
+                                     f"{daemon.side}_busiest_s_per_gib": busiest * 2**30 / trial.data.size_bytes}
+        trial.compare()
+
+    return run
+
+
+def put_uncached(trial: Trial) -> None:
+    network = Network(trial)
+    trial.pause()
+    trial.sender.run(f"find {trial.data.path} -type f -exec dd iflag=nocache count=0 status=none if={{}} ';'")
+    with network.metered():
+        trial.time(f"{network.sender.cli} put -r {trial.data.path} {network.mount}")
     trial.compare()
 
 

@@ -1,5 +1,6 @@
 """What is measured, and the targets."""
 
+import statistics
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 
@@ -57,7 +58,13 @@ MARKED = replace(SMALL, files_per_marker=10)
 ROWS = {
     "large": Row("One large file, until durable", _on(LARGE, {
         "penstock-cp": penstock.cp_then_wait, "penstock-put": penstock.put, "rsync-fsync": others.rsync_fsync,
-        "xrdcp": others.xrdcp, "sshfs": others.sshfs, "rclone-mount": others.rclone_mount, "fio": others.fio})),
+        "xrdcp": others.xrdcp, "sshfs": others.sshfs, "rclone-mount": others.rclone_mount, "fio": others.fio,
+        "release-1-cp": penstock.cp_then_wait_in_release_1})),
+    "workers": Row("One large file, put by one worker and by eight", _on(LARGE, {
+        "penstock-1": penstock.put_with("workers = 1"), "penstock-8": penstock.put_with("workers = 8"),
+        "penstock-8-encrypted": penstock.put_with("workers = 8", "encrypt = true"),
+        "penstock-8-no-uring": penstock.put_with("workers = 8", "io_uring = false"),
+        "penstock-uncached": penstock.put_uncached})),
     "stage": Row("One large file, until cp returns", _on(LARGE, {
         "penstock-paused": penstock.cp_while_paused, "local-cp": others.local_cp})),
     "small": Row("Small files, until durable", _on(SMALL, {
@@ -66,7 +73,7 @@ ROWS = {
     "markers": Row("Small files in directories with a marker each, until durable", _on(MARKED, {
         "penstock-cp": penstock.cp_then_wait, "penstock-put": penstock.put, "rsync-fsync": others.rsync_fsync,
         "rsync-then-sync": others.rsync_then_sync, "sshfs": others.sshfs})),
-    "rdma-memory": Row("RDMA into memory", _on(OVER_RDMA, {
+    "rdma-memory": Row("RDMA into memory", _on(Work(1, 512 * MIB), {
         "penstock-put": penstock.put_to_tmpfs, "ib_send_bw": others.ib_send_bw}), needs_rdma=True),
     "rdma-disk": Row("RDMA, until durable", _on(OVER_RDMA, {
         "penstock-put": penstock.put, "nfs-rdma": others.nfs_over_rdma, "rcopy": others.rcopy}), needs_rdma=True),
@@ -126,6 +133,28 @@ def _cpu_ratio(row: str, contender: str, reference: str, name: str = "cpu_us") -
     return lambda results: _detail(row, contender, name)(results) / _detail(row, reference, name)(results)
 
 
+def _daemons_cpu_ratio(row: str, contender: str, reference: str) -> Callable[[Results], float]:
+    """Of the median CPU times of all daemons together."""
+    def cost(samples: list[Sample]) -> float:
+        seconds = statistics.median(sum(sample.cpu_seconds.values()) - sample.cpu_seconds["commands"]
+                                    for sample in samples)
+        if seconds <= 0:
+            raise KeyError("less than a clock tick")
+        return seconds
+
+    return lambda results: cost(results.grouped()[row][contender]) / cost(results.grouped()[row][reference])
+
+
+def _busiest_thread_targets(contender: str, title: str) -> list[Target]:
+    def worse_side(name: str) -> Callable[[Results], float]:
+        return lambda results: max(_detail("workers", contender, f"{side}_{name}")(results)
+                                   for side in ("sender", "receiver"))
+
+    return [Target(f"Eight workers, {title}: the busiest thread's share of its daemon's CPU",
+                   worse_side("busiest_share"), 0.2),
+            Target(f"Eight workers, {title}: that thread's CPU seconds per GiB", worse_side("busiest_s_per_gib"), None)]
+
+
 def _peak_memory_mib(samples: list[Sample]) -> float:
     peaks = [peak for sample in samples for peak in sample.peak_memory_bytes.values()]
     if not peaks:
@@ -170,11 +199,18 @@ TARGETS = [
            _cost_ratio("large", "penstock-cp", "rsync-fsync"), 0.75),
     Target("Large file, `put`: time against `rsync --fsync`", _cost_ratio("large", "penstock-put", "rsync-fsync"), 0.5),
     Target("Large file, `cp` alone: time against a local `cp`",
-           _cost_ratio("stage", "penstock-paused", "local-cp"), 1.5),
+           _cost_ratio("stage", "penstock-paused", "local-cp"), 1.3),
+    Target("Large file, `put`: time against fio", _cost_ratio("large", "penstock-put", "fio"), 1.15),
+    Target("Large file, `cp` then `wait`: time against fio", _cost_ratio("large", "penstock-cp", "fio"), 1.4),
+    Target("Large file, `cp` then `wait`: CPU of both daemons against release 1",
+           _daemons_cpu_ratio("large", "penstock-cp", "release-1-cp"), 0.75),
+    *_busiest_thread_targets("penstock-8", "plain"),
+    *_busiest_thread_targets("penstock-8-encrypted", "encrypted"),
+    *_busiest_thread_targets("penstock-8-no-uring", "without io_uring"),
     *_small_file_targets("small", "Small files"),
     *_small_file_targets("markers", "Directories with markers"),
     Target("RDMA, `put` to tmpfs: rate against `ib_send_bw`",
-           _cost_ratio("rdma-memory", "ib_send_bw", "penstock-put"), 0.8, at_least=True),
+           _cost_ratio("rdma-memory", "ib_send_bw", "penstock-put"), 0.9, at_least=True),
     Target("RDMA, `put` to disk: time against NFS over RDMA", _cost_ratio("rdma-disk", "penstock-put", "nfs-rdma"), 1),
     Target("Ten times the backlog: time per file", _cost_ratio("backlog", "penstock-10x", "penstock-1x"), 1.5),
     Target("Restart with that backlog, seconds", _detail("backlog", "penstock-10x", "restart_seconds"), 2),

@@ -27,6 +27,7 @@ class Bench:
     address: str  # Of the receiver.
     transport: str
     bin: str
+    release_1_bin: str
     scale: float
     pause_seconds: float
     settings: list[str]  # Lines for the top of each daemon's configuration.
