@@ -19,8 +19,6 @@ using spool::PeerState;
 /// A welcome waits for the disk, so it has no deadline; but after this long the wait shows in the status.
 constexpr Duration kWelcomePatience = std::chrono::seconds(10);
 
-constexpr int kBackoffsBetweenLooks = 6;
-
 bool needs_a_person(const Error& cause) {
   return cause.code == link::closed::kRefused || cause.code == link::closed::kVersion;
 }
@@ -187,8 +185,7 @@ void Connection::on_ways_changed() {
 
 void Connection::publish_addresses() {
   std::vector<AddressStatus> addresses;
-  for (const link::Way& way : dialer_->ways())
-    addresses.push_back({way, standbys_.refusal_of(link::to_string(way.address))});
+  for (const link::Way& way : dialer_->ways()) addresses.push_back(standbys_.status_of(way));
   const Lock lock(mutex_);
   // Without a link, `problem` tells of them all.
   for (size_t index = 0; link_ && index < std::min(addresses.size(), status_.addresses.size()); ++index) {
@@ -362,8 +359,10 @@ void Connection::hang_up() {
   dialer_->cancel();
   state_ = State::idle;
   // Only with a link does it show that a standby has come up, and that it has the same storage.
-  if (std::ranges::count(dialer_->ways(), link::Way::State::paused, &link::Way::state) > 0)
-    look_again_.start(kBackoffsBetweenLooks * options_.link.timeouts.longest_backoff);
+  const auto is_paused = [this](const link::Way& way) {
+    return standbys_.status_of(way).way.state == link::Way::State::paused;
+  };
+  if (std::ranges::any_of(dialer_->ways(), is_paused)) look_again_.start(time_between_looks(options_));
   refresh();
 }
 

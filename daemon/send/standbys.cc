@@ -16,6 +16,7 @@ Standbys::Standbys(EventLoop& loop, link::Endpoint& endpoint, const Options& opt
       outbox_(outbox),
       hooks_(std::move(hooks)),
       known_(outbox.known_storage(), outbox.last_peer().address),
+      expiry_(loop, [this] { expire_verdicts(); }),
       advance_(loop, [this] { advance(); }),
       pause_(loop, [this] { advance(); }) {}
 
@@ -78,9 +79,18 @@ void Standbys::end_link() {
   for (auto& [address, verdict] : verdicts_) verdict.is_fresh &= verdict.refusal.empty();
 }
 
-std::string Standbys::refusal_of(const std::string& address) const {
+Standbys::Verdict Standbys::verdict_on(const std::string& address) const {
   const auto found = verdicts_.find(address);
-  return found == verdicts_.end() ? "" : found->second.refusal;
+  return found == verdicts_.end() ? Verdict() : found->second;
+}
+
+AddressStatus Standbys::status_of(link::Way way) const {
+  Verdict verdict = verdict_on(link::to_string(way.address));
+  if (way.state == link::Way::State::other_receiver && !verdict.outage.empty()) {
+    way.state = link::Way::State::paused;
+    way.problem = std::move(verdict.outage);
+  }
+  return {std::move(way), std::move(verdict.refusal)};
 }
 
 void Standbys::advance() {
@@ -91,10 +101,18 @@ void Standbys::advance() {
   } else if (visit_->welcome()) {
     judge(*visit_->welcome());
   } else if (const std::optional<Error>& failure = visit_->failure()) {
+    on_visit_failed(*failure);
+  }
+}
+
+void Standbys::on_visit_failed(const Error& cause) {
+  if (!visit_->was_refused()) {
+    end_visit({.outage = cause.message});
+  } else if (is_held_up_ || cause.code == ENOBUFS) {
     // While the export stalls for all of them, or an earlier link lingers, nothing is wrong with this one.
-    const bool passes = is_held_up_ || failure->code == ENOBUFS;
-    end_visit(
-        {passes ? refusal_of(visited_) : fmt::format("{} cannot take over: {}", visited_, failure->message)});
+    end_visit({refusal_of(visited_)});
+  } else {
+    end_visit({fmt::format("{} cannot take over: {}", visited_, cause.message)});
   }
 }
 
@@ -102,10 +120,12 @@ void Standbys::start_visit() {
   for (size_t left = standbys_.size(); left > 0; --left) {
     const link::Address& address = standbys_[next_standby_++ % standbys_.size()];
     visited_ = link::to_string(address);
-    if (!is_held_up_ && verdicts_[visited_].is_fresh) continue;
+    const Verdict verdict = verdict_on(visited_);
+    if (!is_held_up_ && verdict.is_fresh) continue;
     wire::Hello hello = make_visitors_hello(options_, loop_.runtime());
     hello.probe = true;
-    if (!is_held_up_) hello.witness_unless = welcome_->storage_id;
+    if (!is_held_up_)
+      hello.witness_unless = verdict.proven_id.empty() ? welcome_->storage_id : verdict.proven_id;
     has_asked_ = false;
     visit_ = std::make_shared<Visit>(endpoint_, std::vector{address}, std::move(hello),
                                      [this] { advance_.start(Duration(0)); });
@@ -115,10 +135,11 @@ void Standbys::start_visit() {
 
 void Standbys::judge(const wire::Welcome& welcome) {
   const KnownStorage::Claim claim = claim_of(visited_, welcome);
+  const std::string& id = welcome.storage_id;
   if (is_held_up_) {
     end_visit({refusal_of(visited_)});
     if (admits(claim)) hooks_.take_over(claim.address);
-  } else if (!claim.mark.empty() && claim.mark == claim_of(address_in_use_, *welcome_).mark) {
+  } else if (!id.empty() && (id == welcome_->storage_id || id == verdict_on(visited_).proven_id)) {
     on_witness_sought(claim, {.kind = wire::AnswerKind::done});
   } else if (!welcome.capabilities.shared_with(welcome_->capabilities).has(Capability::storage_check)) {
     end_visit({fmt::format("{} is not used: it and {} cannot tell whether they lead to the same storage. "
@@ -137,7 +158,7 @@ void Standbys::judge(const wire::Welcome& welcome) {
 void Standbys::on_witness_sought(const KnownStorage::Claim& claim, const wire::Answer& answer) {
   if (answer.kind == wire::AnswerKind::done) {
     known_.add(claim);
-    end_visit({.is_fresh = true});
+    end_visit({.is_fresh = true, .proven_id = visit_->welcome()->storage_id});
   } else if (answer.error.code == EXDEV && !visit_->failure()) {  // The witness goes with the visit.
     known_.remove(claim);
     end_visit({other_storage(visited_, address_in_use_).message, true});
@@ -147,17 +168,22 @@ void Standbys::on_witness_sought(const KnownStorage::Claim& claim, const wire::A
   outbox_.set_known_storage(known_.encode());
 }
 
-void Standbys::end_visit(Verdict verdict) {
+void Standbys::end_visit(const Verdict& verdict) {
   visit_.reset();
   pause_.start(verdict.is_fresh ? Duration(0) : options_.link.timeouts.longest_backoff);
-  record(visited_, std::move(verdict));
+  if (!expiry_.running()) expiry_.start(time_between_looks(options_));
+  record(visited_, verdict);
 }
 
-void Standbys::record(const std::string& address, Verdict verdict) {
-  const bool is_news = refusal_of(address) != verdict.refusal;
-  if (is_news && !verdict.refusal.empty()) log::warning("{}", verdict.refusal);
-  verdicts_[address] = std::move(verdict);
-  if (is_news) hooks_.changed();
+void Standbys::record(const std::string& address, const Verdict& verdict) {
+  const Verdict old = std::exchange(verdicts_[address], verdict);
+  if (verdict.refusal != old.refusal && !verdict.refusal.empty()) log::warning("{}", verdict.refusal);
+  if (verdict.refusal != old.refusal || verdict.outage != old.outage) hooks_.changed();
+}
+
+void Standbys::expire_verdicts() {
+  for (auto& [address, verdict] : verdicts_) verdict.is_fresh = false;
+  advance();
 }
 
 }  // namespace penstock::send

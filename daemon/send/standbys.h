@@ -19,8 +19,13 @@
 
 namespace penstock::send {
 
-/// Decides which of the receivers in `to` may have files, and finds that out ahead of need for those that
-/// stand by. It belongs to the sender's loop.
+/// How long it may go unnoticed that a standby has come, gone or changed its storage.
+inline Duration time_between_looks(const Options& options) {
+  return 6 * options.link.timeouts.longest_backoff;
+}
+
+/// Decides which of the receivers in `to` may have files, and keeps finding that out ahead of need for those
+/// that stand by. It belongs to the sender's loop.
 ///
 /// Two receivers export the same storage if they give the same storage id, which only those of one node do,
 /// or if one sees a *witness*: a file that the other keeps in the export's root for the length of a visit.
@@ -30,7 +35,7 @@ class Standbys {
     std::function<void(wire::Request, OnAnswer)> ask;  ///< The receiver in use.
     /// That one is held up, and this standby is ready. Called from the loop.
     std::function<void(const std::string& address)> take_over;
-    std::function<void()> changed;  ///< One of the refusals has.
+    std::function<void()> changed;  ///< What status_of() says has.
   };
 
   /// `options` must outlive it, and may change while there is no link.
@@ -45,23 +50,29 @@ class Standbys {
   void set_held_up(bool is_held_up);
   void end_link();
 
-  /// Why files would not go to `address`; or empty.
-  std::string refusal_of(const std::string& address) const;
+  /// Adds what the visits have shown. The dialer does not return to a standby while its link lasts.
+  AddressStatus status_of(link::Way way) const;
 
  private:
   struct Verdict {
     std::string refusal;
-    bool is_fresh = false;  ///< It need not be asked again.
+    bool is_fresh = false;  ///< It need not be asked again yet.
+    std::string outage;     ///< Why it could not be reached.
+    std::string proven_id;  ///< While it gives this storage id, it needs no further witness.
   };
 
+  Verdict verdict_on(const std::string& address) const;
+  std::string refusal_of(const std::string& address) const { return verdict_on(address).refusal; }
   KnownStorage::Claim claim_of(const std::string& address, const wire::Welcome& welcome) const;
   bool admits(const KnownStorage::Claim& claim) const;
   void advance();
   void start_visit();
   void judge(const wire::Welcome& welcome);
+  void on_visit_failed(const Error& cause);
   void on_witness_sought(const KnownStorage::Claim& claim, const wire::Answer& answer);
-  void end_visit(Verdict verdict);
-  void record(const std::string& address, Verdict verdict);
+  void end_visit(const Verdict& verdict);
+  void record(const std::string& address, const Verdict& verdict);
+  void expire_verdicts();
 
   EventLoop& loop_;
   link::Endpoint& endpoint_;
@@ -70,6 +81,7 @@ class Standbys {
   const Hooks hooks_;
   KnownStorage known_;
   std::map<std::string, Verdict> verdicts_;  ///< By address.
+  Timer expiry_;
 
   // Of the present link.
   std::string address_in_use_;

@@ -62,7 +62,10 @@ void Visit::on_credit() {
 }
 
 void Visit::on_message(link::Message message) {
-  if (Result<> handled = handle(message); !handled) on_closed(std::move(handled.error()));
+  if (Result<> handled = handle(message); !handled) {
+    was_refused_ = true;
+    on_closed(std::move(handled.error()));
+  }
   changed_();
 }
 

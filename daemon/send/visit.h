@@ -38,6 +38,8 @@ class Visit final : private link::Dialer::Handler, private link::Link::Handler {
   bool waits_in_line() const { return waits_in_line_; }
   /// Why there is no link, or no more.
   const std::optional<Error>& failure() const { return failure_; }
+  /// Whether that is what the receiver has said, and no fault of the link.
+  bool was_refused() const { return was_refused_; }
   const std::optional<wire::Welcome>& welcome() const { return welcome_; }
 
   // After the welcome:
@@ -62,6 +64,7 @@ class Visit final : private link::Dialer::Handler, private link::Link::Handler {
   const Manner manner_;
   bool waits_in_line_ = false;
   std::optional<Error> failure_;
+  bool was_refused_ = false;
   std::optional<wire::Welcome> welcome_;
   std::optional<wire::Answer> answer_;
   std::unique_ptr<link::Dialer> dialer_;

@@ -172,6 +172,26 @@ def test_receiver_that_has_taken_over_is_kept_and_hands_back_in_turn(site):
     assert (first.export / "f").read_text() == "2\n" and commits(first) == 1
 
 
+@pytest.mark.parametrize("prefix", [(), ON_ANOTHER_NODE], ids=["one_node", "two_nodes"])
+def test_status_follows_a_standby_while_the_link_lasts(site, prefix):
+    require_root()
+    first, second = two_receivers(site, start=False)
+    sender = site.sender([first.start(), second.start(prefix=prefix)], mount={"idle_timeout": "1h"}, **QUICK)
+    await_states(sender, "in use", "standby")
+    second.kill()
+    await_states(sender, "in use", "paused")
+    assert re.search(f'^penstock_address_failing.*"{second.address}"}} 1$', sender.cli("metrics").stdout, re.M)
+    right = second.config["export"][0]
+    second.config["export"][0] = right | {"path": site.directory("elsewhere")}
+    second.start(prefix=prefix)
+    sender.await_problem(f"{second.address} leads to other storage")
+    second.stop()
+    second.config["export"][0] = right
+    second.start(prefix=prefix)
+    await_states(sender, "in use", "standby")
+    assert sender.status()["problems"] == [] and sender.mount_status()["reconnects"] == 0
+
+
 def test_standby_takes_over_from_an_export_that_hangs_only_at_the_first(site):
     first, second = two_receivers(site, start=False)
     gate = site.root / "gate"
