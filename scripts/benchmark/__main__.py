@@ -109,6 +109,7 @@ def run_on_hosts(rows: list[str], arguments: argparse.Namespace, results: Result
         else:
             results.setting |= {"Sender": describe(sender, here), "Receiver": describe(receiver, there)}
         results.setting["Transport"] = f"{arguments.transport.upper()} to {address}"
+        results.setting["Congestion control"] = sender.run("cat /proc/sys/net/ipv4/tcp_congestion_control").strip()
         for name in rows:
             run_row(bench, name, arguments, results)
 
