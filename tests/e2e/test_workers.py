@@ -168,9 +168,13 @@ def test_bench_measures_each_part_and_leaves_nothing(site):
     assert not (site.root / "commits").exists() or (site.root / "commits").read_text() == ""
 
 
-def test_bench_names_a_slow_destination(site):
+def test_bench_counts_the_syncs_and_names_a_slow_destination(site):
     receiver = site.receiver(start=False).start(env=environment.with_fault("slow"))
-    assert "Bottleneck: destination disk" in bench(site.sender(receiver)).stdout
+    sender = site.sender(receiver)
+    assert "Bottleneck: destination disk" in bench(sender).stdout
+    report = json.loads(bench(sender, "--json").stdout)
+    for part in ("destination", "whole_path"):  # The time of each includes a sync, of three seconds.
+        assert report[f"{part}_bytes_per_second"] <= 8 * MIB / 3
 
 
 @pytest.mark.parametrize("point", ["receive.piece", "receive.written"])
