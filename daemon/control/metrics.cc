@@ -125,7 +125,7 @@ void write_addresses(Exposition& out, const Snapshot& snapshot) {
   each("address_sent_bytes_total", "Payload sent to an address of `to`.",
        [](Address a) { return a.way.sent_bytes->load(); });
   each("address_failing", "1 while an address of `to` is paused or refused.",
-       [](Address a) { return a.way.state == link::Way::State::paused || !a.refusal.empty(); });
+       [](Address a) { return a.is_failing(); });
 }
 
 void write_completion_errors(Exposition& out, const Snapshot& snapshot) {

@@ -91,7 +91,7 @@ std::unique_ptr<ExportBinding> Export::bind(const wire::Hello& hello) {
       loop_.runtime(), options_, syncs_, *sweeper_, to_hex(hello.writer_id),
       to_hex(hello.spool_id.size() == wire::kSpoolIdBytes ? hello.spool_id : hello.writer_id),
       hello.subdirectory, printable(hello.node.substr(0, kMaxNameBytes)),
-      hello.capabilities.shared_with(Capabilities::own()), mount_record_);
+      hello.capabilities.shared_with(Capabilities::own()), mount_record_, hello.has_standby);
 }
 
 Result<Guard> Export::witness(const ExportBinding& binding) {
@@ -178,8 +178,10 @@ Result<ExportState> Export::look(std::string_view subdirectory) const {
   Directory root = TRY(mount_record_->open_root());
   struct statvfs status{};
   if (::fstatvfs(root.fd(), &status) != 0) return fail_errno("cannot examine the export's file system");
-  std::string storage_id = TRY(derive_storage_id(Anchor::find(std::move(root), subdirectory), options_.path));
-  return ExportState{static_cast<uint64_t>(status.f_bavail) * status.f_frsize, std::move(storage_id)};
+  const Anchor anchor = Anchor::find(std::move(root), subdirectory);
+  std::string storage_id = TRY(derive_storage_id(anchor, options_.path));
+  return ExportState{static_cast<uint64_t>(status.f_bavail) * status.f_frsize, std::move(storage_id),
+                     anchor.directory.id()};
 }
 
 }  // namespace penstock::receive

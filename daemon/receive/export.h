@@ -34,6 +34,7 @@ namespace penstock::receive {
 struct ExportState {
   uint64_t free_bytes = 0;  ///< That an ordinary user may still write.
   std::string storage_id;
+  FileId anchor;  ///< What that stands for.
 };
 
 /// A directory that is served, with threads of its own so that a file system that hangs stops no other.

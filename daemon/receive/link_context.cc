@@ -27,6 +27,9 @@ namespace {
 /// A full disk refuses every file. After this many on one link, the rest show in the status only.
 constexpr size_t kLoggedRefusals = 10;
 
+/// Far less than a sender usually bears. Too little would cost only a new link.
+constexpr Duration kLongestBreak = std::chrono::seconds(1);
+
 void count_commit(ReceiverStatus& status, uint64_t size_bytes, Duration latency) {
   const double seconds = std::chrono::duration<double>(latency).count();
   ++status.commits;
@@ -46,8 +49,8 @@ LinkContext::LinkContext(Services& services, Export& destination, const wire::He
       binding_(destination.bind(hello)),
       link_(&link),
       max_payload_bytes_(link.max_payload_bytes()),
-      has_standby_(hello.has_standby),
-      wake_(std::move(wake)) {
+      wake_(std::move(wake)),
+      stay_awake_(services.loop, [this] { note_awake(); }) {
   if (hello.probe) return;
   listed_ = services_.stats.add({.node = binding_->node,
                                  .address = link.peer_address(),
@@ -57,6 +60,19 @@ LinkContext::LinkContext(Services& services, Export& destination, const wire::He
                                  .transport = link.transport(),
                                  .connected_at_ns = services_.loop.runtime().wall_ns(),
                                  .missing_protections = binding_->capabilities.missing_protections()});
+}
+
+void LinkContext::keep_to(const ExportState& state) {
+  if (!binding_->has_standby) return;
+  binding_->anchor = state.anchor;
+  note_awake();
+}
+
+/// Once it is too late it stays so: what is read after a break may have been sent before it.
+void LinkContext::note_awake() {
+  if (binding_->may_be_left_behind()) return;
+  binding_->awake_until = services_.loop.now() + kLongestBreak;
+  stay_awake_.start(kLongestBreak / 4);
 }
 
 uint64_t LinkContext::ask_presence() {
@@ -101,13 +117,13 @@ void LinkContext::answer(const wire::Request& request, const Result<>& result, b
 }
 
 void LinkContext::refuse(wire::Answer refusal) {
-  if (!has_standby_) {
+  if (!binding_->has_standby) {
     reply(refusal);
     return;
   }
   run(
       destination_.writing(),
-      [&destination = destination_] { return destination.mount_record().open_root().has_value(); },
+      [&binding = binding()] { return !binding.may_be_left_behind() && binding.open_root(); },
       [this, refusal = std::move(refusal)](bool is_usable) {
         if (is_usable) reply(refusal);
         should_leave_to_standby_ |= !is_usable;

@@ -52,6 +52,8 @@ class LinkContext {
   Services& services() { return services_; }
   Export& destination() { return destination_; }
   const ExportBinding& binding() const { return *binding_; }
+  /// Call it before the first request. A sender with other addresses relies on this storage from now on.
+  void keep_to(const ExportState& state);
 
   /// Wraps the callback of a disk operation, which is then counted until it has finished.
   template <class Done>
@@ -86,7 +88,7 @@ class LinkContext {
   void reply(const wire::Command& command);
   void answer(const wire::Request& request, const Result<>& result, bool maybe_done = false);
   void answer(const PendingCommit& file);
-  /// A refusal has been kept back, since the export has become unusable here and the sender has another way.
+  /// A refusal has been kept back, since it holds only for this link and the sender has another way.
   bool should_leave_to_standby() const { return should_leave_to_standby_; }
   void count_received(size_t payload_bytes);
 
@@ -105,15 +107,16 @@ class LinkContext {
 
  private:
   void refuse(wire::Answer refusal);
+  void note_awake();
 
   Services& services_;
   Export& destination_;
   const std::unique_ptr<ExportBinding> binding_;
   link::Link* link_;
   const size_t max_payload_bytes_;
-  const bool has_standby_;
   bool should_leave_to_standby_ = false;
   const std::function<void()> wake_;
+  Timer stay_awake_;
   std::optional<Stats::Sender> listed_;
   Pings pings_;
   std::deque<link::Message> replies_;

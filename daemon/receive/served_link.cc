@@ -119,8 +119,8 @@ void ServedLink::open_context(Export& destination) {
 
 void ServedLink::on_export_checked(const Result<ExportState>& state) {
   if (state_ != State::serving) return;
-  // One that has had its welcome hears the refusal when it greets again.
-  if (!state && welcomed_) {
+  // One that has had an early welcome hears the refusal, or the true storage id, when it greets again.
+  if (welcomed_ && (!state || (hello_->has_standby && state->storage_id != early_storage_id_))) {
     dismiss();
     return;
   }
@@ -134,6 +134,7 @@ void ServedLink::on_export_checked(const Result<ExportState>& state) {
   }
   log::debug("serving {} at {}", context_->binding().node, address_);
   export_is_checked_ = true;
+  context_->keep_to(*state);
   turn_began_at_ = services_.loop.now();
   if (!std::exchange(welcomed_, true)) context_->reply(make_welcome(*state));
   for (link::Message& message : std::exchange(put_aside_, {})) {
@@ -185,6 +186,7 @@ void ServedLink::mention_stall(Export& destination) {
     wire::Welcome welcome = make_welcome(destination.last_look().value_or(ExportState()));
     welcome.early = true;
     if (!hello_->subdirectory.empty()) welcome.storage_id.clear();  // That may lie in another mount.
+    early_storage_id_ = welcome.storage_id;
     context_->reply(welcome);
   }
   knows_of_stall_ = !cause.empty();

@@ -93,6 +93,7 @@ class ServedLink final : private link::Link::Handler {
   std::optional<wire::Hello> hello_;
   size_t export_index_ = 0;
   bool welcomed_ = false;
+  std::string early_storage_id_;  ///< Of a welcome that was given during a stall.
   bool export_is_checked_ = false;
   bool knows_of_stall_ = false;
   bool yielding_ = false;

@@ -359,10 +359,8 @@ void Connection::hang_up() {
   dialer_->cancel();
   state_ = State::idle;
   // Only with a link does it show that a standby has come up, and that it has the same storage.
-  const auto is_paused = [this](const link::Way& way) {
-    return standbys_.status_of(way).way.state == link::Way::State::paused;
-  };
-  if (std::ranges::any_of(dialer_->ways(), is_paused)) look_again_.start(time_between_looks(options_));
+  const auto is_failing = [this](const link::Way& way) { return standbys_.status_of(way).is_failing(); };
+  if (std::ranges::any_of(dialer_->ways(), is_failing)) look_again_.start(time_between_looks(options_));
   refresh();
 }
 

@@ -90,7 +90,7 @@ class Connection final : public Sender, private link::Dialer::Handler, private l
   Timer timeout_;      ///< For patience with a welcome, and then for idleness.
   int fallbacks_ = 0;  ///< Times that RDMA was tried again in vain.
   Timer fallback_timer_;
-  Timer look_again_;  ///< While idle, for the addresses that are paused.
+  Timer look_again_;  ///< While idle, for the addresses that are failing.
   std::unique_ptr<link::Dialer> dialer_;
   std::unique_ptr<link::Link> link_;
   Scheduler scheduler_;

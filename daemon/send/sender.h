@@ -37,6 +37,8 @@ struct Options {
 struct AddressStatus {
   link::Way way;
   std::string refusal;  ///< Why files would not go there although it answers, with the remedy; or empty.
+
+  bool is_failing() const { return way.state == link::Way::State::paused || !refusal.empty(); }
 };
 
 struct SenderStatus {

@@ -224,6 +224,49 @@ def test_standby_takes_over_from_a_receiver_that_has_lost_its_mount(site):
     assert (second.export / "f").read_text() == "2\n" and names_in(view) == []
 
 
+def test_receiver_that_wakes_does_not_make_a_removed_directory_again(site):
+    first, second = two_receivers(site, start=False)
+    first.workers = 1  # Or the end of one connection could overtake the file on another.
+    sender = site.sender([first.start(), second.start()], workers=1, **QUICK)
+    (sender.mount / "d/x").mkdir(parents=True)
+    sender.wait()
+    await_states(sender, "in use", "standby")
+    first.process.send_signal(signal.SIGSTOP)
+    shell("echo 1 >d/x/f", sender.mount)
+    sender.wait()
+    shell("rm -r d", sender.mount)
+    sender.wait()
+    first.process.send_signal(signal.SIGCONT)
+    await_states(sender, "standby", "in use")
+    first.stop()
+    assert names_in(first.export, temporaries=True) == []
+
+
+@pytest.mark.parametrize("change", ["link", "mount"])
+def test_receiver_whose_directory_changes_under_its_link_leaves_the_files_to_its_standby(site, change):
+    require_root()
+    first, second = two_receivers(site, start=False)
+    view, elsewhere = site.directory("view"), site.directory("elsewhere")
+    run("mount", "--bind", "--make-private", second.export, view)
+    current = first.config["export"][0]["path"] = site.root / "current"
+    current.symlink_to(view if change == "mount" else second.export)
+    site.directory("export/sub")
+    sender = site.sender([first.start(), second.start()],
+                         mount={"to": [f"{one.address}/data/sub" for one in (first, second)]}, **QUICK)
+    shell("echo old >f", sender.mount)
+    sender.wait()
+    await_states(sender, "in use", "standby")
+    if change == "mount":
+        run("mount", "--bind", elsewhere, view / "sub")
+    else:
+        current.unlink()
+        current.symlink_to(elsewhere)
+    shell("echo new >f", sender.mount)
+    sender.wait()
+    assert (second.export / "sub/f").read_text() == "new\n" and names_in(elsewhere) == []
+    await_states(sender, "refused", "in use")
+
+
 def test_other_storage_is_found_out_and_never_gets_a_file(site):
     first, stranger = site.receiver("first"), site.receiver("stranger")
     sender = site.sender([first, stranger], drain_timeout=0, **QUICK)
@@ -298,6 +341,15 @@ def test_standby_that_comes_up_beside_an_idle_sender_is_noticed(site):
     first.kill()
     shell("echo 1 >f", sender.mount)
     sender.wait()
+
+
+def test_refused_standby_that_is_put_right_beside_an_idle_sender_is_noticed(site):
+    first, second = site.receiver("first"), site.receiver("second")
+    sender = site.sender([first, second], mount={"idle_timeout": "500ms"}, **QUICK)
+    await_states(sender, "idle", "refused")
+    second.config["export"][0] = first.config["export"][0]
+    second.restart()
+    await_states(sender, "idle", "standby")
 
 
 def test_receiver_on_another_node_is_recognised_by_its_witness_for_good(site):

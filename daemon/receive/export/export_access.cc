@@ -35,7 +35,7 @@ Failure moved_meanwhile() {
 }  // namespace
 
 Result<ExportAccess> ExportAccess::begin(const ExportBinding& binding, User user) {
-  Directory root = TRY(binding.mount_record->open_root());
+  Directory root = TRY(binding.open_root());
   if (binding.options.owners == Owners::receiver) return ExportAccess(binding, std::move(root), Identity());
   return ExportAccess(binding, std::move(root), TRY(Identity::assume(user, binding.runtime)));
 }
@@ -68,6 +68,10 @@ Result<Directory> ExportAccess::make(std::string_view path, const wire::Request&
     const std::string name(pop_component(path));
     Result<Directory> child = directory.open_child(name);
     if (!child && child.error().code == ENOENT) {
+      // A file's parents are made before the fence can stop it, and the successor may have removed them.
+      if (binding_.may_be_left_behind())
+        return fail(ESTALE,
+                    "its directory is missing, and this receiver has been held up. It will be sent again.");
       TRY(create_parent({directory, name}));
       crash_point("receive.parent_made");
       child = directory.open_child(name);

@@ -9,9 +9,17 @@
 #include "base/path.h"
 #include "receive/export/export_options.h"
 #include "receive/export/identity.h"
+#include "receive/export/storage.h"
 #include "wire/messages.h"
 
 namespace penstock::receive {
+
+Result<Directory> ExportBinding::open_root() const {
+  Directory root = TRY(mount_record->open_root());
+  if (anchor && Anchor::find(TRY(root.open_below("")), subdirectory).directory.id() != anchor)
+    return fail(EXDEV, "the export has become another directory. Its storage will be checked again.");
+  return root;
+}
 
 std::string ExportBinding::temporary_name(uint64_t version) const {
   return fmt::format("{}{}-{}", kTemporaryPrefix, writer_id, version);

@@ -3,10 +3,14 @@
 #include <atomic>
 #include <cstdint>
 #include <memory>
+#include <optional>
 #include <string>
 
 #include "base/capabilities.h"
+#include "base/clock.h"
+#include "base/result.h"
 #include "base/runtime.h"
+#include "receive/export/directory.h"
 #include "receive/export/directory_syncs.h"
 #include "receive/export/export_options.h"
 #include "receive/export/lenders.h"
@@ -28,9 +32,19 @@ struct ExportBinding {
   std::string node;           ///< Printable.
   Capabilities capabilities;  ///< Those that both ends have.
   std::shared_ptr<MountRecord> mount_record;
+  bool has_standby = false;  ///< The sender has other addresses.
+  /// With a standby: the Anchor whose storage id the sender has accepted. Set before its first request.
+  std::optional<FileId> anchor;
+  /// With a standby: until then this process has been running without a break. The loop moves it on.
+  std::atomic<Instant> awake_until = Instant::max();
   /// The link has ended: long reads should give up.
   std::atomic<bool> cancelled = false;
   const std::shared_ptr<Handovers> handovers = std::make_shared<Handovers>();
+
+  /// As MountRecord::open_root(). Also fails if the files would no longer go to `anchor`.
+  Result<Directory> open_root() const;
+  /// Whether the sender may have gone on with another receiver. This is for what cannot wait for a Pong.
+  bool may_be_left_behind() const { return has_standby && (cancelled || runtime.now() > awake_until.load()); }
 
   std::string temporary_name(uint64_t version) const;
   /// Whether the request is, or stands in for, a removal that the export allows.

@@ -64,7 +64,7 @@ Result<> admit_fence(std::string_view subdirectory, wire::Request& request) {
 }
 
 Result<> fence(const ExportBinding& binding, const wire::Request& request) {
-  const Directory root = TRY(binding.mount_record->open_root());
+  const Directory root = TRY(binding.open_root());
   if (request.path.size() > binding.subdirectory.size()) TRY(fence_temporary(binding, root, request));
   if (TRY(remove_idle_guard({root, guard_name(to_hex(request.fenced_writer), request.version)}))) return {};
   return fail(EBUSY,

@@ -60,7 +60,7 @@ bool is_guard_name(std::string_view name) {
 }
 
 Result<Guard> Guard::take(const ExportBinding& binding, uint64_t version, std::atomic<bool>& complained) {
-  return take(binding, TRY(binding.mount_record->open_root()), version, complained);
+  return take(binding, TRY(binding.open_root()), version, complained);
 }
 
 Result<Guard> Guard::take(const ExportBinding& binding, Directory directory, uint64_t version,

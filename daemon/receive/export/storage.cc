@@ -23,7 +23,7 @@ std::tuple<uint32_t, uint32_t, uint64_t> mount_of(const Directory& directory) {
 }
 
 Result<Anchor> anchor_of(const ExportBinding& binding) {
-  return Anchor::find(TRY(binding.mount_record->open_root()), binding.subdirectory);
+  return Anchor::find(TRY(binding.open_root()), binding.subdirectory);
 }
 
 }  // namespace
