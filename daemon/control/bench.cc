@@ -39,10 +39,7 @@ Result<> serve_bench(Exchange& exchange, const protocol::Request& request) {
                 "this loads the link and both disks, so only root or the daemon's own user may do it.");
   if (request.paths_size() != 1) return fail(EINVAL, "bench needs one mount");
   const Place place = TRY(exchange.locate(request.paths(0)));
-  if (!place.path.empty()) {
-    return fail(EINVAL, "this command applies to a whole mount. Name {} itself.",
-                printable(place.mount->path()));
-  }
+  TRY(check_whole_mount(place));
   TRY(exchange.await_entry(*place.mount));
   const Result<bench::Report> report = place.mount->bench(
       request.size_bytes(), [&] { return exchange.check_running() && !exchange.client_has_left(); });

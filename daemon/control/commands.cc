@@ -81,11 +81,8 @@ Result<Duration> age_in(const Request& request) {
 Result<uint64_t> act(const Request& request, const spool::Caller& caller, const Place& place) {
   const Request::Command command = request.command();
   spool::Admin& admin = place.mount->admin();
-  if (!place.path.empty() &&
-      (command == Request::PAUSE || command == Request::RESUME || command == Request::ACKNOWLEDGE)) {
-    return fail(EINVAL, "this command applies to a whole mount. Name {} itself.",
-                printable(place.mount->path()));
-  }
+  if (command == Request::PAUSE || command == Request::RESUME || command == Request::ACKNOWLEDGE)
+    TRY(check_whole_mount(place));
   switch (command) {
     case Request::PUBLISH:
       return admin.publish(caller, place.path);

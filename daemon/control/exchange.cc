@@ -46,6 +46,12 @@ Result<ReceivedRequest> Exchange::receive(Duration longest) {
   return received;
 }
 
+Result<> check_whole_mount(const Place& place) {
+  if (place.path.empty()) return {};
+  return fail(EINVAL, "this command applies to a whole mount. Name {} itself.",
+              printable(place.mount->path()));
+}
+
 Result<Place> Exchange::locate(const std::string& path) const {
   if (path.size() > 2 * kMaxPathBytes)
     return fail(ENAMETOOLONG, "a path of {} bytes is too long", path.size());

@@ -100,6 +100,8 @@ class Exchange {
   std::map<const ServedMount*, Problems> problems_;
 };
 
+Result<> check_whole_mount(const Place& place);
+
 Result<> serve_wait(Exchange& exchange, const protocol::Request& request);
 Result<> serve_bench(Exchange& exchange, const protocol::Request& request);
 Result<> serve_verify(Exchange& exchange, const protocol::Request& request);
