@@ -176,6 +176,33 @@ void write_file(Request& request, fuse_ino_t node, std::string_view data, off_t 
   fuse_reply_write(request.raw(), data.size());
 }
 
+void seek_in_file(Request& request, fuse_ino_t node, off_t offset, int whence, fuse_file_info info) {
+  MountState& state = request.state();
+  Lock lock(state.mutex);
+  const auto readers = state.readers.find(node);
+  const bool may_be_mapped = readers != state.readers.end() && readers->second.writable > 0;
+  lock.unlock();
+  // What a program has stored through a mapping is no hole, though the spool has yet to get it.
+  if (may_be_mapped && state.cache->is_crowded()) {
+    request.wait();
+    return;
+  }
+  if (may_be_mapped) {
+    request.step_aside();
+    state.cache->drop_pages(node, {0, 0});
+  }
+  const auto from = static_cast<uint64_t>(offset);
+  const Result<Extent> data = request.files().find_data(request, *request.handle(&info), from);
+  if (!data) {
+    request.reply_errno(data);
+  } else if (data->length == 0 && (whence == SEEK_DATA || from >= data->offset)) {
+    fuse_reply_err(request.raw(), ENXIO);
+  } else {
+    const uint64_t hole = data->offset == from ? data->end() : from;
+    fuse_reply_lseek(request.raw(), static_cast<off_t>(whence == SEEK_DATA ? data->offset : hole));
+  }
+}
+
 void flush_file(Request& request, fuse_file_info info) {
   // Who closes matters only until the delivery begins.
   const spool::Closer closer = request.bookmark.delivering ? spool::Closer() : closer_of(request, &info);
@@ -207,6 +234,9 @@ void add_file_operations(fuse_lowlevel_ops& operations) {
   };
   operations.write = [](fuse_req_t req, fuse_ino_t node, const char* data, size_t size, off_t offset,
                         fuse_file_info* info) { serve(req, write_file, node, {data, size}, offset, *info); };
+  operations.lseek = [](fuse_req_t req, fuse_ino_t node, off_t offset, int whence, fuse_file_info* info) {
+    serve(req, seek_in_file, node, offset, whence, *info);
+  };
   operations.release = release_file;
   operations.flush = [](fuse_req_t req, fuse_ino_t /*node*/, fuse_file_info* info) {
     serve(req, flush_file, *info);

@@ -37,6 +37,8 @@ void initialise(void* data, fuse_conn_info* connection) {
   // A default ACL at the destination takes the place of the umask, so the spool must know the mode without
   // it.
   connection->want |= FUSE_CAP_DONT_MASK;
+  // For file handles: the kernel asks for a node that it has forgotten by looking up "." in it.
+  connection->want |= FUSE_CAP_EXPORT_SUPPORT;
   connection->max_background = UINT16_MAX;
   connection->congestion_threshold = UINT16_MAX;
   auto& state = *static_cast<MountState*>(data);
@@ -161,6 +163,7 @@ class KernelMount final : public Mount {
   void abandon_open_files() {
     Lock lock(state_.mutex);
     const auto handles = std::exchange(state_.handles, {});
+    const auto listings = std::exchange(state_.listings, {});
     lock.unlock();
     OwnCall call;
     for (const auto& [number, open] : handles) {

@@ -1,4 +1,4 @@
-// The requests about names and attributes. Those left out (extended attributes, locks, ioctl, lseek) answer
+// The requests about names and attributes. Those left out (extended attributes, locks, ioctl) answer
 // ENOSYS, upon which the kernel gives the usual errno or does the work itself.
 
 #include <sys/statvfs.h>
@@ -38,13 +38,17 @@ void set_attributes(Request& request, fuse_ino_t node, struct stat attr, int to_
     // The truncation has set the time, and may be sealed with it already.
     if ((to_set & FUSE_SET_ATTR_MTIME_NOW) != 0) to_set &= ~FUSE_SET_ATTR_MTIME;
   }
-  request.reply_attributes(request.file_system().set_attributes(node, change_of(attr, to_set)));
+  request.reply_attributes(request.file_system().set_attributes(request, node, change_of(attr, to_set)));
 }
 
 void make_node(fuse_req_t req, fuse_ino_t parent, const char* name, mode_t mode, dev_t /*device*/) {
   Request request(req);
+  if (S_ISFIFO(mode) || S_ISSOCK(mode)) {
+    request.reply_entry(request.file_system().make(request, parent, name, mode, ""));
+    return;
+  }
   if (!S_ISREG(mode)) {
-    request.reply_entry(fail(EPERM, "no devices, FIFOs or sockets"));
+    request.reply_entry(fail(EPERM, "no devices"));
     return;
   }
   const auto created = request.files().create(request, parent, name, mode, O_WRONLY | O_EXCL);
@@ -73,20 +77,46 @@ void rename_name(Request& request, fuse_ino_t parent, std::string_view name, fus
   request.reply_errno(request.file_system().rename(request, parent, name, new_parent, new_name, flags == 0));
 }
 
-void read_link(fuse_req_t req, fuse_ino_t node) {
-  Request request(req);
-  const Result<std::string> target = request.file_system().read_link(node);
+void look_up(Request& request, fuse_ino_t parent, std::string_view name) {
+  request.reply_entry(request.file_system().lookup(request, parent, name));
+}
+
+void get_attributes(Request& request, fuse_ino_t node) {
+  request.reply_attributes(request.file_system().stat(request, node));
+}
+
+void read_link(Request& request, fuse_ino_t node) {
+  const Result<std::string> target = request.file_system().read_link(request, node);
   if (!target) {
     request.reply_errno(target);
     return;
   }
-  fuse_reply_readlink(req, target->c_str());
+  fuse_reply_readlink(request.raw(), target->c_str());
 }
 
-void read_directory(fuse_req_t req, fuse_ino_t node, size_t size, off_t position, fuse_file_info* /*info*/) {
+void close_listing(MountState& state, uint64_t handle) {
+  Lock lock(state.mutex);
+  const auto listing = state.listings.extract(handle);
+  lock.unlock();
+}
+
+void open_directory(fuse_req_t req, fuse_ino_t node, fuse_file_info* info) {
+  MountState& state = Request(req).state();
+  {
+    const Lock lock(state.mutex);
+    info->fh = state.next_handle++;
+    state.listings.emplace(info->fh, state.file_system.list(node));
+  }
+  if (fuse_reply_open(req, info) != 0) close_listing(state, info->fh);
+}
+
+void read_directory(Request& request, uint64_t handle, size_t size, off_t position) {
   constexpr size_t kLeastEntryBytes = 32;
-  Request request(req);
-  const auto entries = request.file_system().list(node, position, size / kLeastEntryBytes);
+  fuse_req_t req = request.raw();
+  Lock lock(request.state().mutex);
+  spool::Listing& listing = *request.state().listings.at(handle);
+  lock.unlock();
+  const auto entries = listing.read(request, position, size / kLeastEntryBytes);
   if (!entries) {
     request.reply_errno(entries);
     return;
@@ -95,7 +125,7 @@ void read_directory(fuse_req_t req, fuse_ino_t node, size_t size, off_t position
   size_t used = 0;
   for (const spool::DirectoryEntry& entry : *entries) {
     struct stat attr{};
-    attr.st_ino = entry.node;
+    attr.st_ino = entry.inode;
     attr.st_mode = entry.mode;
     const size_t needed = fuse_add_direntry(req, buffer.data() + used, size - used, entry.name.c_str(), &attr,
                                             static_cast<off_t>(entry.position));
@@ -120,16 +150,14 @@ void report_usage(fuse_req_t req, fuse_ino_t /*node*/) {
 
 void add_name_operations(fuse_lowlevel_ops& operations) {
   operations.lookup = [](fuse_req_t req, fuse_ino_t parent, const char* name) {
-    Request request(req);
-    request.reply_entry(request.file_system().lookup(parent, name));
+    serve(req, look_up, parent, name);
   };
   operations.forget = [](fuse_req_t req, fuse_ino_t node, uint64_t lookups) {
     Request(req).file_system().forget(node, lookups);
     fuse_reply_none(req);
   };
   operations.getattr = [](fuse_req_t req, fuse_ino_t node, fuse_file_info* /*info*/) {
-    Request request(req);
-    request.reply_attributes(request.file_system().stat(node));
+    serve(req, get_attributes, node);
   };
   operations.mkdir = [](fuse_req_t req, fuse_ino_t parent, const char* name, mode_t mode) {
     Request request(req);
@@ -159,8 +187,14 @@ void add_name_operations(fuse_lowlevel_ops& operations) {
                          const char* new_name, unsigned flags) {
     serve(req, rename_name, parent, name, new_parent, new_name, flags);
   };
-  operations.readlink = read_link;
-  operations.readdir = read_directory;
+  operations.readlink = [](fuse_req_t req, fuse_ino_t node) { serve(req, read_link, node); };
+  operations.opendir = open_directory;
+  operations.readdir = [](fuse_req_t req, fuse_ino_t /*node*/, size_t size, off_t position,
+                          fuse_file_info* info) { serve(req, read_directory, info->fh, size, position); };
+  operations.releasedir = [](fuse_req_t req, fuse_ino_t /*node*/, fuse_file_info* info) {
+    close_listing(Request(req).state(), info->fh);
+    fuse_reply_err(req, 0);
+  };
   operations.statfs = report_usage;
 }
 

@@ -8,7 +8,7 @@ namespace penstock::fuse {
 fuse_entry_param entry_of(const spool::NodeStat& status) {
   fuse_entry_param entry{.ino = status.node, .attr_timeout = kCacheSeconds, .entry_timeout = kCacheSeconds};
   struct stat& attr = entry.attr;
-  attr.st_ino = status.node;
+  attr.st_ino = status.inode;
   attr.st_mode = status.attributes.mode;
   attr.st_nlink = status.links;
   attr.st_uid = status.attributes.uid;
@@ -30,6 +30,10 @@ Result<> Request::check_wanted() {
   if (signal == 0) return {};
   killed_ = true;
   return fail(EINTR, "was killed by signal {}", signal);
+}
+
+std::function<void()> Request::waker() const {
+  return [&room = state_.server.load()->waiting_room(), key = request_] { room.hurry(key); };
 }
 
 bool Request::end_run() {

@@ -60,6 +60,7 @@ struct MountState {
   Mutex mutex;
   std::unordered_map<uint64_t, OpenHandle> handles GUARDED_BY(mutex);
   std::unordered_map<spool::Id, Readers> readers GUARDED_BY(mutex);
+  std::unordered_map<uint64_t, std::unique_ptr<spool::Listing>> listings GUARDED_BY(mutex);
   uint64_t next_handle GUARDED_BY(mutex) = 1;
   Condition signalled;
   bool initialised GUARDED_BY(mutex) = false;
@@ -80,13 +81,14 @@ class Request final : public spool::Call {
   MountState& state() const { return state_; }
   spool::FileSystem& file_system() const { return state_.file_system; }
   spool::Files& files() const { return state_.file_system.files(); }
-  pid_t thread() const { return context_.pid; }
+  pid_t thread() const override { return context_.pid; }
 
   User user() const override { return {context_.uid, context_.gid}; }
   uint32_t umask() const override { return context_.umask; }
   void step_aside() override { state_.server.load()->step_aside(); }
   Result<> check_wanted() override;
   bool can_park() const override { return true; }
+  std::function<void()> waker() const override;
 
   /// Instead of a reply: the request is to run again later. Only under serve().
   void wait() { waits_ = true; }

@@ -41,8 +41,11 @@ void WaitingRoom::note_progress() {
 void WaitingRoom::hurry(const void* key) {
   const Lock lock(mutex_);
   const auto found = std::ranges::find(line_, key, [](const auto& place) { return place.second.key; });
-  if (found == line_.end()) return;
-  hurried_.push_back(found->first);
+  if (found != line_.end()) {
+    hurried_.push_back(found->first);
+  } else {
+    ++progress_;  // It is running, and may be back before it has seen the news.
+  }
   wake_();
 }
 

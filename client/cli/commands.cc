@@ -194,6 +194,17 @@ Exit run_put(const Arguments& arguments) {
   return conclude(arguments.daemon().put(sources, arguments.paths.back(), options), "delivered");
 }
 
+Exit run_get(const Arguments& arguments) {
+  ProgressBar bar;
+  client::GetOptions options;
+  fill_in(options, arguments, bar, "got");
+  options.recursive = arguments.recursive;
+  options.parents = arguments.parents;
+  options.measure_first = is_terminal(STDERR_FILENO);
+  const std::vector<std::string> sources(arguments.paths.begin(), arguments.paths.end() - 1);
+  return conclude(arguments.daemon().get(sources, arguments.paths.back(), options), "got");
+}
+
 Exit run_verify(const Arguments& arguments) {
   ProgressBar bar;
   client::BatchOptions options;

@@ -38,6 +38,7 @@ Exit run_status(const Arguments& arguments);
 Exit run_wait(const Arguments& arguments);
 Exit run_ls(const Arguments& arguments);
 Exit run_put(const Arguments& arguments);
+Exit run_get(const Arguments& arguments);
 Exit run_verify(const Arguments& arguments);
 Exit run_sum(const Arguments& arguments);
 Exit run_publish(const Arguments& arguments);

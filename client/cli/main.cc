@@ -33,11 +33,12 @@ struct Command {
   size_t most = 0;
 };
 
-constexpr std::array<Command, 17> kCommands = {{
+constexpr std::array<Command, 18> kCommands = {{
     {"status", "Show mounts, peers, backlog and problems", run_status},
     {"wait", "Wait until every closed file is delivered", run_wait, "PATH", 0, kAny},
     {"ls", "List files with state, size, digest and delivery time", run_ls, "PATH", 0, kAny},
     {"put", "Send files from where they lie: put SRC... DEST", run_put, "PATH", 2, kAny},
+    {"get", "Copy files out of a mount: get SRC... DEST", run_get, "PATH", 2, kAny},
     {"verify", "Have the receiver compare files with their receipts", run_verify, "PATH", 1, kAny},
     {"sum", "Print the digests of local files", run_sum, "FILE", 1, kAny},
     {"publish", "Send held files as they are; replace unseen or newer ones; let PATH go out of order",
@@ -79,7 +80,7 @@ void add_flags(CLI::App& app, Arguments& arguments) {
     if (*size < kMiB) throw CLI::ValidationError("--size", "give a size of 1MiB or more, like 20GiB");
     arguments.size_bytes = *size;
   };
-  for (const char* name : {"wait", "put", "verify"}) {
+  for (const char* name : {"wait", "put", "get", "verify"}) {
     add_duration(command(name), "--timeout", arguments.timeout, "Give up after this long, as in 30 or 5min")
         ->type_name("SECONDS");
   }
@@ -88,7 +89,7 @@ void add_flags(CLI::App& app, Arguments& arguments) {
       ->type_name("DURATION");
   for (const char* name : {"status", "ls", "bench"})
     command(name).add_flag("--json", arguments.json, "Print JSON");
-  for (const char* name : {"put", "verify"}) {
+  for (const char* name : {"put", "get", "verify"}) {
     command(name).add_flag("-v,--verbose", arguments.verbose, "Print each file with its digest");
   }
   command("wait").add_flag(
@@ -98,8 +99,10 @@ void add_flags(CLI::App& app, Arguments& arguments) {
   command("ls")
       .add_option_function<std::string>("--state", set_state, "Only files in this state")
       ->type_name("STATE");
-  command("put").add_flag("-r,-R,--recursive", arguments.recursive, "Send directories with all they hold");
-  command("put").add_flag("-P,--parents", arguments.parents, "Create the missing directories of DEST");
+  for (const char* name : {"put", "get"}) {
+    command(name).add_flag("-r,-R,--recursive", arguments.recursive, "Copy directories with all they hold");
+    command(name).add_flag("-P,--parents", arguments.parents, "Create the missing directories of DEST");
+  }
   command("put").add_flag("--remove-source", arguments.remove_source, "Remove each file after its receipt");
   command("bench")
       .add_option_function<std::string>("--size", set_size, "How much goes through each part (default: 1GiB)")
@@ -121,8 +124,7 @@ void describe(CLI::App& app, Arguments& arguments) {
   for (const Command& command : kCommands) {
     CLI::App* const added = app.add_subcommand(command.name, command.summary);
     if (command.operands == nullptr) continue;
-    constexpr std::array kArities = {"Default: every mount", "Required",
-                                     "The sources, then their place in a mount"};
+    constexpr std::array kArities = {"Default: every mount", "Required", "The sources, then where they go"};
     added->add_option(command.operands, arguments.paths, kArities.at(command.fewest))->type_name("");
   }
   add_flags(app, arguments);

@@ -1,6 +1,6 @@
 penstock_layer(library
-  SOURCES call.cc client.cc mounts.cc own_writers.cc put.cc put_failures.cc put_names.cc put_order.cc
-          put_plan.cc put_sources.cc put_stream.cc
+  SOURCES call.cc client.cc copy_plan.cc get.cc get_file.cc get_part.cc mounts.cc own_writers.cc put.cc
+          put_failures.cc put_names.cc put_order.cc put_plan.cc put_sources.cc put_stream.cc
   PRIVATE penstock_common_control)
 target_include_directories(penstock_library PUBLIC ${PROJECT_SOURCE_DIR}/include)
 

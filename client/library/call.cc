@@ -28,7 +28,7 @@ bool enters_spools(protocol::Request::Command command) {
 bool reports_progress(protocol::Request::Command command) {
   using protocol::Request;
   return command == Request::WAIT || command == Request::WAIT_STRICTLY || command == Request::PUT ||
-         command == Request::VERIFY;
+         command == Request::VERIFY || command == Request::GET;
 }
 
 }  // namespace

@@ -62,10 +62,6 @@ std::string ask_for_text(const std::string& socket, Request::Command command) {
   return text;
 }
 
-bool is_in_mount(const std::vector<Mount>& mounts, const std::string& path) {
-  return std::ranges::any_of(mounts, [&](const Mount& at) { return is_within(path, at.path); });
-}
-
 /// The paths, resolved. A proof about a symbolic link covers what it leads to as well, if that is in a mount.
 std::vector<std::string> with_targets(const std::vector<Mount>& mounts,
                                       const std::vector<std::string>& paths) {

@@ -6,6 +6,8 @@
 #include <utility>
 
 #include "base/clock.h"
+#include "base/path.h"
+#include "base/patterns.h"
 #include "base/result.h"
 #include "base/text.h"
 #include "common/control/control.pb.h"
@@ -29,6 +31,17 @@ std::optional<std::vector<Mount>> ask_for_mounts(const std::string& socket, Dead
 }
 
 }  // namespace
+
+bool is_in_mount(const std::vector<Mount>& mounts, const std::string& path) {
+  return std::ranges::any_of(mounts, [&](const Mount& at) { return is_within(path, at.path); });
+}
+
+bool is_marker(const std::vector<Mount>& mounts, const std::string& path) {
+  return std::ranges::any_of(mounts, [&](const Mount& mount) {
+    return path != mount.path && is_within(path, mount.path) &&
+           any_component_matches(name_of(path), mount.markers);
+  });
+}
 
 std::vector<Mount> fetch_mounts(const std::string& socket) {
   std::optional<std::vector<Mount>> mounts = ask_for_mounts(socket, protocol::after(kAnswerTimeout));

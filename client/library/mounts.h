@@ -16,6 +16,10 @@ enum class OnStall {
   fail,  ///< It throws the cause once the stall has lasted.
 };
 
+// These take a canonical path.
+bool is_in_mount(const std::vector<Mount>& mounts, const std::string& path);
+bool is_marker(const std::vector<Mount>& mounts, const std::string& path);
+
 std::vector<Mount> fetch_mounts(const std::string& socket);
 
 /// The mounts, once none that `paths` lead into is stalled; a process that looked a path up there could not

@@ -27,7 +27,7 @@ namespace {
 class Put {
  public:
   Put(const std::string& socket, const PutOptions& options, Deadline deadline,
-      const std::vector<Mount>& mounts, const std::vector<PutItem>& items)
+      const std::vector<Mount>& mounts, const std::vector<CopyItem>& items)
       : options_(options),
         mounts_(mounts),
         items_(items),
@@ -37,13 +37,13 @@ class Put {
 
   BatchResult run() {
     if (options_.measure_first) {
-      for (const PutItem& item : items_)
+      for (const CopyItem& item : items_)
         stream_.expect(sources_.measure({AT_FDCWD, item.source, item.source}));
     }
-    for (const PutItem& item : items_) {
+    for (const CopyItem& item : items_) {
       // The destination itself has nothing of this put beside it, but may have other items inside.
       visit({AT_FDCWD, item.source, item.source}, item.target,
-            !item.is_destination && is_marker(item.target));
+            !item.is_destination && is_marker(mounts_, item.target));
     }
     stream_.finish();
     while (has_time() && !order_.empty()) send_wave(order_.next());
@@ -54,12 +54,6 @@ class Put {
 
  private:
   bool has_time() { return !stream_.result().timed_out; }
-
-  bool is_marker(const std::string& target) const {
-    return std::ranges::any_of(mounts_, [&](const Mount& mount) {
-      return is_within(target, mount.path) && any_component_matches(name_of(target), mount.markers);
-    });
-  }
 
   void visit(const Entry& entry, const std::string& target, bool is_marker) {
     if (!has_time()) return;
@@ -93,7 +87,7 @@ class Put {
       TRY(names_.make_directory(source));
       return PutSources::for_each_child(entry, [&](const Entry& child) {
         const std::string target = join_path(source.target, child.name);
-        visit(child, target, is_marker(target));
+        visit(child, target, is_marker(mounts_, target));
         return has_time();
       });
     }
@@ -167,7 +161,7 @@ class Put {
 
   const PutOptions& options_;
   const std::vector<Mount>& mounts_;
-  const std::vector<PutItem>& items_;
+  const std::vector<CopyItem>& items_;
   const PutSources sources_;
   PutStream stream_;
   PutNames names_;
@@ -185,7 +179,7 @@ BatchResult Client::put(const std::vector<std::string>& sources, const std::stri
   const std::optional<std::vector<Mount>> mounts =
       await_mounts(socket_, paths, OnStall::fail, deadline, progress, options.on_progress);
   if (!mounts) return {.timed_out = true, .progress = std::move(progress)};
-  const std::vector<PutItem> items = or_throw(plan_put(sources, destination, options.parents, *mounts));
+  const std::vector<CopyItem> items = or_throw(plan_put(sources, destination, options.parents, *mounts));
   return Put(socket_, options, deadline, *mounts, items).run();
 }
 

@@ -94,7 +94,7 @@ void PutNames::set_attributes(const std::function<bool(const Source&)>& is_due) 
 void PutNames::await_delivery() {
   if (!std::exchange(has_unconfirmed_, false)) return;
   std::vector<std::string> trees;
-  for (const PutItem& item : items_) {
+  for (const CopyItem& item : items_) {
     if (made_.contains(item.target)) trees.push_back(item.target);
   }
   const WaitResult waited = wait_for(socket_, protocol::Request::WAIT, trees, deadline_,

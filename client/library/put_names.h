@@ -19,7 +19,7 @@ namespace penstock::client {
 class PutNames {
  public:
   PutNames(const std::string& socket, Deadline deadline, const std::vector<Mount>& mounts,
-           const std::vector<PutItem>& items, PutStream& stream)
+           const std::vector<CopyItem>& items, PutStream& stream)
       : socket_(socket), deadline_(deadline), mounts_(mounts), items_(items), stream_(stream) {}
 
   Result<> make_directory(const Source& source);
@@ -41,7 +41,7 @@ class PutNames {
   const std::string& socket_;
   const Deadline deadline_;
   const std::vector<Mount>& mounts_;
-  const std::vector<PutItem>& items_;
+  const std::vector<CopyItem>& items_;
   PutStream& stream_;
 
   std::set<std::string> made_;

@@ -21,7 +21,7 @@ constexpr std::array<std::pair<Capability, std::string_view>, 7> kProtections = 
 
 Capabilities Capabilities::own() {
   Capabilities all{static_cast<uint64_t>(Capability::storage_check) |
-                   static_cast<uint64_t>(Capability::bench)};
+                   static_cast<uint64_t>(Capability::bench) | static_cast<uint64_t>(Capability::browse)};
   for (const auto& [capability, protection] : kProtections) all.bits |= static_cast<uint64_t>(capability);
   return all;
 }

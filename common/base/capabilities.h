@@ -17,6 +17,7 @@ enum class Capability : uint64_t {
   blocks = 1U << 6U,         ///< Batches, kept files, borrowing, extending in place, and fetches of a range.
   storage_check = 1U << 7U,  ///< Storage ids and witnesses.
   bench = 1U << 8U,          ///< The action `measure`, and rehearsals.
+  browse = 1U << 9U,         ///< The actions `look`, `list`, `digests` and `map`, and fingerprints.
 };
 
 struct Capabilities {

@@ -26,6 +26,15 @@ timespec to_timespec(int64_t ns) {
   return {.tv_sec = ns / kNsPerSecond, .tv_nsec = rest};
 }
 
+bool is_stored_as(int64_t given_ns, int64_t stored_ns) {
+  const timespec given = to_timespec(given_ns);
+  const timespec stored = to_timespec(stored_ns);
+  const auto is_cut_to = [&](int64_t grain_ns) {
+    return stored.tv_nsec == given.tv_nsec / grain_ns * grain_ns;
+  };
+  return stored.tv_sec == given.tv_sec && (is_cut_to(1) || is_cut_to(100) || stored.tv_nsec == 0);
+}
+
 std::string format_time(int64_t wall_ns) {
   const time_t seconds = to_timespec(wall_ns).tv_sec;
   tm parts{};

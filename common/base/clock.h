@@ -20,6 +20,10 @@ int64_t wall_time_ns();
 int64_t to_ns(const timespec& time);
 timespec to_timespec(int64_t ns);
 
+/// Whether a file system that was given the time `given_ns` may show `stored_ns`. Lustre keeps whole seconds,
+/// and SMB tenths of a microsecond.
+bool is_stored_as(int64_t given_ns, int64_t stored_ns);
+
 /// For example "2031-04-05T06:07:08Z".
 std::string format_time(int64_t wall_ns);
 

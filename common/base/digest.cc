@@ -41,6 +41,21 @@ std::optional<Digest> Digest::from_raw(std::string_view raw) {
   return digest;
 }
 
+/// Half of a digest, which a true one has once in 2^64.
+constexpr std::string_view kUnreadMark = "[unread]";
+
+Digest Digest::of_unread(int64_t mtime_ns) {
+  const uint64_t time = htole64(static_cast<uint64_t>(mtime_ns));
+  return from_raw(std::string(kUnreadMark).append(text_of(std::as_bytes(std::span(&time, 1))))).value();
+}
+
+std::optional<int64_t> Digest::time_if_unread() const {
+  if (!raw().starts_with(kUnreadMark)) return std::nullopt;
+  uint64_t time = 0;
+  std::memcpy(&time, &bytes[kUnreadMark.size()], sizeof time);
+  return static_cast<int64_t>(le64toh(time));
+}
+
 std::string Digest::hex() const { return to_hex(raw()); }
 
 Hash::Hash() : state_(make_state(), [](XXH3_state_t* state) { XXH3_freeState(state); }) {

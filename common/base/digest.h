@@ -35,6 +35,12 @@ struct Digest {
   static std::optional<Digest> from_raw(std::string_view raw);
   std::string_view raw() const { return text_of(bytes); }
   std::string hex() const;
+
+  /// Stands in for the digest of a foreign file that nobody has read, and tells only its time.
+  static Digest of_unread(int64_t mtime_ns);
+  /// That time, if it is such a one.
+  std::optional<int64_t> time_if_unread() const;
+
   bool operator==(const Digest&) const = default;
 };
 

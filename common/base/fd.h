@@ -50,6 +50,10 @@ inline Result<Fd> open_path(const std::string& path, int flags, mode_t mode = 0)
   return open_at(AT_FDCWD, path, flags, mode);
 }
 
+/// A path for calls that take no descriptor, or no O_PATH one. It leads to that very object, even a symbolic
+/// link.
+inline std::string path_of_descriptor(int fd) { return fmt::format("/proc/self/fd/{}", fd); }
+
 /// Fills `out`. Meeting the end of the file first is the error ENODATA.
 Result<> read_at(int fd, MutableBytes out, uint64_t offset);
 Result<> write_at(int fd, Bytes data, uint64_t offset);

@@ -156,6 +156,12 @@ std::optional<Digest> FileHasher::finished_block(uint64_t index) const {
   return block == blocks_.end() ? std::nullopt : block->second;
 }
 
+std::vector<Extent> FileHasher::data() const {
+  std::vector<Extent> extents;
+  for (const auto& [index, digest] : blocks_) append_extent(extents, extent_of_block(index, size_bytes_));
+  return extents;
+}
+
 Result<Checksum> FileHasher::finish(int fd) {
   end_run();
   Checksum checksum{.size_bytes = size_bytes_};

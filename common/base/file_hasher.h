@@ -40,6 +40,9 @@ class FileHasher {
   /// The digest of a block, unless it is all zeros, stale or still being filled.
   std::optional<Digest> finished_block(uint64_t index) const;
 
+  /// Ascending: the blocks that may hold more than zeros.
+  std::vector<Extent> data() const;
+
   /// Reads the stale blocks from `fd`, which must hold every change reported so far.
   Result<Checksum> finish(int fd);
 

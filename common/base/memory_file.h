@@ -1,5 +1,7 @@
 #pragma once
 
+#include <memory>
+
 #include "base/fd.h"
 
 namespace penstock {
@@ -7,5 +9,16 @@ namespace penstock {
 /// A file that lives in memory, with a short range of `fd` as its whole content. If the range is empty, `fd`
 /// is not used.
 Result<Fd> copy_to_memory(int fd, Extent range);
+
+/// A file of zeros that lives in memory and cannot shrink, so that another process can safely map it.
+Result<Fd> make_shared_memory(size_t bytes);
+
+struct SharedMemory {
+  std::shared_ptr<std::byte> start;  ///< Keeps it mapped.
+  size_t bytes = 0;
+};
+
+/// Fails unless `fd` is such a file, of at most `most_bytes`.
+Result<SharedMemory> map_shared_memory(int fd, size_t most_bytes);
 
 }  // namespace penstock

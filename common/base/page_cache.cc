@@ -36,7 +36,7 @@ Fd open_if_uncached(int fd, uint64_t size_bytes) {
     cached += is_cached(fd, size_bytes / kCacheSamples * sample) ? 1 : 0;
   if (2 * cached >= kCacheSamples) return {};
   // Without O_NONBLOCK it would wait for a lease to be broken.
-  Fd direct(::open(fmt::format("/proc/self/fd/{}", fd).c_str(), O_RDONLY | O_NONBLOCK | O_CLOEXEC));
+  Fd direct(::open(path_of_descriptor(fd).c_str(), O_RDONLY | O_NONBLOCK | O_CLOEXEC));
   if (direct && ::fcntl(direct.get(), F_SETFL, O_DIRECT) != 0) return {};
   return direct;
 }

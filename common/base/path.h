@@ -18,6 +18,10 @@ constexpr std::string_view kTemporaryPrefix = ".penstock-tmp-";
 /// receiver refuses them or sweeps them away.
 constexpr std::string_view kHiddenPrefix = ".penstock-tmp.";
 
+inline bool is_reserved_name(std::string_view name) {
+  return name.starts_with(kTemporaryPrefix) || name.starts_with(kHiddenPrefix);
+}
+
 /// All before the last slash; empty if there is none.
 std::string_view parent_of(std::string_view path);
 

@@ -29,6 +29,9 @@ constexpr size_t kMaxPutsOnTheirWay = 512;
 /// The daemon takes no more while this many are unanswered: enough to keep each stage up to the commit busy.
 constexpr size_t kMaxPutsOut = 2048;
 
+/// The ranges that one connection of a get may have unanswered, and the size of its memory.
+constexpr size_t kMaxRangesOut = 16;
+constexpr size_t kMaxGetMemoryBytes = 256 * kMiB;
 constexpr const char* kDefaultSocket = "/run/penstock/control.sock";
 
 /// The `code` of an Error when the other end has gone or is not there.

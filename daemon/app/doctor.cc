@@ -277,7 +277,8 @@ class Doctor {
     std::string first_receiver;
     for (const link::Address& address : options.peers) {
       const std::string name = printable(link::to_string(address) + '/' + mount.spool.destination);
-      const std::optional<std::string> receiver = check_peer(options, address, name);
+      const std::optional<std::string> receiver =
+          check_peer(options, address, name, mount.spool.shows_destination);
       if (!receiver) continue;
       if (!first) {
         first = address;
@@ -294,7 +295,7 @@ class Doctor {
 
   /// The receiver's id, if it is fit for use.
   std::optional<std::string> check_peer(const send::Options& options, const link::Address& address,
-                                        const std::string& name) const {
+                                        const std::string& name, bool browses) const {
     check_route(options.link, address, link::rdma_port_for_dialing);
     const Result<send::PeerReport> peer = send::check_peer(options, address);
     if (!peer) {
@@ -312,6 +313,11 @@ class Doctor {
                     format_bytes(peer->payload_bytes)));
     if (has_rdma_ && !peer->fallback_reason.empty())
       say(Grade::warning, "peer", name + ": " + peer->fallback_reason);
+    if (browses && !peer->allow_browse)
+      say(Grade::failure, "view",
+          name +
+              " does not let the mount show the destination. Set allow_browse = true on the receiver, or "
+              "view = \"own\" here.");
     return peer->receiver_id;
   }
 

@@ -144,7 +144,8 @@ Result<> serve_request(Exchange& exchange, Duration request_timeout) {
   ReceivedRequest received = TRY(exchange.receive(request_timeout));
   const Request& request = received.request;
   if (request.command() == Request::PUT) return serve_put(exchange, std::move(received));
-  if (!received.descriptors.empty()) return fail(EBADMSG, "only a put takes descriptors");
+  if (request.command() == Request::GET) return serve_get(exchange, std::move(received));
+  if (!received.descriptors.empty()) return fail(EBADMSG, "only a put or a get takes descriptors");
   switch (request.command()) {
     case Request::STATUS:
       return send_text(exchange, status_json(exchange.host().snapshot(exchange.caller())));

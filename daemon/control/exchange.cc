@@ -105,6 +105,8 @@ void Exchange::describe(protocol::File& entry, const ServedMount& mount, const s
   entry.set_cause(file.cause.substr(0, kMaxCauseBytes));
   entry.set_ticket(ticket);
   entry.set_skipped_holes(file.skipped_holes);
+  entry.set_atime_ns(file.attributes.atime_ns);
+  entry.set_mtime_ns(file.attributes.mtime_ns);
   reply_bytes_ += entry.ByteSizeLong() + 4;
 }
 

@@ -106,5 +106,6 @@ Result<> serve_wait(Exchange& exchange, const protocol::Request& request);
 Result<> serve_bench(Exchange& exchange, const protocol::Request& request);
 Result<> serve_verify(Exchange& exchange, const protocol::Request& request);
 Result<> serve_put(Exchange& exchange, ReceivedRequest first);
+Result<> serve_get(Exchange& exchange, ReceivedRequest first);
 
 }  // namespace penstock::control

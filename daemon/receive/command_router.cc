@@ -12,6 +12,7 @@
 #include "base/result.h"
 #include "base/task.h"
 #include "receive/export.h"
+#include "receive/export/browse.h"
 #include "receive/export/export_binding.h"
 #include "receive/export/fence.h"
 #include "receive/export/guard.h"
@@ -114,6 +115,8 @@ void CommandRouter::take(wire::Request& request, std::vector<wire::Request>& fil
   } else if (request.action == Action::fetch) {
     ServedFetch& fetch = fetches_.emplace_back(context_, std::move(request));
     if (fetches_stopped_) fetch.stop();
+  } else if (wire::is_browsing(request.action)) {
+    start_browsing(std::move(request));
   } else {
     start_operation(std::move(request));
   }
@@ -142,6 +145,21 @@ void CommandRouter::forward(uint64_t version, Stream::Step step) {
     stream->second.push(std::move(step));
 }
 
+void CommandRouter::start_browsing(wire::Request request) {
+  ++operations_;
+  const auto shared = std::make_shared<const wire::Request>(std::move(request));
+  WorkerPools& pools = context_.destination().pools();
+  context_.run(
+      shared->fingerprint ? pools.reading() : pools.browsing(),
+      [&binding = context_.binding(), shared] { return browse(binding, *shared); },
+      [this, shared](Result<Findings> findings) {
+        --operations_;
+        context_.answer_reader(
+            *shared, findings ? Result<>() : fail(findings.error()),
+            {.kind = wire::AnswerKind::done, .findings = std::move(findings).value_or(Findings())});
+      });
+}
+
 void CommandRouter::start_operation(wire::Request request) {
   ++operations_;
   const auto shared = std::make_shared<const wire::Request>(std::move(request));
@@ -161,7 +179,7 @@ void CommandRouter::guard_operation(const std::shared_ptr<const wire::Request>& 
       },
       [this, request](Result<Guard> taken) {
         if (!taken) {
-          finish_operation(*request, fail(std::move(taken.error())));
+          finish_operation(*request, {fail(std::move(taken.error()))});
           return;
         }
         await_presence([this, request, guard = std::move(*taken)](Presence presence) mutable {
@@ -186,15 +204,18 @@ void CommandRouter::perform_operation(const std::shared_ptr<const wire::Request>
         if (request->action == Action::measure) return Performed{measure_export(binding, *request)};
         return perform(binding, *request);
       },
-      [this, request](const Performed& performed) {
-        finish_operation(*request, performed.result, performed.maybe_done);
-      });
+      [this, request](const Performed& performed) { finish_operation(*request, performed); });
 }
 
-void CommandRouter::finish_operation(const wire::Request& request, const Result<>& result, bool maybe_done) {
+void CommandRouter::finish_operation(const wire::Request& request, const Performed& performed) {
   --operations_;
   if (uses_temporary(request.action)) versions_in_use_.erase(request.version);
-  context_.answer(request, result, maybe_done);
+  if (performed.result) {
+    context_.reply(
+        wire::Answer{.id = request.id, .kind = wire::AnswerKind::done, .was_there = performed.was_there});
+  } else {
+    context_.answer(request, performed.result, performed.maybe_done);
+  }
 }
 
 void CommandRouter::await_presence(Callback<void(Presence)> then) {

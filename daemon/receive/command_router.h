@@ -11,6 +11,7 @@
 #include "base/result.h"
 #include "base/task.h"
 #include "receive/export/guard.h"
+#include "receive/export/operations.h"
 #include "receive/link_context.h"
 #include "receive/payload.h"
 #include "receive/served_fetch.h"
@@ -53,10 +54,11 @@ class CommandRouter {
   void take(wire::Drop& drop);
   void forward(uint64_t version, Stream::Step step);
   bool admit(wire::Request& request, bool is_stream);
+  void start_browsing(wire::Request request);
   void start_operation(wire::Request request);
   void guard_operation(const std::shared_ptr<const wire::Request>& request);
   void perform_operation(const std::shared_ptr<const wire::Request>& request, Guard guard);
-  void finish_operation(const wire::Request& request, const Result<>& result, bool maybe_done = false);
+  void finish_operation(const wire::Request& request, const Performed& performed);
   void await_presence(Callback<void(Presence)> then);
   void resume_confirmed();
 

@@ -116,6 +116,17 @@ void LinkContext::answer(const wire::Request& request, const Result<>& result, b
   refuse({request.id, wire::AnswerKind::refused, error, maybe_done});
 }
 
+void LinkContext::answer_reader(const wire::Request& request, const Result<>& result, wire::Answer success) {
+  if (result) {
+    success.id = request.id;
+    reply(success);
+  } else if (const int code = result.error().code; code == EACCES || code == ESTALE) {
+    refuse({request.id, wire::AnswerKind::refused, explain(binding_->options, request, result.error())});
+  } else {
+    answer(request, result);
+  }
+}
+
 void LinkContext::refuse(wire::Answer refusal) {
   if (!binding_->has_standby) {
     reply(refusal);

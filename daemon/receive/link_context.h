@@ -88,6 +88,9 @@ class LinkContext {
   void reply(const wire::Command& command);
   void answer(const wire::Request& request, const Result<>& result, bool maybe_done = false);
   void answer(const PendingCommit& file);
+  /// Gives `success`, or a refusal. That a user may not see something, or that it has changed, is no fault of
+  /// the export, and is neither logged nor counted.
+  void answer_reader(const wire::Request& request, const Result<>& result, wire::Answer success);
   /// A refusal has been kept back, since it holds only for this link and the sender has another way.
   bool should_leave_to_standby() const { return should_leave_to_standby_; }
   void count_received(size_t payload_bytes);

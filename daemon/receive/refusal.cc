@@ -46,6 +46,13 @@ std::string_view verb_for(Action action) {
       return "take over";
     case Action::measure:
       return "measure";
+    case Action::look:
+      return "look at";
+    case Action::list:
+      return "list";
+    case Action::digests:
+    case Action::map:
+      return "read";
     case Action::witness:
     case Action::check:
     case Action::verify:
@@ -124,7 +131,7 @@ Result<> admit_request(const ExportOptions& options, std::string_view subdirecto
   const Action action = request.action;
   const bool may_be_root =
       action == Action::directory || action == Action::release || action == Action::witness ||
-      action == Action::measure || (action == Action::fetch && request.kept) ||
+      action == Action::measure || wire::is_browsing(action) || (action == Action::fetch && request.kept) ||
       ((action == Action::attributes || action == Action::check) && S_ISDIR(request.attributes.mode));
   const auto resolve = [&](std::string& path) -> Result<> {
     if (path.empty() && !may_be_root) return fail(EINVAL, "the path is empty. Give it a name.");
@@ -143,7 +150,11 @@ Result<> admit_request(const ExportOptions& options, std::string_view subdirecto
   } else {
     request.source.clear();
   }
-  if (((action == Action::fetch && !request.kept) || action == Action::keep) && !options.allow_fetch) {
+  if ((wire::is_browsing(action) || request.fingerprint) && !options.allow_browse)
+    return fail(EACCES, "the export does not set allow_browse = true. Set that on the receiver.");
+  const bool reads = (action == Action::fetch && !request.kept) || action == Action::keep ||
+                     action == Action::digests || action == Action::map;
+  if (reads && !options.allow_fetch) {
     return fail(EACCES, "the export sets allow_fetch = false. Read the file on the receiver.");
   }
   return check_type(request);

@@ -13,6 +13,7 @@
 #include "base/buffer_pool.h"
 #include "base/fd.h"
 #include "base/result.h"
+#include "receive/export/browse.h"
 #include "receive/export/directory.h"
 #include "receive/export/operations.h"
 #include "receive/link_context.h"
@@ -41,7 +42,8 @@ bool suits_direct_reads(int fd) {
 ServedFetch::ServedFetch(LinkContext& context, wire::Request request)
     : context_(context), request_(std::move(request)), end_(request_.size_bytes), searched_(request_.offset) {
   context_.run(
-      context_.destination().writing(), [this] { return open(); },
+      request_.fingerprint ? context_.destination().pools().browsing() : context_.destination().writing(),
+      [this] { return open(); },
       [this](Result<RegularFile> file) {
         busy_ = false;
         if (file) {
@@ -55,11 +57,13 @@ ServedFetch::ServedFetch(LinkContext& context, wire::Request request)
 
 /// Runs on another thread.
 Result<RegularFile> ServedFetch::open() const {
-  RegularFile file = TRY(open_delivered(context_.binding(), request_));
+  RegularFile file = TRY(request_.fingerprint ? open_by_fingerprint(context_.binding(), request_)
+                                              : open_delivered(context_.binding(), request_));
   // A file that is read from end to end would push all else out of the cache, and be slower for it.
-  const bool is_inner_block = request_.length == kBlockBytes && request_.offset % kBlockBytes == 0 &&
-                              request_.offset + request_.length <= file.size_bytes();
-  if (context_.services().direct_io && is_inner_block && is_dense(file) &&
+  const bool is_whole_blocks = request_.length > 0 && request_.length % kBlockBytes == 0 &&
+                               request_.offset % kBlockBytes == 0 &&
+                               request_.offset + request_.length <= file.size_bytes();
+  if (context_.services().direct_io && is_whole_blocks && is_dense(file) &&
       file.size_bytes() >= kDirectFromBytes && context_.max_payload_bytes() % kDirectAlignment == 0 &&
       suits_direct_reads(file.fd.get())) {
     ::fcntl(file.fd.get(), F_SETFL, O_DIRECT);
@@ -70,7 +74,7 @@ Result<RegularFile> ServedFetch::open() const {
 void ServedFetch::limit_to_range(const RegularFile& file) {
   end_ = std::min(request_.offset + request_.length, file.size_bytes());
   // Looking for the next hole would go through all the rest of the file, for each of its blocks.
-  if (!is_dense(file) || searched_ >= end_) return;
+  if ((!is_dense(file) && !request_.fingerprint) || searched_ >= end_) return;
   extents_.push_back({searched_, end_ - searched_});
   searched_ = end_;
 }
@@ -83,15 +87,34 @@ bool ServedFetch::advance() {
     if (!extents_.empty()) return read_piece();
     find_data();
   } else if (pieces_.empty()) {
+    conclude(more ? wire::AnswerKind::stopped : wire::AnswerKind::done);
+  }
+  return false;
+}
+
+void ServedFetch::conclude(wire::AnswerKind kind) {
+  if (!request_.fingerprint) {
     answered_ = true;
     if (file_) context_.dispose_of(std::move(file_));
-    if (more && result_) {
-      context_.reply(wire::Answer{request_.id, wire::AnswerKind::stopped});
+    if (result_) {
+      context_.reply(wire::Answer{request_.id, kind});
     } else {
       context_.answer(request_, result_);
     }
+    return;
   }
-  return false;
+  busy_ = true;
+  context_.run(
+      context_.destination().pools().browsing(),
+      [this, file = std::move(file_)] {
+        return file ? confirm_fingerprint(file.get(), request_) : Result<>();
+      },
+      [this, kind](const Result<>& unchanged) {
+        answered_ = true;
+        // The pieces ascend, so the hasher reads nothing back and cannot fail.
+        context_.answer_reader(request_, unchanged ? result_ : unchanged,
+                               {.kind = kind, .digest = wire::digest_of_blocks(hasher_.finish(-1)->blocks)});
+      });
 }
 
 void ServedFetch::find_data() {
@@ -130,10 +153,24 @@ bool ServedFetch::read_piece() {
   ++taken;
   context_.reserve();
   Piece& piece = pieces_.emplace_back(Piece{range, std::move(buffer)});
-  context_.destination().pools().read(
-      file_.get(), piece.buffer.payload().first(range.length), range.offset,
-      context_.counted([&piece](Result<> read) { piece.read = std::move(read); }));
+  context_.destination().pools().read(file_.get(), piece.bytes(), range.offset,
+                                      context_.counted([this, &piece](Result<> read) {
+                                        if (read && request_.fingerprint) {
+                                          hash_piece(piece);
+                                        } else {
+                                          piece.read = std::move(read);
+                                        }
+                                      }));
   return true;
+}
+
+void ServedFetch::hash_piece(Piece& piece) {
+  context_.run(
+      context_.destination().pools().browsing(), [bytes = piece.bytes()] { return HashedBlock::of(bytes); },
+      [&piece](std::optional<HashedBlock> block) {
+        piece.block = block;
+        piece.read.emplace();
+      });
 }
 
 void ServedFetch::send_pieces() {
@@ -141,7 +178,9 @@ void ServedFetch::send_pieces() {
     Piece& piece = pieces_.front();
     --context_.destination().pieces_in_reading();
     if (result_) result_ = std::move(*piece.read);
-    if (result_) {
+    if (result_ && request_.fingerprint) hasher_.write(piece.range.offset, piece.bytes(), piece.block);
+    const bool is_zeros = piece.block && !piece.block->digest;
+    if (result_ && !is_zeros) {
       context_.send_reserved({request_.id, piece.range.offset, piece.range.length}, std::move(piece.buffer));
     } else {
       context_.release();

@@ -6,6 +6,7 @@
 
 #include "base/buffer_pool.h"
 #include "base/fd.h"
+#include "base/file_hasher.h"
 #include "base/result.h"
 #include "receive/export/directory.h"
 #include "receive/link_context.h"
@@ -13,8 +14,11 @@
 
 namespace penstock::receive {
 
-/// Sends the data of a delivered or kept file back, in ascending order and without its holes. It belongs to
-/// the receiver's loop, and must last until is_over().
+/// Sends the data of a file back, in ascending order and without its holes. It belongs to the receiver's
+/// loop, and must last until is_over().
+///
+/// The sender has the digests of what it has delivered. Any other file is named by its fingerprint: then
+/// every byte is read and hashed, and the answer vouches that the file did not change meanwhile.
 class ServedFetch {
  public:
   ServedFetch(LinkContext& context, wire::Request request);
@@ -33,13 +37,18 @@ class ServedFetch {
     Extent range;
     Buffer buffer;
     std::optional<Result<>> read;
+    std::optional<HashedBlock> block;
+
+    MutableBytes bytes() { return buffer.payload().first(range.length); }
   };
 
   Result<RegularFile> open() const;
   void limit_to_range(const RegularFile& file);
   void find_data();
   bool read_piece();
+  void hash_piece(Piece& piece);
   void send_pieces();
+  void conclude(wire::AnswerKind kind);
 
   LinkContext& context_;
   const wire::Request request_;
@@ -50,6 +59,7 @@ class ServedFetch {
   std::deque<Extent> extents_;  ///< Not yet begun.
   std::deque<Piece> pieces_;
   Result<> result_;
+  FileHasher hasher_;
   bool stopped_ = false;
   bool answered_ = false;
 };

@@ -170,7 +170,8 @@ wire::Welcome ServedLink::make_welcome(const ExportState& state) const {
           .receiver_id = services_.receiver_id,
           .time_ns = services_.loop.runtime().wall_ns(),
           .allow_delete = context_->binding().options.allow_delete,
-          .storage_id = state.storage_id};
+          .storage_id = state.storage_id,
+          .allow_browse = context_->binding().options.allow_browse};
 }
 
 void ServedLink::mention_stall(Export& destination) {

@@ -16,6 +16,7 @@ namespace {
 /// Creating files in one directory takes turns in the kernel, but on a file server each takes a round trip.
 constexpr size_t kWritingThreads = 4;
 constexpr size_t kReadingThreads = 16;
+constexpr size_t kBrowsingThreads = 16;
 
 constexpr size_t kStallSeconds = 10;
 /// A sync on a busy disk may sleep for seconds behind other files' data.
@@ -27,6 +28,7 @@ WorkerPools::WorkerPools(EventLoop& loop, std::unique_ptr<disk::Engine> engine, 
     : writing_(loop, "write", kWritingThreads),
       committing_(loop, "commit", std::max<size_t>(commit_threads, 1)),
       reading_(loop, "reread", kReadingThreads),
+      browsing_(loop, "browse", kBrowsingThreads),
       engine_(std::move(engine)) {}
 
 void WorkerPools::read(int fd, MutableBytes out, uint64_t offset, disk::Engine::Done done) {
@@ -38,7 +40,7 @@ void WorkerPools::write(int fd, Bytes data, uint64_t offset, disk::Engine::Done 
 }
 
 bool WorkerPools::tick() {
-  const size_t short_call = std::max({writing_.tick(), reads_.tick(), writes_.tick()});
+  const size_t short_call = std::max({writing_.tick(), browsing_.tick(), reads_.tick(), writes_.tick()});
   const size_t syncing_call = std::max(committing_.tick(), reading_.tick());
   return short_call >= kStallSeconds || syncing_call >= kSyncStallSeconds;
 }

@@ -22,6 +22,8 @@ class WorkerPools {
   disk::Workers& committing() { return committing_; }
   /// For reading whole files.
   disk::Workers& reading() { return reading_; }
+  /// For looks and listings, and the hashing of what is fetched: somebody is waiting for each.
+  disk::Workers& browsing() { return browsing_; }
 
   /// As in disk::Engine.
   void read(int fd, MutableBytes out, uint64_t offset, disk::Engine::Done done);
@@ -44,6 +46,7 @@ class WorkerPools {
   disk::Workers writing_;
   disk::Workers committing_;
   disk::Workers reading_;
+  disk::Workers browsing_;
   Flow reads_;
   Flow writes_;
   const std::unique_ptr<disk::Engine> engine_;

@@ -278,7 +278,8 @@ void Connection::meet(const wire::Welcome& welcome) {
                 .capabilities = shared,
                 .clock_ahead_ns = welcome.time_ns <= 0 ? 0 : welcome.time_ns - loop_.runtime().wall_ns(),
                 .allow_delete = welcome.allow_delete,
-                .has_earlier_work = welcome.early});
+                .has_earlier_work = welcome.early,
+                .allow_browse = welcome.allow_browse});
 }
 
 void Connection::on_stall(const wire::Stall& stall) {

@@ -65,7 +65,8 @@ Result<PeerReport> check_peer(const Options& options, const link::Address& addre
                     visit->link().max_payload_bytes(),
                     welcome.free_bytes,
                     welcome.capabilities.missing_protections(),
-                    welcome.receiver_id};
+                    welcome.receiver_id,
+                    welcome.allow_browse};
 }
 
 Result<> check_same_storage(const Options& options, const link::Address& first, const link::Address& other) {

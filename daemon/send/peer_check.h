@@ -24,6 +24,7 @@ struct PeerReport {
   uint64_t free_bytes = 0;     ///< In the export.
   std::vector<std::string> missing_protections;
   std::string receiver_id;
+  bool allow_browse = false;
 };
 
 /// Connects to `address`, authenticates, sends a full message and checks the export. An error names cause and

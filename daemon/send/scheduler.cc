@@ -18,6 +18,8 @@ namespace {
 
 /// Beyond this, temporaries are left to the receiver's sweep.
 constexpr size_t kMaxUrgent = spool::kMaxOperationsOut;
+/// They are started as they are needed. Each copies and hashes several GB a second.
+constexpr size_t kMostCopiers = 8;
 
 /// The outbox does not say which operation it has cancelled, so finding out takes a look at each. The more
 /// there are, the more news share one look, whose share of the time thus stays the same. Nothing rests on its
@@ -42,6 +44,7 @@ Scheduler::Scheduler(EventLoop& loop, BufferPool& send_pool, std::unique_ptr<dis
       cancel_timer_(loop, [this] { find_cancelled(); }),
       engine_(std::move(engine)),
       workers_(std::in_place, loop, "rehash", spool::kMaxLargeOperationsOut),
+      copiers_(std::in_place, loop, "copy", kMostCopiers),
       sources_(loop, {.enqueue = [this](Transfer& transfer) { enqueue(transfer); },
                       .wake = [this] { wake(); },
                       .is_yielding = [this] { return yielding_; }}),
@@ -57,6 +60,7 @@ bool Scheduler::stop() {
   engine_.reset();
   for (const auto& transfer : operations()) transfer->abort();
   workers_.reset();
+  copiers_.reset();
   return sources_.stop();
 }
 

@@ -84,6 +84,7 @@ class Scheduler final : private TransferContext {
   spool::Outbox& outbox() override { return outbox_; }
   disk::Engine& engine() override { return *engine_; }
   disk::Workers& workers() override { return *workers_; }
+  disk::Workers& copiers() override { return *copiers_; }
   SourceCalls& sources() override { return sources_; }
   void enqueue(Transfer& transfer) override;
   uint64_t expect(Transfer& transfer) override;
@@ -114,6 +115,7 @@ class Scheduler final : private TransferContext {
   Timer cancel_timer_;
   std::unique_ptr<disk::Engine> engine_;
   std::optional<disk::Workers> workers_;
+  std::optional<disk::Workers> copiers_;
   SourceCalls sources_;
   MessagePacker packer_;
   Lanes lanes_;

@@ -18,6 +18,7 @@
 #include "spool/content/overflow.h"
 #include "spool/dispatch/dispatcher.h"
 #include "spool/ledger/shrinker.h"
+#include "spool/mount/destination_names.h"
 #include "spool/mount/file_calls.h"
 #include "spool/mount/name_calls.h"
 #include "spool/queue/node_states.h"
@@ -60,7 +61,7 @@ class AttachedSpool final : public Spool {
 
   Result<> start() {
     const Recovery::Recovered recovered = TRY(recovery_.recover());
-    mailbox_.emplace(recovered.meta, runtime_, alarm_, sender_, blobs_, packs_);
+    mailbox_.emplace(recovered.meta, runtime_, alarm_, sender_, inquiries_, blobs_, packs_);
     const auto is_rescheduling = [this]() REQUIRES(spool_lock) { return name_calls_.is_rescheduling(); };
     const auto await_joint = [this](const Step& upload)
                                  REQUIRES(spool_lock) { return joints_.await(upload); };
@@ -91,7 +92,10 @@ class AttachedSpool final : public Spool {
       log::error("{}", stopped.error().message);
   }
 
-  FileSystem& file_system() override { return name_calls_; }
+  FileSystem& file_system() override {
+    if (options_.shows_destination) return destination_names_;
+    return name_calls_;
+  }
   Outbox& outbox() override { return *mailbox_; }
   Admin& admin() override { return admin_; }
   void set_limit(uint64_t bytes) override { account_.set_limit(bytes); }
@@ -136,6 +140,7 @@ class AttachedSpool final : public Spool {
   Rounds rounds_;
   SenderState sender_{alarm_, ledger_file_->meta_at_start().paused};
   InFlight in_flight_{sender_, runtime_};
+  Inquiries inquiries_{options_, runtime_, ledger_.ids(), sender_};
   HoldUps hold_ups_{sender_, in_flight_};
   RemoteCalls calls_{disposal_, kernel_, in_flight_};
   SideOperations side_{ledger_, alarm_};
@@ -162,6 +167,13 @@ class AttachedSpool final : public Spool {
   Joints joints_{ledger_, handles_, mover_};
   LiveFiles live_files_{{options_, ledger_, alarm_, tree_, open_files_, handles_}};
 
+  ForeignNodes foreign_{ledger_.ids(), kernel_, open_files_};
+  Overlay overlay_{{options_, tree_, open_files_, foreign_}};
+  Creations creations_{runtime_};
+  const Lookups::Parts view_{ledger_, waiter_, inquiries_, foreign_, overlay_, creations_};
+  Lookups lookups_{view_};
+  RemoteFiles remote_files_{{ledger_, tree_, inquiries_, remote_blocks_, foreign_, overlay_}};
+
   Reporter reporter_{{tree_, barriers_, removals_, open_files_, sender_, in_flight_}};
   DiscardLog discards_;
   const DeliveryWait::Parts waits_{ledger_,
@@ -173,24 +185,30 @@ class AttachedSpool final : public Spool {
                           open_files_, handles_, reporter_, discards_}};
   NameClaims claims_{ledger_};
   const OldNames::Parts old_names_{ledger_, tree_, kernel_, disposal_, commands_, claims_};
-  AdminService admin_{{ledger_,
-                       alarm_,
-                       tree_,
-                       kernel_,
-                       rounds_,
-                       sender_,
-                       reporter_,
-                       commands_,
-                       {options_, ledger_, blobs_, account_, sender_, in_flight_, open_files_, reporter_},
-                       waits_,
-                       {ledger_, tree_, planner_, sender_, hold_ups_, calls_, open_files_, reporter_},
-                       claims_,
-                       old_names_}};
+  AdminService admin_{
+      {ledger_,
+       alarm_,
+       tree_,
+       kernel_,
+       rounds_,
+       sender_,
+       reporter_,
+       commands_,
+       {options_, ledger_, blobs_, account_, sender_, inquiries_, in_flight_, open_files_, reporter_},
+       waits_,
+       {options_, ledger_, tree_, planner_, sender_, hold_ups_, calls_, open_files_, reporter_, overlay_},
+       claims_,
+       old_names_,
+       {options_, view_, open_files_, lookups_, remote_files_}}};
 
-  FileCalls file_calls_{{options_, ledger_, tree_, blobs_, account_, planner_, space_, remote_blocks_,
-                         open_files_, waiter_, handles_, waits_}};
+  FileCalls file_calls_{{options_, ledger_, tree_, kernel_, blobs_, account_, planner_, space_,
+                         remote_blocks_, open_files_, waiter_, handles_, waits_}};
   NameCalls name_calls_{{options_, ledger_, tree_, kernel_, account_, planner_, renames_, open_files_,
                          handles_, kept_files_, file_calls_}};
+  DestinationFiles destination_files_{
+      {ledger_, kernel_, handles_, foreign_, overlay_, creations_, lookups_, remote_files_, file_calls_}};
+  DestinationNames destination_names_{{view_, tree_, kernel_, planner_, open_files_, lookups_, remote_files_,
+                                       destination_files_, name_calls_}};
 
   Destination destination_{options_.directory, *ledger_file_, ledger_};
   Recovery recovery_{{options_, *ledger_file_, ledger_, tree_, blobs_, packs_, account_, planner_, disposal_,

@@ -41,6 +41,43 @@ void put(const Provenance& from, pb::Request& to) {
   }
 }
 
+void put(Extent from, pb::Range& to) {
+  to.set_offset(from.offset);
+  to.set_length(from.length);
+}
+
+void put(const Fingerprint& from, pb::Fingerprint& to) {
+  to.set_identity(from.identity);
+  to.set_size_bytes(from.size_bytes);
+  to.set_mtime_ns(from.mtime_ns);
+  to.set_ctime_ns(from.ctime_ns);
+}
+
+void put(const Sighting& from, pb::Sighting& to) {
+  to.set_name(from.name);
+  to.set_mode(from.attributes.mode);
+  to.set_uid(from.attributes.uid);
+  to.set_gid(from.attributes.gid);
+  to.set_atime_ns(from.attributes.atime_ns);
+  to.set_mtime_ns(from.attributes.mtime_ns);
+  to.set_ctime_ns(from.ctime_ns);
+  to.set_identity(from.identity);
+  to.set_size_bytes(from.size_bytes);
+  to.set_allocated_bytes(from.allocated_bytes);
+  to.set_links(from.links);
+  to.set_target(from.target);
+  to.set_has_stand_in_owner(from.has_stand_in_owner);
+  to.set_has_stand_in_group(from.has_stand_in_group);
+}
+
+void put(const Findings& from, pb::Findings& to) {
+  for (const Sighting& sighting : from.sightings) put(sighting, *to.add_sightings());
+  to.set_lacks_directory(from.lacks_directory);
+  if (from.cursor) to.set_cursor(*from.cursor);
+  to.set_blocks(encode_blocks(from.blocks));
+  for (const Extent& range : from.data) put(range, *to.add_data());
+}
+
 void put(const Request& from, pb::Request& to) {
   to.set_id(from.id);
   to.set_action(static_cast<uint32_t>(from.action));
@@ -67,6 +104,8 @@ void put(const Request& from, pb::Request& to) {
   if (from.kept) put(*from.kept, *to.mutable_kept());
   to.set_length(from.length);
   to.set_rehearsal(from.rehearsal);
+  if (from.fingerprint) put(*from.fingerprint, *to.mutable_fingerprint());
+  to.set_cursor(from.cursor);
   if (from.extension) {
     put(from.extension->of, *to.mutable_extension()->mutable_of());
     to.mutable_extension()->set_digest(std::string(from.extension->digest.raw()));
@@ -113,11 +152,7 @@ struct Encoder {
     pb::Borrow& to = *command.mutable_borrow();
     to.set_version(from.version);
     if (from.from) put(*from.from, *to.mutable_from());
-    for (const Extent& range : from.ranges) {
-      pb::Range& entry = *to.add_ranges();
-      entry.set_offset(range.offset);
-      entry.set_length(range.length);
-    }
+    for (const Extent& range : from.ranges) put(range, *to.add_ranges());
   }
   void operator()(const Data& from) const {
     pb::Data& to = *command.mutable_data();
@@ -154,11 +189,15 @@ struct Encoder {
     to.set_allow_delete(from.allow_delete);
     to.set_early(from.early);
     to.set_storage_id(from.storage_id);
+    to.set_allow_browse(from.allow_browse);
   }
   void operator()(const Answer& from) const {
     pb::Answer& to = *command.mutable_answer();
     to.set_id(from.id);
     to.set_kind(static_cast<uint32_t>(from.kind));
+    if (from.findings) put(*from.findings, *to.mutable_findings());
+    if (from.digest) to.set_digest(std::string(from.digest->raw()));
+    to.set_was_there(from.was_there);
     if (from.kind == AnswerKind::done) return;
     to.set_code(from.error.code);
     to.set_maybe_done(from.maybe_done);
@@ -248,7 +287,7 @@ Result<std::vector<std::string>> get(const pb::Merge& from) {
 Result<Request> get(pb::Request& from) {
   if (from.id() == 0) return malformed("a request without an id");
   if (from.action() < static_cast<uint32_t>(Action::file) ||
-      from.action() > static_cast<uint32_t>(Action::measure)) {
+      from.action() > static_cast<uint32_t>(Action::map)) {
     return malformed("an unknown action");
   }
   if (from.size_bytes() > kMaxFileBytes || !fits(from.offset(), from.length(), kMaxFileBytes)) {
@@ -269,7 +308,18 @@ Result<Request> get(pb::Request& from) {
       .provenance = TRY(get_provenance(from)),
       .fenced_writer = from.fenced_writer(),
       .length = from.length(),
-      .rehearsal = from.rehearsal()};
+      .rehearsal = from.rehearsal(),
+      .cursor = from.cursor()};
+  if (from.has_fingerprint()) {
+    const pb::Fingerprint& print = from.fingerprint();
+    request.fingerprint =
+        Fingerprint{print.identity(), print.size_bytes(), print.mtime_ns(), print.ctime_ns()};
+  }
+  if ((request.action == Action::digests || request.action == Action::map) && !request.fingerprint)
+    return malformed("a request about a file without its fingerprint");
+  if (request.action == Action::digests &&
+      (request.offset % kBlockBytes != 0 || request.length > Findings::kMostBlocks * kBlockBytes))
+    return malformed("a request for too many digests, or for a part of a block");
   if (from.has_kept()) request.kept = TRY(get(from.kept()));
   if ((request.action == Action::keep || request.action == Action::release) && !request.kept)
     return malformed("a request about a kept file that names none");
@@ -316,15 +366,57 @@ Result<Command> get(const pb::EndBatch& from) {
   return EndBatch{from.version(), from.id(), {from.sent_before().begin(), from.sent_before().end()}};
 }
 
-Result<Command> get(const pb::Borrow& from) {
-  if (static_cast<size_t>(from.ranges_size()) > kMaxRanges) return malformed("too many ranges");
-  Borrow borrow{from.version()};
-  if (from.has_from()) borrow.from = TRY(get(from.from()));
-  for (const pb::Range& range : from.ranges()) {
+Result<std::vector<Extent>> get(const google::protobuf::RepeatedPtrField<pb::Range>& from) {
+  if (static_cast<size_t>(from.size()) > kMaxRanges) return malformed("too many ranges");
+  std::vector<Extent> ranges;
+  for (const pb::Range& range : from) {
     if (!fits(range.offset(), range.length(), kMaxFileBytes))
       return malformed("a range beyond the largest file");
-    borrow.ranges.push_back({range.offset(), range.length()});
+    ranges.push_back({range.offset(), range.length()});
   }
+  return ranges;
+}
+
+Result<std::vector<Block>> get_blocks(const std::string& encoded) {
+  std::optional<std::vector<Block>> blocks = decode_blocks(encoded);
+  if (!blocks || blocks->size() > kMaxInventoryBlocks) return malformed("an inventory of the wrong length");
+  for (const Block& block : *blocks) {
+    if (block.index >= kMaxFileBytes / kBlockBytes) return malformed("a block beyond the largest file");
+  }
+  return std::move(*blocks);
+}
+
+/// Its name may reach a program that joins it to a path.
+Result<Sighting> get(const pb::Sighting& from) {
+  const std::string& name = from.name();
+  if (name.find('/') != std::string::npos || !check_path(name) || from.target().size() > kMaxPathBytes ||
+      from.size_bytes() > INT64_MAX)
+    return malformed("an entry that no directory can have");
+  return Sighting{name,
+                  {from.mode(), from.uid(), from.gid(), from.atime_ns(), from.mtime_ns()},
+                  from.identity(),
+                  from.size_bytes(),
+                  from.allocated_bytes(),
+                  from.ctime_ns(),
+                  from.links(),
+                  from.target(),
+                  from.has_stand_in_owner(),
+                  from.has_stand_in_group()};
+}
+
+Result<Findings> get(const pb::Findings& from) {
+  Findings findings{.lacks_directory = from.lacks_directory()};
+  if (from.has_cursor()) findings.cursor = from.cursor();
+  for (const pb::Sighting& sighting : from.sightings()) findings.sightings.push_back(TRY(get(sighting)));
+  findings.blocks = TRY(get_blocks(from.blocks()));
+  findings.data = TRY(get(from.data()));
+  return findings;
+}
+
+Result<Command> get(const pb::Borrow& from) {
+  Borrow borrow{from.version()};
+  if (from.has_from()) borrow.from = TRY(get(from.from()));
+  borrow.ranges = TRY(get(from.ranges()));
   return borrow;
 }
 
@@ -349,17 +441,19 @@ Result<Command> get(const pb::Answer& from) {
   // The code may reach a program through FUSE, which takes nothing but an errno value.
   const int code = from.code() > 0 && from.code() <= EHWPOISON ? from.code() : EIO;
   const std::string_view cause = std::string_view(from.cause()).substr(0, kMaxCauseBytes);
-  return Answer{
-      from.id(), static_cast<AnswerKind>(from.kind()), {code, printable_message(cause)}, from.maybe_done()};
+  Answer answer{.id = from.id(),
+                .kind = static_cast<AnswerKind>(from.kind()),
+                .error = {code, printable_message(cause)},
+                .maybe_done = from.maybe_done(),
+                .was_there = from.was_there()};
+  if (from.has_findings()) answer.findings = TRY(get(from.findings()));
+  if (!from.digest().empty()) answer.digest = TRY(get_digest(from.digest()));
+  return answer;
 }
 
 Result<Command> get(const pb::Inventory& from) {
-  std::optional<std::vector<Block>> blocks = decode_blocks(from.blocks());
-  if (!blocks || blocks->size() > kMaxInventoryBlocks) return malformed("an inventory of the wrong length");
-  for (const Block& block : *blocks) {
-    if (block.index >= kMaxFileBytes / kBlockBytes) return malformed("a block beyond the largest file");
-  }
-  return Inventory{from.id(), std::move(*blocks), from.last()};
+  std::vector<Block> blocks = TRY(get_blocks(from.blocks()));
+  return Inventory{from.id(), std::move(blocks), from.last()};
 }
 
 Result<Command> get(pb::Command& from, size_t payload_bytes) {
@@ -404,7 +498,8 @@ Result<Command> get(pb::Command& from, size_t payload_bytes) {
       return Welcome{welcome.version(),        welcome.free_bytes(),
                      {welcome.capabilities()}, welcome.receiver_id().substr(0, kMaxNameBytes),
                      welcome.time_ns(),        welcome.allow_delete(),
-                     welcome.early(),          welcome.storage_id().substr(0, kMaxNameBytes)};
+                     welcome.early(),          welcome.storage_id().substr(0, kMaxNameBytes),
+                     welcome.allow_browse()};
     }
     case pb::Command::kAnswer:
       return get(from.answer());
@@ -437,7 +532,8 @@ size_t encoded_size_bound(const Request& request) {
   const size_t precondition_bytes = request.precondition ? 48 + 48 * request.precondition->own.size() : 0;
   const size_t merge_bytes = request.merge_last ? 8 + (kMaxNameBytes + 3) * request.merge_last->size() : 0;
   return request.path.size() + request.source.size() + request.fenced_writer.size() + precondition_bytes +
-         merge_bytes + 16 * owners + (request.kept ? 48 : 0) + (request.extension ? 80 : 0) + 212;
+         merge_bytes + 16 * owners + (request.kept ? 48 : 0) + (request.extension ? 80 : 0) +
+         (request.fingerprint ? 48 : 0) + 224;
 }
 
 Result<std::vector<Command>> decode(std::string_view commands, size_t payload_bytes) {

@@ -11,6 +11,7 @@
 #include "base/attributes.h"
 #include "base/capabilities.h"
 #include "base/digest.h"
+#include "base/findings.h"
 #include "base/kept_name.h"
 #include "base/precondition.h"
 
@@ -23,6 +24,9 @@ constexpr size_t kMaxCommandsPerMessage = 1024;
 constexpr size_t kMaxInventoryBlocks = 2048;
 /// The same for a Borrow and an EndBatch.
 constexpr size_t kMaxRanges = 1024;
+/// The same for a page of a listing. Each entry counts with its name and this much.
+constexpr size_t kMaxPageBytes = 56 * kKiB;
+constexpr size_t kSightingBytes = 112;
 constexpr size_t kMaxCauseBytes = 4 * kKiB;
 /// Requests, open streams and their queued steps that one link may have at the receiver.
 constexpr size_t kMaxOutstanding = 4096;
@@ -68,7 +72,14 @@ enum class Action : uint32_t {
   release = 13,  ///< Removes `kept`.
   witness = 14,  ///< Looks for the witness of `fenced_writer`. Needs Capability::storage_check.
   measure = 15,  ///< Writes, syncs and removes a temporary of `size_bytes`. Needs Capability::bench.
+  // These need Capability::browse, and are answered with Findings.
+  look = 16,     ///< At what has the path.
+  list = 17,     ///< One page of a directory, from `cursor` on.
+  digests = 18,  ///< Of the blocks in a range of the file with `fingerprint`.
+  map = 19,      ///< Where that file has data, from `offset` on.
 };
+
+inline bool is_browsing(Action action) { return action >= Action::look; }
 
 /// For a file that is to grow in place. Only the blocks from the one in which `of` ends are sent.
 struct Extension {
@@ -111,6 +122,11 @@ struct Request {
 
   /// For a stream: it is verified and synced, and then removed instead of published. Needs Capability::bench.
   bool rehearsal = false;
+
+  // These need Capability::browse.
+  /// The file that is to be read, with the user's own rights. It is refused if it is another, or changes.
+  std::optional<Fingerprint> fingerprint;
+  uint64_t cursor = 0;
 };
 
 /// Opens the stream of `request.version`, or takes it over. Its Answer follows End, or comes early and ends
@@ -190,6 +206,7 @@ struct Welcome {
   bool early = false;
   /// Two exports with the same one are the same directory; the reverse need not hold. Empty if it is unknown.
   std::string storage_id;
+  bool allow_browse = false;
 };
 
 /// These numbers are on the wire. None is 0, so that an empty Answer cannot read as success.
@@ -205,7 +222,13 @@ struct Answer {
   AnswerKind kind = AnswerKind::refused;
   Error error;
   bool maybe_done = false;  ///< For a refusal: the step that failed came after the change, which may stand.
+  std::optional<Findings> findings;
+  /// For a `fetch` with a fingerprint, done or stopped: digest_of_blocks() of what was sent.
+  std::optional<Digest> digest;
+  bool was_there = false;  ///< For a `directory`: it did not have to be made.
 };
+
+inline Digest digest_of_blocks(std::vector<Block> blocks) { return Checksum{0, std::move(blocks)}.digest(); }
 
 /// What a resumed temporary holds, ascending. A block of zeros that are really stored has kStoredZeros.
 struct Inventory {

@@ -99,6 +99,13 @@ struct PutOptions : BatchOptions {
   bool measure_first = false;
 };
 
+struct GetOptions : BatchOptions {
+  bool recursive = false;
+  bool parents = false;  ///< Create the missing directories of the destination.
+  /// Walk the sources once beforehand, so that progress counts all that is to come.
+  bool measure_first = false;
+};
+
 struct BatchResult {
   bool timed_out = false;
   Progress progress;   ///< What was left at the end.
@@ -171,6 +178,11 @@ class Client {
   [[nodiscard]] BatchResult put(const std::vector<std::string>& sources, const std::string& destination,
                                 const PutOptions& options = {}) const;
 
+  /// The reverse: copies `sources`, which are in a mount, to `destination`, which is in none. Each file is
+  /// checked, synced and then given its name. One that is cut short leaves a hidden part, from which the next
+  /// call goes on. The mount's markers go last, and not at all if what they stand for has failed.
+  [[nodiscard]] BatchResult get(const std::vector<std::string>& sources, const std::string& destination,
+                                const GetOptions& options = {}) const;
   /// Has the receiver read the files again and compare them with their receipts.
   [[nodiscard]] BatchResult verify(const std::vector<std::string>& paths,
                                    const BatchOptions& options = {}) const;

@@ -6,6 +6,7 @@ import secrets
 import shlex
 
 from .host import BenchmarkError
+from .stage_in import fill_export
 from .trial import REPOSITORY, NotInstalled, Trial
 
 MIB = 1 << 20
@@ -55,24 +56,42 @@ def xrdcp(trial: Trial) -> None:
     trial.compare()
 
 
-def _cp_through_mount(trial: Trial, command: str) -> None:
+def _mount(trial: Trial, command: str) -> str:
     mount = trial.mount_point("mount")
     client = trial.enter_context(trial.sender.service(f"{command} {mount}", f"{trial.here}/client.log"))
     client.await_condition(f"mountpoint -q {mount}")
+    return mount
+
+
+def _cp_through_mount(trial: Trial, command: str) -> None:
+    mount = _mount(trial, command)
     trial.pause()
     trial.time(f"cp -r {trial.data.path} {mount}")
     trial.time_sync()
     trial.compare()
 
 
-def sshfs(trial: Trial) -> None:
+def _sshfs_command(trial: Trial) -> str:
     """On one machine it talks to sftp-server through a pipe, and so is spared SSH's encryption."""
     trial.need(trial.sender, "sshfs")
     trial.need(trial.receiver, SFTP_SERVER)
     connect = f"{trial.here}/connect"
     trial.sender.write(connect, f"#!/bin/sh\nexec {shlex.join(trial.receiver.command(SFTP_SERVER))}\n")
     trial.sender.run(f"chmod +x {connect}")
-    _cp_through_mount(trial, f"sshfs -f -o ssh_command={connect} receiver:{trial.export}")
+    return f"sshfs -f -o ssh_command={connect} receiver:{trial.export}"
+
+
+def sshfs(trial: Trial) -> None:
+    _cp_through_mount(trial, _sshfs_command(trial))
+
+
+def sshfs_read(trial: Trial) -> None:
+    command = _sshfs_command(trial)
+    fill_export(trial)
+    mount = _mount(trial, command)
+    trial.pause()
+    trial.time(f"cat {mount}/data/* >/dev/null")
+    trial.compare(f"{mount}/data", trial.sender)
 
 
 def rclone_mount(trial: Trial) -> None:

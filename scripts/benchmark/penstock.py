@@ -68,12 +68,14 @@ class Daemon:
 class Network:
     """One receiver and its senders, newly started. `sender` and `mount` are the first sender's."""
 
-    def __init__(self, trial: Trial, sender_count: int = 1, mount_settings: str = "") -> None:
+    def __init__(self, trial: Trial, sender_count: int = 1, mount_settings: str = "",
+                 export_settings: str = "") -> None:
         self._trial = trial
         key = trial.sender.run(f"{trial.bench.bin}/penstock keygen {trial.here}/key >&2; cat {trial.here}/key")
         listen = f"{trial.bench.address}:{trial.receiver.free_port()}"
         self.receiver = Daemon(trial, trial.receiver, "receiver", f"{trial.there}/daemon", key,
-                               f'[receive]\nlisten = "{listen}"\n[[export]]\nname = "data"\npath = "{trial.export}"\n')
+                               f'[receive]\nlisten = "{listen}"\n[[export]]\nname = "data"\npath = "{trial.export}"\n'
+                               f'{export_settings}')
         self.mounts = [trial.mount_point(f"mount{number}") for number in range(sender_count)]
         self.senders = [Daemon(trial, trial.sender, "sender", f"{mount}-daemon", key,
                                f'[[mount]]\npath = "{mount}"\nto = "{listen}/data"\n{mount_settings}')

@@ -4,7 +4,7 @@ import statistics
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 
-from . import growth, others, penstock, streaming, workload
+from . import growth, others, penstock, stage_in, streaming, workload
 from .results import Results, Sample, median_detail, median_seconds
 from .trial import Trial
 
@@ -73,6 +73,11 @@ ROWS = {
     "markers": Row("Small files in directories with a marker each, until durable", _on(MARKED, {
         "penstock-cp": penstock.cp_then_wait, "penstock-put": penstock.put, "rsync-fsync": others.rsync_fsync,
         "rsync-then-sync": others.rsync_then_sync, "sshfs": others.sshfs})),
+    "stage-in": Row("One large file from the destination", _on(LARGE, {
+        "penstock-get": stage_in.get, "penstock-put": penstock.put, "penstock-read": stage_in.read,
+        "sshfs-read": others.sshfs_read})),
+    "view": Row("Small files into a new directory in each view, until durable", _on(SMALL, {
+        "penstock-own": penstock.cp_then_wait, "penstock-destination": stage_in.cp_then_wait})),
     "rdma-memory": Row("RDMA into memory", _on(Work(1, 512 * MIB), {
         "penstock-put": penstock.put_to_tmpfs, "ib_send_bw": others.ib_send_bw}), needs_rdma=True),
     "rdma-disk": Row("RDMA, until durable", _on(OVER_RDMA, {
@@ -209,6 +214,11 @@ TARGETS = [
     *_busiest_thread_targets("penstock-8-no-uring", "without io_uring"),
     *_small_file_targets("small", "Small files"),
     *_small_file_targets("markers", "Directories with markers"),
+    Target("Large file, `get`: time against `put`", _cost_ratio("stage-in", "penstock-get", "penstock-put"), 1.2),
+    Target("Large foreign file, read through the mount: time against sshfs",
+           _cost_ratio("stage-in", "penstock-read", "sshfs-read"), 1),
+    Target("Small files, `cp -r` then `wait`: time with the destination's view against the own",
+           _cost_ratio("view", "penstock-destination", "penstock-own"), 1.1),
     Target("RDMA, `put` to tmpfs: rate against `ib_send_bw`",
            _cost_ratio("rdma-memory", "ib_send_bw", "penstock-put"), 0.9, at_least=True),
     Target("RDMA, `put` to disk: time against NFS over RDMA", _cost_ratio("rdma-disk", "penstock-put", "nfs-rdma"), 1),

@@ -109,11 +109,28 @@ class FakeMount final : public control::ServedMount, public spool::Admin {
     return {};
   }
   std::unique_ptr<spool::Jobs> jobs(const spool::Caller&) override { return std::make_unique<Jobs>(*this); }
+  Result<std::unique_ptr<spool::Get>> get(const spool::Caller& caller, const std::string& path) override {
+    TRY(note(caller, "get", path));
+    return std::make_unique<Get>();
+  }
 
  private:
   static void doze(Duration longest) {
     std::this_thread::sleep_for(std::min<Duration>(longest, std::chrono::milliseconds(5)));
   }
+
+  /// A delivered file of four blocks of zeros.
+  class Get final : public spool::Get {
+   public:
+    const spool::FileReport& file() const override { return file_; }
+    void ask(Extent range, std::shared_ptr<std::byte> memory) override {
+      if (memory) std::fill_n(memory.get(), range.length, std::byte{0});
+    }
+    Result<std::optional<std::vector<Block>>> collect(Duration) override { return std::vector<Block>(); }
+
+   private:
+    const spool::FileReport file_{.state = spool::FileState::delivered, .size_bytes = 4 * kBlockBytes};
+  };
 
   class Wait final : public spool::Wait {
    public:

@@ -78,6 +78,18 @@ def sender(site, receiver):
 
 
 @pytest.fixture
+def browsable(site):
+    """A running receiver that allows browsing and deleting."""
+    return site.receiver(export={"allow_browse": True, "allow_delete": True})
+
+
+@pytest.fixture
+def viewer(site, browsable):
+    """A running sender whose mount shows the export of `browsable`."""
+    return site.viewer(browsable)
+
+
+@pytest.fixture
 def release_1():
     """The directory of release 1's programs, as `programs` of a daemon."""
     environment.require_release_1()

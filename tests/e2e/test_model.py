@@ -11,6 +11,7 @@ import hashlib
 import os
 import random
 import stat
+import time
 
 import pytest
 
@@ -20,6 +21,8 @@ from harness.order import DIRECTORY, File, Link, OutOfOrder, is_within, observed
 FIRST_SEED = int(os.environ.get("PENSTOCK_SEED", 1))
 SEEDS = range(FIRST_SEED, FIRST_SEED + int(os.environ.get("PENSTOCK_MODEL_RUNS", 4)))
 STEPS = 400
+TURNS, STEPS_IN_TURN = 4, 40  # Of each who shares a destination.
+STAT_SECONDS = 1.05  # How old `stat` may be, and a little.
 
 # Times that the test sets lie before this; later ones come from the clock, and differ between the trees.
 CLOCK_TIMES_NS = 10**18
@@ -148,11 +151,14 @@ class Model:
         settle = self.random.choice(["0ms", "5ms", "50ms", "1s"])
         self.sender = site.sender(self.proxy, mount={"settle": settle, **mount})
 
+    def _names(self):
+        return self.order.names
+
     def _existing_path(self):
-        return self.random.choice(self.order.names or ["a"])
+        return self.random.choice(self._names() or ["a"])
 
     def _directories(self):
-        return [name for name in self.order.names if os.path.isdir(f"{self.plain}/{name}")]
+        return [name for name in self._names() if os.path.isdir(f"{self.plain}/{name}")]
 
     def _any_path(self, names="abcde"):
         """Mostly in a directory that exists; there are few names, so they often collide."""
@@ -256,6 +262,62 @@ def test_mount_and_destination_agree_with_a_plain_directory(site, seed):
     model = Model(site, seed)
     model.run()
     assert_same_tree(model.sender.mount, model.plain)
+
+
+class SharedModel(Model):
+    """Two senders that show the destination and a writer there take turns. A sender's turn ends with `wait`."""
+
+    def __init__(self, site, seed):
+        self.random = random.Random(seed)
+        self.plain = site.directory(f"plain{seed}")
+        self.receiver = site.receiver(export={"allow_delete": True, "allow_browse": True})
+        self.senders = [site.viewer(self.receiver, mount={"settle": self.random.choice(["0ms", "5ms", "1s"])})
+                        for _ in range(2)]
+        self.changed_at = 0
+
+    def _names(self):
+        return names_in(self.plain)
+
+    def _apply(self, root):
+        function, paths, arguments = operation = self._operation()
+        print(root.parent.name, function.__name__, *paths, *arguments)
+        target = os.path.relpath(os.path.realpath(self.plain / paths[0]), self.plain)
+        # Through the mount these fail, and what is done to one link shows in the other only once it is delivered.
+        if function is link or not self._is_linked_file(target) or function in (read, os.unlink):
+            assert outcome(root, *operation) == outcome(self.plain, *operation)
+
+    def _take_turn(self, sender):
+        time.sleep(max(0, self.changed_at + STAT_SECONDS - time.monotonic()))
+        self._compare_mount(sender)
+        if self.random.random() < 0.3:
+            sender.cli("pause")
+        for _ in range(STEPS_IN_TURN):
+            self._apply(sender.mount)
+        if self.random.random() < 0.3:
+            sender.restart()
+        assert_same_tree(sender.mount, self.plain)
+        sender.cli("resume")
+        sender.wait()
+        assert_same_tree(self.receiver.export, self.plain, temporaries=False)
+
+    def _compare_mount(self, sender):
+        assert_same_tree(sender.mount, self.plain)
+        for name in ["", *self._names()]:
+            assert describe(sender.mount / name) == describe(self.plain / name), name
+
+    def run(self):
+        for actor in [*self.senders, None] * TURNS:
+            if actor:
+                self._take_turn(actor)
+            else:
+                for _ in range(STEPS_IN_TURN):
+                    self._apply(self.receiver.export)
+            self.changed_at = time.monotonic()
+
+
+@pytest.mark.parametrize("seed", SEEDS)
+def test_two_senders_and_a_writer_at_the_destination_agree_with_a_plain_directory(site, seed):
+    SharedModel(site, seed).run()
 
 
 def test_model_test_fails_when_markers_are_taken_out(site):

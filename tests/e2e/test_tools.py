@@ -4,6 +4,7 @@ import ctypes
 import errno
 import mmap
 import os
+import stat
 import sys
 from pathlib import Path
 
@@ -235,7 +236,7 @@ def test_any_legal_name_arrives_and_stays_text_in_reports(sender, receiver, sour
 def test_what_is_unsupported_fails_at_once_with_the_usual_errno(sender):
     (sender.mount / "file").write_text("content")
     with raises_errno(errno.EPERM):
-        os.mkfifo(sender.mount / "fifo")
+        os.mknod(sender.mount / "device", stat.S_IFCHR | 0o600, os.makedev(1, 3))
     with raises_errno(errno.ENOTSUP):
         os.setxattr(sender.mount / "file", "user.note", b"value")
     with raises_errno(errno.ENAMETOOLONG):

@@ -58,7 +58,8 @@ auto Mount::serve(const Request& request) {
 }
 
 Result<spool::NodeStat> Mount::stat(std::string_view path) {
-  return names().lookup(TRY(parent(path)), name_of(path));
+  ParkingCall call;
+  return names().lookup(call, TRY(parent(path)), name_of(path));
 }
 
 Result<spool::Id> Mount::parent(std::string_view path) {
@@ -159,7 +160,8 @@ Result<> Mount::remove(std::string_view path) {
 }
 
 Result<> Mount::chmod(std::string_view path, uint32_t permissions) {
-  TRY(names().set_attributes(TRY(stat(path)).node, {.permissions = permissions}));
+  ParkingCall call;
+  TRY(names().set_attributes(call, TRY(stat(path)).node, {.permissions = permissions}));
   return {};
 }
 

@@ -87,7 +87,7 @@ TEST(Held, AModeSetMeanwhileFollowsAfterADiscard) {
   must(rig.store("f", "good"));
   ASSERT_TRUE(rig.delivers());
   rig.store_killed("f", "ba");
-  must(rig.fs().set_attributes(must(rig.stat("f")).node, {.permissions = 0600}));
+  must(rig.fs().set_attributes(rig.call, must(rig.stat("f")).node, {.permissions = 0600}));
   must(rig.admin().discard(rig.caller, "f"));
   ASSERT_TRUE(rig.delivers());
   EXPECT_EQ(rig.destination.history(), (Lines{"file f", "attributes f"}));

@@ -229,6 +229,10 @@ Outcome Destination::carry_out(const Operation& operation) {
     case OperationKind::batch:
     case OperationKind::drop:
     case OperationKind::release:
+    case OperationKind::look:
+    case OperationKind::list:
+    case OperationKind::digests:
+    case OperationKind::map:
       ADD_FAILURE() << "this was not to be handed to the sender: " << static_cast<int>(operation.kind);
       return {};
     case OperationKind::check:
@@ -271,7 +275,7 @@ Outcome Destination::send_back(const Operation& operation) {
   if (!bytes) return {.kind = Outcome::Kind::refused, .error = {ESTALE, bytes.error().message}};
   std::string part = bytes->substr(std::min<uint64_t>(operation.range.offset, bytes->size()));
   part.resize(operation.range.length);
-  std::ranges::copy(bytes_of(part), must(outbox_->open(operation)).memory->begin());
+  std::ranges::copy(bytes_of(part), must(outbox_->open(operation)).memory.get());
   FileHasher hasher;
   hasher.write(operation.range.offset, bytes_of(part));
   return {.kind = Outcome::Kind::done, .checksum = must(hasher.finish(-1))};

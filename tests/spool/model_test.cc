@@ -88,7 +88,7 @@ class Model {
       const auto mode = static_cast<uint32_t>(0700 + pick(0100));
       if (S_ISLNK(status.st_mode)) return;
       follow("chmod " + path, ::chmod(plain(path).c_str(), mode), [&]() -> Result<> {
-        TRY(rig_.fs().set_attributes(TRY(rig_.stat(path)).node, {.permissions = mode}));
+        TRY(rig_.fs().set_attributes(rig_.call, TRY(rig_.stat(path)).node, {.permissions = mode}));
         return {};
       });
     } else if (action == 20) {

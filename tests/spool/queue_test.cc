@@ -52,7 +52,7 @@ TEST(Settling, AnEditorsBackupNameNeverAppears) {
 TEST(Settling, ADirectorysAttributesGoLast) {
   Rig rig;
   must(rig.mkdir("d"));
-  must(rig.fs().set_attributes(must(rig.stat("d")).node, {.mtime_ns = 1}));
+  must(rig.fs().set_attributes(rig.call, must(rig.stat("d")).node, {.mtime_ns = 1}));
   must(rig.store("d/f", "data"));
   ASSERT_TRUE(rig.delivers());
   EXPECT_EQ(rig.destination.history(), (Lines{"directory d", "file d/f", "attributes d"}));
@@ -65,7 +65,7 @@ TEST(Settling, ADirectorysAttributesGoLastWhenNobodyWaits) {
   must(rig.mkdir("d"));
   must(rig.store("d/f", "data"));
   std::this_thread::sleep_for(std::chrono::milliseconds(2));
-  must(rig.fs().set_attributes(must(rig.stat("d")).node, {.mtime_ns = 1}));
+  must(rig.fs().set_attributes(rig.call, must(rig.stat("d")).node, {.mtime_ns = 1}));
   EXPECT_TRUE(comes_true([&] { return rig.report("d/f").state == FileState::blocked; }));
   rig.destination.set({});
   EXPECT_TRUE(rig.delivers());
@@ -90,7 +90,7 @@ TEST(Links, ANewModeArrivesThoughTheNameThatGotItIsRemoved) {
   Rig rig;
   must(rig.store("f", "data"));
   ASSERT_TRUE(rig.delivers());
-  must(rig.fs().set_attributes(must(rig.stat("f")).node, {.permissions = 0700}));
+  must(rig.fs().set_attributes(rig.call, must(rig.stat("f")).node, {.permissions = 0700}));
   must(rig.link("f", "g"));
   must(rig.remove("f"));
   EXPECT_TRUE(rig.delivers());
@@ -293,7 +293,7 @@ TEST(Users, WaitForWhatTheyWroteWhoeverOwnsOrMovesIt) {
   ASSERT_TRUE(rig.delivers());
   must(rig.admin().set_paused(rig.caller, true));
   must(rig.store("shared/f", "written by anybody"));
-  must(rig.fs().set_attributes(must(rig.stat("shared/f")).node, {.permissions = 0666}));
+  must(rig.fs().set_attributes(rig.call, must(rig.stat("shared/f")).node, {.permissions = 0666}));
   EXPECT_FALSE(finishes("shared"));
 
   rig.call.as = {4001, 4001};

@@ -56,7 +56,7 @@ TEST(Removal, ByRootWaitsForWhatRootHasGivenAway) {
   ASSERT_TRUE(rig.delivers());
   rig.destination.set({.slow = {"slow"}});
   must(rig.store("slow", "x"));
-  must(rig.fs().set_attributes(must(rig.stat("slow")).node, {.uid = 1001}));
+  must(rig.fs().set_attributes(rig.call, must(rig.stat("slow")).node, {.uid = 1001}));
   must(rig.remove("old"));
   rig.send_what_can_go();
   EXPECT_EQ(rig.summary().waiting.at(0).cause, "its removal waits for slow");

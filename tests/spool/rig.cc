@@ -66,8 +66,8 @@ std::string Rig::power_cut_marker() const {
 }
 
 Result<spool::NodeStat> Rig::stat(std::string_view path) {
-  if (path.empty()) return fs().stat(1);
-  return fs().lookup(TRY(parent(path)), name_of(path));
+  if (path.empty()) return fs().stat(call, 1);
+  return fs().lookup(call, TRY(parent(path)), name_of(path));
 }
 
 Result<spool::Id> Rig::parent(std::string_view path) { return TRY(stat(parent_of(path))).node; }

@@ -131,12 +131,13 @@ Work Rig::about(const Work& delivered, OperationKind kind, const std::string& pa
 Work Rig::fetch_of(const Work& delivered, std::optional<Extent> range) {
   Work work = about(delivered, OperationKind::fetch, delivered.operation.path);
   work.operation.range = range.value_or(Extent{0, work.operation.size_bytes});
-  work.content.memory = std::make_shared<std::vector<std::byte>>(work.operation.range.length);
+  const auto bytes = std::make_shared<std::vector<std::byte>>(work.operation.range.length);
+  work.content.memory = {bytes, bytes->data()};
   return work;
 }
 
 std::string_view Rig::fetched_by(const Work& fetch) {
-  return {reinterpret_cast<const char*>(fetch.content.memory->data()), fetch.content.memory->size()};
+  return {reinterpret_cast<const char*>(fetch.content.memory.get()), fetch.operation.range.length};
 }
 
 Work Rig::batch_of(const Work& draft, uint64_t first, uint64_t count) {

@@ -1,6 +1,7 @@
 # What the workers do in an export. It may block, and knows nothing of the loop.
 penstock_layer(receive/export
   SOURCES
+    browse.cc
     group_sync.cc
     commit.cc
     commit_log.cc

@@ -65,8 +65,6 @@ Result<struct stat> examine(int fd) {
   return status;
 }
 
-std::string path_of_descriptor(int fd) { return fmt::format("/proc/self/fd/{}", fd); }
-
 Directory::Directory(Fd fd, const struct stat& status, std::string path,
                      std::shared_ptr<const Lenders> lenders)
     : fd_(std::move(fd)),

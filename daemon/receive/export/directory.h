@@ -22,9 +22,6 @@ inline FileId id_of(const struct stat& status) { return {status.st_dev, status.s
 
 Result<struct stat> examine(int fd);
 
-/// A path for calls that take no O_PATH descriptor. It leads to that very object, even a symbolic link.
-std::string path_of_descriptor(int fd);
-
 /// An open regular file.
 struct RegularFile {
   Fd fd;

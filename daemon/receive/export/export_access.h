@@ -41,6 +41,9 @@ class ExportAccess {
 
   /// Call when a request has had its effect, or may have: if it fails after that, its sender must be told.
   void note_effect() const { had_effect_ = true; }
+  /// Call when the directory that a request is to make is there already.
+  void note_existing() const { has_met_existing_ = true; }
+  bool has_met_existing() const { return has_met_existing_; }
   /// Whether note_effect() was called since the last call to this.
   bool take_effect() const {
     const bool had_effect = had_effect_;
@@ -57,6 +60,7 @@ class ExportAccess {
   Directory root_;
   Identity identity_;
   mutable bool had_effect_ = false;
+  mutable bool has_met_existing_ = false;
 };
 
 }  // namespace penstock::receive

@@ -18,6 +18,8 @@ struct ExportOptions {
   bool allow_delete = false;
   bool overwrite = true;
   bool allow_fetch = true;
+  /// Senders may list it, and with `allow_fetch` read what they have not sent.
+  bool allow_browse = false;
   /// Hash each file from the disk before it gets its name, and not only as it arrives.
   bool read_back = false;
   std::vector<std::string> keys;  ///< The names of the keys that may use it. Empty: all.

@@ -62,11 +62,7 @@ bool Occupant::is_file_of(uint64_t size_bytes) const {
 }
 
 bool Occupant::has_stamp(uint64_t size_bytes, int64_t mtime_ns) const {
-  const timespec there = status_.st_mtim;
-  const timespec given = to_timespec(mtime_ns);
-  // Lustre keeps whole seconds.
-  return is_file_of(size_bytes) && there.tv_sec == given.tv_sec &&
-         (there.tv_nsec == given.tv_nsec || there.tv_nsec == 0);
+  return is_file_of(size_bytes) && is_stored_as(mtime_ns, to_ns(status_.st_mtim));
 }
 
 Result<bool> Occupant::has_content(uint64_t size_bytes, const Digest& digest) {
@@ -75,6 +71,9 @@ Result<bool> Occupant::has_content(uint64_t size_bytes, const Digest& digest) {
     return target && SentContent::of_link(*target).digest == digest;
   }
   if (!is_file_of(size_bytes)) return false;
+  if (const std::optional<int64_t> mtime_ns = digest.time_if_unread())
+    return has_stamp(size_bytes, *mtime_ns) ||
+           (digest == request_.digest && has_stamp(size_bytes, request_.attributes.mtime_ns));
   if (!digest_) {
     const RegularFile file = TRY(open());
     status_ = file.status;

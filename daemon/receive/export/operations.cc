@@ -113,6 +113,7 @@ Result<> make_directory(const ExportAccess& access, const Request& request, bool
     TRY(remove_name(access, request, found.entry()));
   }
   if (is_new) is_new = TRY(create_directory(found.entry(), request));
+  if (!is_new) access.note_existing();
   access.note_effect();
   const Directory directory = TRY(found.parent->open_child(found.name));
   const struct stat status = TRY(examine(directory.fd()));
@@ -357,6 +358,10 @@ Result<> carry_out(const ExportAccess& access, const Request& request) {
     case wire::Action::measure:
     case wire::Action::file:
     case wire::Action::fetch:
+    case wire::Action::look:
+    case wire::Action::list:
+    case wire::Action::digests:
+    case wire::Action::map:
       break;
   }
   return fail(EINVAL, "this action moves content");
@@ -369,10 +374,11 @@ Performed perform(const ExportBinding& binding, const Request& request) {
   if (const Result<ExportAccess> access = ExportAccess::begin(binding, request.user)) {
     performed.result = carry_out(*access, request);
     performed.maybe_done = access->take_effect();
+    performed.was_there = access->has_met_existing();
   } else {
     performed.result = fail(access.error());
   }
-  if (performed.result) performed = {log_commits(binding, std::array{&request}), true};
+  if (performed.result) performed = {log_commits(binding, std::array{&request}), true, performed.was_there};
   return performed;
 }
 

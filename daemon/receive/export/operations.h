@@ -10,6 +10,7 @@ namespace penstock::receive {
 struct Performed {
   Result<> result;
   bool maybe_done = false;  ///< In spite of an error.
+  bool was_there = false;   ///< As in wire::Answer.
 };
 
 /// Carries out a request that moves no content, and returns once its effect is durable. Doing it again is

@@ -33,6 +33,14 @@ wire::Action action_for(spool::OperationKind kind) {
       return wire::Action::fetch;
     case spool::OperationKind::check:
       return wire::Action::check;
+    case spool::OperationKind::look:
+      return wire::Action::look;
+    case spool::OperationKind::list:
+      return wire::Action::list;
+    case spool::OperationKind::digests:
+      return wire::Action::digests;
+    case spool::OperationKind::map:
+      return wire::Action::map;
     case spool::OperationKind::reveal:  // These two are never sent as requests.
     case spool::OperationKind::drop:
     case spool::OperationKind::fence:
@@ -87,7 +95,9 @@ wire::Request OperationTransfer::make_request(uint64_t id) const {
           .merge_last = operation_.merge_last,
           .kept = operation_.kept,
           .length = operation_.range.length,
-          .rehearsal = operation_.rehearsal};
+          .rehearsal = operation_.rehearsal,
+          .fingerprint = operation_.fingerprint,
+          .cursor = operation_.cursor};
 }
 
 std::optional<spool::Content> OperationTransfer::open_content() {
@@ -113,7 +123,11 @@ void OperationTransfer::finish(const wire::Answer& answer, std::optional<Checksu
     return;
   }
   report_progress(operation_.size_bytes);
-  finish(spool::Outcome{.kind = Kind::done, .checksum = std::move(checksum), .skipped_holes = skipped_holes});
+  finish(spool::Outcome{.kind = Kind::done,
+                        .checksum = std::move(checksum),
+                        .skipped_holes = skipped_holes,
+                        .was_there = answer.was_there,
+                        .findings = answer.findings.value_or(Findings())});
 }
 
 Kind kind_of_failure(const Error& cause) { return is_shortage(cause.code) ? Kind::postponed : Kind::damaged; }

@@ -8,6 +8,7 @@
 
 #include "spool/admin/delivery_wait.h"
 #include "spool/admin/file_commands.h"
+#include "spool/admin/get.h"
 #include "spool/admin/jobs.h"
 #include "spool/admin/old_names.h"
 #include "spool/admin/summary.h"
@@ -32,6 +33,7 @@ class AdminService final : public Admin {
     ClientJobs::Parts jobs;
     NameClaims& claims;
     OldNames::Parts old_names;
+    GetParts gets;
   };
 
   explicit AdminService(const Parts& parts) : parts_(parts) {}
@@ -50,6 +52,9 @@ class AdminService final : public Admin {
   Result<> set_paused(const Caller& caller, bool paused) override;
   Result<> acknowledge_power_cut(const Caller& caller) override;
   std::unique_ptr<Jobs> jobs(const Caller& caller) override;
+  Result<std::unique_ptr<Get>> get(const Caller& caller, const std::string& path) override {
+    return begin_get(parts_.gets, caller, path);
+  }
   void probe_lock() override;
   void probe_round() override;
 

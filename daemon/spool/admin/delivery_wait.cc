@@ -5,6 +5,7 @@
 #include <utility>
 
 #include "base/path.h"
+#include "base/text.h"
 
 namespace penstock::spool {
 namespace {
@@ -12,6 +13,22 @@ namespace {
 /// A poll may overstay by this much to end a pass, and by as much for the last sync, so that `wait --timeout
 /// 0` can succeed.
 constexpr Duration kGrace = std::chrono::seconds(2);
+
+Result<> check_provable(Transaction& tx, const Name& name, const std::string& path) {
+  const Node node = tx.nodes.get(name.node);
+  if (node.is_local_only())
+    return fail(EINVAL, "{} is a FIFO or a socket, and these are never sent.", printable(path));
+  if (name.is_supplanted() && (node.is_directory() || node.is_at_rest()))
+    return fail(ENOENT,
+                "{} was delivered, but has since been changed, replaced or removed at the destination.",
+                printable(path));
+  if (node.is_foreign && !node.is_directory() && node.draft == 0)
+    return fail(ENOENT,
+                "{} was not written through this mount, so it has no receipt. To await a rename or a chmod "
+                "of it, name its directory.",
+                printable(path));
+  return {};
+}
 
 }  // namespace
 
@@ -22,8 +39,9 @@ Result<std::unique_ptr<DeliveryWait>> DeliveryWait::of_paths(const Parts& parts,
   TRY(wait->begin([&](Transaction& tx) REQUIRES(spool_lock) -> Result<> {
     Scopes scopes;
     for (const std::string& path : paths.empty() ? std::vector<std::string>{""} : paths) {
-      scopes.emplace_back(tx, parts.survey.tree, parts.survey.open_files, rights,
-                          TRY(rights.resolve(tx, path, true)), true);
+      const Name name = TRY(rights.resolve(tx, path, true));
+      TRY(check_provable(tx, name, path));
+      scopes.emplace_back(tx, parts.survey.tree, parts.survey.open_files, rights, name, true);
     }
     wait->survey_.emplace(tx, parts.survey, rights, std::move(scopes), &parts.discards);
     wait->survey_->add_latecomers(tx, Unclosed::name);

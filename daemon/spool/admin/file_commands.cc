@@ -192,8 +192,8 @@ void FileCommands::discard_step(Transaction& tx, const Step& step) {
 
 bool FileCommands::can_forget(Transaction& tx, const Name& name) const {
   const Node node = tx.nodes.get(name.node);
-  const bool is_done = node.is_directory() ? Tree::is_empty(tx, node.id) && name.state.is_idle()
-                                           : node.state == FileState::delivered;
+  const bool is_done =
+      node.is_directory() ? Tree::is_empty(tx, node.id) && name.state.is_idle() : node.is_at_rest();
   // A step on a directory above may have yet to move it, or to give it its name.
   const std::string path = parts_.tree.path_of(tx, name);
   return is_done && hidden_names_in(path).empty() && parts_.open_files.find(node.id) == nullptr &&

@@ -85,6 +85,7 @@ void ClientJobs::resume_deferred(Transaction& tx, std::vector<JobResult>& result
 /// kNotYet while a directory above it is hidden.
 Result<> ClientJobs::start_put(Transaction& tx, const Source& source) {
   const struct stat& status = source.status;
+  if (parts_.options.shows_destination) TRY(parts_.overlay.prepare_path(tx, source.path));
   const Name name = TRY(place_for_put(tx, source.path, status.st_mode));
   Node node = tx.nodes.get(name.node);
   node.draft = tx.next_id();
@@ -104,6 +105,11 @@ Result<> ClientJobs::start_put(Transaction& tx, const Source& source) {
   step.version = node.draft;
   step.size_bytes = node.size_bytes;
   step.lane = Queue::lane_for(node.size_bytes);
+  // What the destination has under the name may be another user's.
+  const Attributes directory = tx.nodes.get(name.parent).attributes;
+  if (parts_.options.shows_destination && node.sealed == 0 && (directory.mode & S_ISVTX) != 0 &&
+      !rights_.owns(directory))
+    step.reach_bytes = 0;
   Job job{.ticket = source.ticket,
           .is_put = true,
           .file = {.path = source.path, .attributes = step.attributes, .size_bytes = node.size_bytes}};

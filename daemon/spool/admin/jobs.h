@@ -17,6 +17,7 @@
 #include "spool/ledger/ledger.h"
 #include "spool/names/tree.h"
 #include "spool/queue/planner.h"
+#include "spool/view/overlay.h"
 
 namespace penstock::spool {
 
@@ -24,6 +25,7 @@ namespace penstock::spool {
 class ClientJobs final : public Jobs {
  public:
   struct Parts {
+    const Options& options;
     Ledger& ledger;
     Tree& tree;
     Planner& planner;
@@ -32,6 +34,7 @@ class ClientJobs final : public Jobs {
     RemoteCalls& calls;
     const OpenFiles& open_files;
     const Reporter& reporter;
+    Overlay& overlay;
   };
 
   ClientJobs(const Parts& parts, const Caller& caller, std::unique_ptr<NameClaims::OnDirectories> claim = {})

@@ -69,7 +69,7 @@ bool OldNames::is_due(Transaction& tx, const Name& name) {
   const Node node = tx.nodes.get(name.node);
   if (node.ctime_ns > until_ns_ || !rights_.owns(node.attributes)) return false;
   if (node.is_regular()) {
-    if (node.state != FileState::delivered) return false;
+    if (!node.is_at_rest()) return false;
     const std::optional<Version> shown = tx.versions.find(node.shown());
     if (shown && shown->delivered_ns > until_ns_) return false;
   } else if (reason_ == Reason::lifetime && parts_.claims.covers_directories()) {

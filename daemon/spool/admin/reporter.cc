@@ -93,7 +93,8 @@ std::optional<FileReport> Reporter::report(Transaction& tx, const Rights& rights
                     .attributes = node->attributes,
                     .size_bytes = node->size_bytes};
   const std::optional<Version> shown = tx.versions.find(node->shown());
-  if (shown && shown->status == VersionStatus::sealed && shown->joint_at == 0) report.digest = shown->digest;
+  if (shown && shown->status == VersionStatus::sealed && shown->joint_at == 0 && !shown->is_unread())
+    report.digest = shown->digest;
   // Until a new draft is sealed, the loss of what was closed before it stands.
   const auto sealed = report.state == FileState::writing ? tx.versions.find(node->sealed) : std::nullopt;
   const bool hides_loss = sealed && sealed->status == VersionStatus::lost;

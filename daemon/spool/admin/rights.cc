@@ -37,7 +37,8 @@ Result<Name> Rights::resolve(Transaction& tx, std::string_view path, bool if_wri
       (node.is_directory() || (if_writable ? may_have_written(node.attributes) : owns(node.attributes))))
     return *name;
   return fail(ENOENT,
-              "the mount has no {}{}. Check the name; a file that was removed or forgotten has no receipt.",
+              "the mount has no {}{}. Check the name; a file that was removed or forgotten, or not written "
+              "through this mount, has no receipt.",
               printable(path), is_privileged_ ? "" : " of yours");
 }
 

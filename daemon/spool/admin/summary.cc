@@ -124,6 +124,8 @@ std::vector<std::string> Summarizer::problems(Transaction& tx) {
         "the spool is full, so writes wait for delivery or fail. Restore delivery, discard held files, or "
         "give it more room (spool_limit, or its disk).");
   }
+  if (std::string problem = parts_.inquiries.problem(); !problem.empty())
+    problems.push_back(std::move(problem));
   if (parts_.blobs.is_out_of_inodes()) {
     problems.push_back(
         fmt::format("the disk of the spool {} is out of inodes, so writes fail. Restore delivery, "

@@ -4,6 +4,7 @@
 #include "spool/admin/rights.h"
 #include "spool/api/admin.h"
 #include "spool/api/options.h"
+#include "spool/dispatch/inquiries.h"
 #include "spool/ledger/ledger.h"
 #include "spool/queue/queue.h"
 #include "spool/store/blobs.h"
@@ -20,6 +21,7 @@ class Summarizer {
     const Blobs& blobs;
     const SpaceAccount& account;
     const SenderState& sender;
+    const Inquiries& inquiries;
     const InFlight& in_flight;
     const OpenFiles& open_files;
     const Reporter& reporter;

@@ -109,6 +109,21 @@ class Jobs {
   virtual uint64_t done_bytes() = 0;
 };
 
+/// One version of a regular file that `penstock get` reads. Destroying it cancels what is unanswered. Use it
+/// from one thread, and destroy it before the spool.
+class Get {
+ public:
+  virtual ~Get() = default;
+  /// In the state `delivered` all of it is at the destination, and may be asked for. Otherwise only the mount
+  /// has it.
+  virtual const FileReport& file() const = 0;
+  /// `range` begins on a block. Without `memory`, which is as long as that, only its digests are wanted.
+  virtual void ask(Extent range, std::shared_ptr<std::byte> memory) = 0;
+  /// The checked digests of the oldest range that is unanswered, if it has come within `longest`. While the
+  /// peer is away it waits. ESTALE: the destination no longer has this version.
+  virtual Result<std::optional<std::vector<Block>>> collect(Duration longest) = 0;
+};
+
 /// The spool as the control socket sees it. Thread-safe. A path covers all below it; "" is the whole mount.
 /// A path that the mount does not have, or that the caller may not see, is the error ENOENT.
 class Admin {
@@ -144,6 +159,8 @@ class Admin {
   virtual Result<> acknowledge_power_cut(const Caller& caller) = 0;
 
   virtual std::unique_ptr<Jobs> jobs(const Caller& caller) = 0;
+  /// For any file that the caller could read through the mount.
+  virtual Result<std::unique_ptr<Get>> get(const Caller& caller, const std::string& path) = 0;
 
   /// For finding out what is stuck, so neither has a deadline. One returns when it has had the spool's lock,
   /// the other when a round of delivery, with its syncs, has ended.

@@ -1,5 +1,8 @@
 #pragma once
 
+#include <sys/types.h>
+
+#include <functional>
 #include <memory>
 #include <optional>
 #include <vector>
@@ -13,6 +16,7 @@ namespace penstock::spool {
 class DeliveryWait;
 struct Fetch;
 struct Handle;
+struct Looks;
 
 /// The code, which is no errno, of a call that has to wait and can be parked. Such a call holds no lock.
 /// Repeat it later with the same Call and arguments, and give it to Files::end_call() after its last run.
@@ -37,6 +41,7 @@ struct Bookmark {
   bool tried_rescue = false;  ///< Of the open file whose name it removes.
   bool delivering = false;    ///< A close that has only the delivery left to do.
   std::shared_ptr<DeliveryWait> delivery;
+  std::shared_ptr<Looks> looks;
 };
 
 /// One request from a program to the mount.
@@ -48,6 +53,10 @@ class Call {
   virtual uint32_t umask() const { return 0; }
   /// For a write: whether its descriptor has O_APPEND now. fdopen(fd, "a") sets that after the open.
   bool appends = false;
+  /// For a call that makes a name: nobody has seen that the destination lacks it.
+  bool is_blind = false;
+  /// 0 if it cannot be told.
+  virtual pid_t thread() const { return 0; }
 
   /// The spool is about to work for long: let another thread serve the requests that follow.
   /// Until then requests run one at a time, in the kernel's order.
@@ -59,6 +68,9 @@ class Call {
 
   /// Whether it waits by failing with kNotYet. If not, it blocks its thread.
   virtual bool can_park() const { return false; }
+  /// For one that can: has it repeated soon. Any thread may call the result, for as long as the mount is
+  /// served.
+  virtual std::function<void()> waker() const { return {}; }
 
   Bookmark bookmark;
 };

@@ -25,6 +25,7 @@ struct NodeStat {
   uint32_t links = 0;
   uint64_t size_bytes = 0;
   uint64_t allocated_bytes = 0;
+  uint64_t inode = 0;  ///< As programs see it.
 };
 
 struct AttributeChange {
@@ -38,8 +39,16 @@ struct AttributeChange {
 struct DirectoryEntry {
   Id position = 0;  ///< Grows along the listing, and stays valid while entries come and go.
   std::string name;
-  Id node = 0;
+  uint64_t inode = 0;
   uint32_t mode = 0;
+};
+
+/// One opendir(3). Use it from one thread at a time, and destroy it before the spool.
+class Listing {
+ public:
+  virtual ~Listing() = default;
+  /// Up to `most` entries after `position`, "." and ".." included; 0 is the start.
+  virtual Result<std::vector<DirectoryEntry>> read(Call& call, Id position, size_t most) = 0;
 };
 
 struct Usage {
@@ -86,6 +95,9 @@ class Files {
   virtual Result<> write(Call& call, Handle& handle, uint64_t offset, Bytes data,
                          const std::function<void()>& accepted) = 0;
 
+  /// For lseek(2): the first stretch from `offset` on that may hold data. If there is none, it is empty and
+  /// at the end.
+  virtual Result<Extent> find_data(Call& call, Handle& handle, uint64_t offset) = 0;
   /// Without a handle it is a write of its own, sealed at once.
   virtual Result<> truncate(Call& call, Id node, Handle* handle, uint64_t size_bytes) = 0;
 
@@ -120,19 +132,18 @@ class FileSystem {
   /// `listener` hears when a parked call may be able to go on. It must not call the spool.
   virtual void on_progress(std::function<void()> listener) = 0;
 
-  /// While there is a kernel, the directories that lookup() and make() return are counted until it forgets
-  /// them.
+  /// While there is a kernel, the nodes that it is told of are counted until it forgets them.
   virtual void set_kernel(std::shared_ptr<Kernel> kernel) = 0;
   virtual void forget(Id node, uint64_t lookups) = 0;
 
-  virtual Result<NodeStat> lookup(Id parent, std::string_view name) = 0;
-  virtual Result<NodeStat> stat(Id node) = 0;
-  virtual Result<NodeStat> set_attributes(Id id, const AttributeChange& change) = 0;
-  virtual Result<std::string> read_link(Id node) = 0;
-  /// Up to `most` entries after `position`, "." and ".." included; 0 is the start.
-  virtual Result<std::vector<DirectoryEntry>> list(Id directory, Id position, size_t most) = 0;
+  /// For file handles, "." is `parent` itself, whatever its type, and ".." the directory above.
+  virtual Result<NodeStat> lookup(Call& call, Id parent, std::string_view name) = 0;
+  virtual Result<NodeStat> stat(Call& call, Id node) = 0;
+  virtual Result<NodeStat> set_attributes(Call& call, Id id, const AttributeChange& change) = 0;
+  virtual Result<std::string> read_link(Call& call, Id node) = 0;
+  virtual std::unique_ptr<Listing> list(Id directory) = 0;
 
-  /// A directory, or with `target` a symbolic link.
+  /// A directory, FIFO or socket, or with `target` a symbolic link.
   virtual Result<NodeStat> make(Call& call, Id parent, std::string_view text, uint32_t mode,
                                 std::string_view target) = 0;
   virtual Result<NodeStat> link(Call& call, Id id, Id parent, std::string_view text) = 0;

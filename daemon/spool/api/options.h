@@ -53,6 +53,8 @@ struct Options {
   bool hold_on_failed_exit = true;
   /// A file that was created without O_TRUNC or O_EXCL replaces what the destination has, like any other.
   bool replace_unseen = false;
+  /// view = "destination".
+  bool shows_destination = false;
 };
 
 }  // namespace penstock::spool

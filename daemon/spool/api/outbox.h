@@ -10,6 +10,7 @@
 #include "base/attributes.h"
 #include "base/capabilities.h"
 #include "base/digest.h"
+#include "base/findings.h"
 #include "base/kept_name.h"
 #include "base/precondition.h"
 #include "spool/api/types.h"
@@ -51,8 +52,12 @@ struct Operation {
   uint64_t size_bytes = 0;
   std::optional<Digest> digest;  ///< Absent for a `put`: the sender hashes what it reads.
 
-  /// For `fetch`.
+  /// For `fetch`, `digests` and `map`.
   Extent range;
+  /// For these, instead of a receipt: the file that is meant.
+  std::optional<Fingerprint> fingerprint;
+  /// For `list`, as in Findings.
+  uint64_t cursor = 0;
   /// What a `batch` writes to, a `fetch` reads or a `file` starts out with; or the object of the operation.
   std::optional<KeptName> kept;
   /// For a `batch`: it makes its kept file.
@@ -92,7 +97,7 @@ struct Content {
   /// For a `batch` to a kept file: further blocks to confirm, which earlier batches have sent.
   std::vector<uint64_t> sent_before;
   /// For `fetch`, to fill: as long as the range.
-  std::shared_ptr<std::vector<std::byte>> memory;
+  std::shared_ptr<std::byte> memory;
   /// If set, call it after the last read and before the end of file is sent. An error means `damaged`.
   std::function<Result<>()> confirm_unchanged;
   /// For a `put`: the file system of `data`. Any call on it may hang, and so may `confirm_unchanged`;
@@ -117,11 +122,15 @@ struct Outcome {
   Error error;  ///< For `refused`, `damaged` and `postponed`.
   /// For `refused`: the step that failed came after the change, which may therefore stand.
   bool maybe_done = false;
-  /// What was read for a `put`, or written for a `fetch`. The spool compares the latter with its receipt. For
-  /// a `batch`, what is durable in the kept file; a block of zeros then has a digest of zeros.
+  /// What was read for a `put`, or written for a `fetch`. The spool compares the latter with its receipt,
+  /// unless it gave a fingerprint. For a `batch`, what is durable in the kept file; a block of zeros then has
+  /// a digest of zeros.
   std::optional<Checksum> checksum;
   /// For a `put`: a part of the source was taken for zeros, on the word of its file system.
   bool skipped_holes = false;
+  /// For a `directory`: it did not have to be made.
+  bool was_there = false;
+  Findings findings;
 };
 
 enum class PeerState {
@@ -138,6 +147,7 @@ struct Peer {
   int64_t clock_ahead_ns = 0;  ///< Of its calendar, at least.
   bool allow_delete = false;
   bool has_earlier_work = false;  ///< It may still carry out what went unanswered on an earlier link.
+  bool allow_browse = false;
 };
 
 /// 16 random bytes name a spool's temporaries. They change whenever another writer could otherwise share
@@ -199,6 +209,8 @@ class Outbox {
 };
 
 constexpr size_t kMaxOperationsOut = 2048;
+/// Of those, for a user who waits to see or read the destination.
+constexpr size_t kMaxInquiriesOut = 64;
 constexpr size_t kMaxLargeOperationsOut = 4;
 constexpr uint64_t kLargeContentBytes = kMiB;
 constexpr size_t kMaxBatchBlocks = 64;

@@ -46,6 +46,10 @@ enum class OperationKind {
   batch = 13,    ///< Send some blocks of a version ahead, into its temporary or its kept file.
   drop = 14,     ///< Remove the temporary beside `path`, which batches have filled.
   release = 15,  ///< Remove a kept file.
+  look = 16,     ///< Tell what has `path`.
+  list = 17,     ///< Give a page of the directory `path`.
+  digests = 18,  ///< Give those of a range of a file.
+  map = 19,      ///< Tell where a file has data.
 };
 
 }  // namespace penstock::spool

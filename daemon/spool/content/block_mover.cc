@@ -90,13 +90,7 @@ Result<> BlockMover::declare_lost(Id kept_file, const Error& cause) {
 
 Result<std::vector<Extent>> BlockMover::read(uint64_t offset, MutableBytes out, ReadPattern& pattern) {
   const Extent range{offset, out.size()};
-  if (offset != pattern.end) pattern = {offset, offset};
-  // As far ahead as it has come, so that a short read wastes little.
-  const bool ends_block = range.end() / kBlockBytes > offset / kBlockBytes;
-  const uint64_t ahead_bytes = !ends_block ? 0
-                                           : std::min(round_down(range.end() - pattern.start, kBlockBytes),
-                                                      RemoteBlocks::kMostBlocksAhead * kBlockBytes);
-  const Away away = TRY(away_in({offset, range.length + ahead_bytes}));
+  const Away away = TRY(away_in({offset, range.length + pattern.bytes_ahead_of(range)}));
   const auto is_needed = [&](const AwayBlock& one) { return one.block.index * kBlockBytes < range.end(); };
   const auto first_ahead = std::ranges::partition_point(away.blocks, is_needed);
   Fetches fetches;
@@ -114,12 +108,7 @@ Result<std::vector<Extent>> BlockMover::read(uint64_t offset, MutableBytes out, 
                              : extent_of_block(one->wanted.block.index);
     const std::optional<Extent> part = first_within({&block, 1}, range.offset, range.end());
     if (!part) continue;
-    const Bytes rest =
-        Bytes(*one->bytes).subspan(std::min<uint64_t>(part->offset - block.offset, one->bytes->size()));
-    const MutableBytes target = out.subspan(part->offset - offset, part->length);
-    // Not std::ranges::copy, which GCC 12 does byte by byte here.
-    std::byte* const copied = std::copy_n(rest.data(), std::min(rest.size(), target.size()), target.data());
-    std::fill(copied, target.data() + target.size(), std::byte{0});
+    one->copy_out(part->offset, out.subspan(part->offset - offset, part->length));
     filled.push_back(*part);
   }
   pattern.end = range.end();

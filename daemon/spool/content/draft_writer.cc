@@ -347,6 +347,24 @@ Result<size_t> DraftWriter::read(uint64_t offset, MutableBytes out, ReadPattern&
   return out.size();
 }
 
+Result<Extent> DraftWriter::find_data(Handle& handle, uint64_t offset) {
+  const uint64_t size_bytes =
+      TRY(parts_.ledger.transact([&](Transaction& tx) REQUIRES(spool_lock) -> Result<uint64_t> {
+        const Node node = TRY(parts_.open_files.live_node(tx, file_.node));
+        const Version shown = tx.versions.get(node.shown());
+        if (draft_ ? draft_->failure.has_value() : !shown.digest) {
+          handle.map = {{0, node.size_bytes}};
+        } else if (draft_ || shown.id != handle.mapped) {
+          handle.map = draft_ ? draft_->hasher.data() : FileHasher(tx.versions.checksum_of(shown)).data();
+          handle.map.push_back(shown.before_joint());
+          handle.map = united(std::move(handle.map));
+        }
+        handle.mapped = shown.status == VersionStatus::sealed ? shown.id : 0;
+        return node.size_bytes;
+      }));
+  return first_within(handle.map, offset, size_bytes).value_or(Extent{size_bytes, 0});
+}
+
 Result<> DraftWriter::read_local(uint64_t offset, MutableBytes out) {
   if (content_.delivered) {
     std::ranges::fill(out, std::byte{0});
@@ -379,6 +397,7 @@ Result<> DraftWriter::spoil(const Error& error) {
 
 void DraftWriter::show_change(uint64_t size_bytes) {
   draft_->has_unsynced = true;
+  show_space();
   const SpoolLock lock(parts_.ledger.mutex());
   file_.size_bytes = size_bytes;
   file_.modified_ns = parts_.ledger.runtime().wall_ns();

@@ -45,9 +45,16 @@ class DraftWriter {
   DraftWriter(const Parts& parts, Call& call, std::shared_ptr<OpenFile> file) EXCLUDES(spool_lock)
       : parts_(parts), call_(call), locked_(call, std::move(file)) {}
 
+  DraftWriter(const DraftWriter&) = delete;
+  DraftWriter& operator=(const DraftWriter&) = delete;
+  ~DraftWriter() { show_space(); }
+
   const std::optional<Draft>& draft() const { return draft_; }
   Result<> load();
   Result<size_t> read(uint64_t offset, MutableBytes out, ReadPattern& pattern);
+  /// As Files::find_data(). It goes by the digests, so a hole is a whole block of zeros, wherever the blocks
+  /// are.
+  Result<Extent> find_data(Handle& handle, uint64_t offset);
   /// Fetches what only the delivered file has, since that is about to go.
   Result<> bring_home(RemoteBlocks::Wait wait);
 
@@ -99,6 +106,7 @@ class DraftWriter {
   Result<> sync_draft();
   Result<> spoil(const Error& error);
   void show_change(uint64_t size_bytes);
+  void show_space() { file_.blob_bytes = draft_ ? draft_->blob_bytes + reserved_bytes_ : 0; }
   void account();
   void send_ahead(Extent written);
   Result<> record_close(std::optional<Checksum> checksum, Id change_id);

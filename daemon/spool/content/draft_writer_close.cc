@@ -113,7 +113,10 @@ Result<> DraftWriter::record_close(std::optional<Checksum> checksum, Id change_i
     if (!draft_->is_first) Versions::set_blob_bytes(tx, draft_->blob, draft_->blob_bytes);
 
     node.size_bytes = closing.size_bytes;
-    if (closing.doubt.empty()) node.sealed = std::exchange(node.draft, 0);
+    if (closing.doubt.empty()) {
+      node.sealed = std::exchange(node.draft, 0);
+      node.is_foreign = false;
+    }
     Tree::save(tx, node);
     if (closing.doubt.empty()) {
       parts_.planner.sealed(tx, node, change_id);

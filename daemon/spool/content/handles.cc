@@ -19,6 +19,7 @@ Result<std::unique_ptr<Handle>> Handles::open(Call& call, Id node_id, Access acc
     if ((!writable || file->closed_at == 0) && file->contenders < kMostContenders) break;
     TRY(waiter_.pause(call));
   }
+  bool may_set_id = false;
   TRY(ledger_.transact_locked([&](Transaction& tx) REQUIRES(spool_lock) -> Result<> {
     const Node node = TRY(open_files_.live_node(tx, node_id));
     if (!node.is_regular()) return fail(EISDIR, "not a regular file");
@@ -26,9 +27,12 @@ Result<std::unique_ptr<Handle>> Handles::open(Call& call, Id node_id, Access acc
       return fail(EBUSY, "the file is open for writing. Try again when it is closed.");
     if (access == Access::write && node.links > 1)
       return fail(EPERM, "a file with several hard links cannot be changed");
+    may_set_id = (node.attributes.mode & (S_ISUID | S_ISGID)) != 0;
     return check_not_being_put(tx, node);
   }));
-  return add(node_id, writable);
+  std::unique_ptr<Handle> handle = add(node_id, writable);
+  handle->file->may_set_id = may_set_id;
+  return handle;
 }
 
 std::unique_ptr<Handle> Handles::add(Id node, bool writable, FileContent content) {

@@ -31,6 +31,8 @@ Result<> Loader::load(Call& call, const LockedContent& locked) {
     data = fail(EIO, "{}", version.cause);
   } else if (!delivered) {
     data = open_checked(call, version);
+  } else if (version.is_unread()) {
+    data = fail(EIO, "it was found at the destination, and can be read only with view = \"destination\"");
   } else if (delivered->digest() != version.digest) {
     data = fail(EIO, "its block digests in the ledger are damaged");
   }

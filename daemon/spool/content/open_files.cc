@@ -15,6 +15,13 @@ LockedContent::LockedContent(Call& call, std::shared_ptr<OpenFile> file)
   --file_->contenders;
 }
 
+uint64_t ReadPattern::bytes_ahead_of(Extent range) {
+  constexpr uint64_t kMostBytesAhead = 16 * kBlockBytes;
+  if (range.offset != end) *this = {range.offset, range.offset};
+  const bool ends_block = range.end() / kBlockBytes > range.offset / kBlockBytes;
+  return ends_block ? std::min(round_down(range.end() - start, kBlockBytes), kMostBytesAhead) : 0;
+}
+
 OpenFile* OpenFiles::find(Id node) const {
   const auto found = files_.find(node);
   return found == files_.end() ? nullptr : found->second.get();

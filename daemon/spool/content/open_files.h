@@ -74,6 +74,11 @@ class OpenFile {
   /// All its blocks are being fetched into the spool, so Overflow leaves it alone.
   std::atomic<bool> is_coming_home = false;
 
+  /// It may be setuid or setgid, which a write takes away.
+  std::atomic<bool> may_set_id = false;
+  /// It is known not to be an unread foreign file, which spares most calls a look at the ledger.
+  std::atomic<bool> has_digests = false;
+
   size_t handles GUARDED_BY(spool_lock) = 0;
   size_t chores GUARDED_BY(spool_lock) = 0;  ///< Those of the handles that no program has.
   size_t writers GUARDED_BY(spool_lock) = 0;
@@ -84,6 +89,8 @@ class OpenFile {
   /// Writes do not touch the ledger; they leave the file's size and time here.
   std::optional<uint64_t> size_bytes GUARDED_BY(spool_lock);
   std::optional<int64_t> modified_ns GUARDED_BY(spool_lock);
+  /// The same for the space that its draft takes.
+  std::atomic<uint64_t> blob_bytes = 0;
 
  private:
   friend class LockedContent;
@@ -109,6 +116,9 @@ class LockedContent {
 struct ReadPattern {
   uint64_t start = 0;  ///< Of the reads that have followed each other,
   uint64_t end = 0;    ///< and where they have got to.
+
+  /// How far to read ahead of `range`: as far as it has come, so that a short read wastes little.
+  uint64_t bytes_ahead_of(Extent range);
 };
 
 /// One open(2). Use its fields with its file's content locked.
@@ -120,6 +130,10 @@ struct Handle {
   bool wrote = false;            ///< Since it was opened, or last closed with delivery.
   std::optional<Error> failure;  ///< A handle that failed keeps failing.
   ReadPattern reads;
+  /// Where the closed version `mapped` may have data, for lseek(2).
+  std::vector<Extent> map;
+  Id mapped = 0;
+  uint64_t mapped_from = 0;
 
   void set_changed(bool now) {
     if (now && !changed) ++file->authors;

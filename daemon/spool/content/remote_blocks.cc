@@ -35,6 +35,14 @@ Fetch::~Fetch() {
   if (progress) progress->cancelled = true;
 }
 
+void Fetch::copy_out(uint64_t offset, MutableBytes out) const {
+  const Bytes rest =
+      Bytes(*bytes).subspan(std::min<uint64_t>(offset - wanted.block.index * kBlockBytes, bytes->size()));
+  // Not std::ranges::copy, which GCC 12 does byte by byte here.
+  std::byte* const copied = std::copy_n(rest.data(), std::min(rest.size(), out.size()), out.data());
+  std::fill(copied, out.data() + out.size(), std::byte{0});
+}
+
 Result<Fetches> RemoteBlocks::get(Call& call, const Request& request, Id& lost_kept_file) {
   const Result<> waited = parts_.waiter.await(
       call, [&](Transaction& tx) REQUIRES(spool_lock) { return gather(tx, call, request); });
@@ -46,7 +54,8 @@ Result<Fetches> RemoteBlocks::get(Call& call, const Request& request, Id& lost_k
   const Result<std::string> path = parts_.ledger.transact([&](Transaction& tx) {
     if (cause.code == kKeptFileLost)
       lost_kept_file = (*std::ranges::find_if(fetches, is_lost))->wanted.holder;
-    return shown_path(tx, parts_.tree.any_path_of(tx, request.node).value_or("a removed file"));
+    return shown_path(tx, parts_.tree.any_path_of(tx, request.node)
+                              .value_or(request.places ? "a file of the destination" : "a removed file"));
   });
   log::warning("cannot read {}: {}", printable(path.value_or("a file")), cause.message);
   const bool says_why =
@@ -125,6 +134,7 @@ std::shared_ptr<Fetch> RemoteBlocks::start(Transaction& tx, const Request& reque
   const std::shared_ptr<Fetch> fetch = cache_.emplace_back(std::make_shared<Fetch>());
   fetch->node = request.node;
   fetch->wanted = block;
+  fetch->places = request.places;
   fetch->bytes = memory_for(end - extent.offset);
   fetch->started = parts_.ledger.runtime().now();
   const bool hurries = !parts_.sender.is_connected() && request.wait == Wait::until_stall_timeout;
@@ -138,6 +148,11 @@ std::shared_ptr<Fetch> RemoteBlocks::start(Transaction& tx, const Request& reque
 void RemoteBlocks::list_places(Transaction& tx, Fetch& fetch) {
   ++fetch.rounds;
   fetch.obstacle.reset();
+  const Extent range{fetch.wanted.block.index * kBlockBytes, fetch.bytes->size()};
+  if (fetch.places) {
+    for (Operation& place : fetch.places(tx)) fetch.untried.emplace_back(std::move(place)).range = range;
+    return;
+  }
   const std::optional<Node> node = tx.nodes.find(fetch.node);
   const std::optional<Name> name = tx.names.oldest_of(fetch.node);
   const Step like = name ? parts_.planner.step_for(tx, OperationKind::fetch, *name, *node)
@@ -150,7 +165,7 @@ void RemoteBlocks::list_places(Transaction& tx, Fetch& fetch) {
                              .attributes = attributes,
                              .user = {attributes.uid, attributes.gid},
                              .size_bytes = receipt ? receipt->size_bytes : 0,
-                             .range = {fetch.wanted.block.index * kBlockBytes, fetch.bytes->size()},
+                             .range = range,
                              .kept = kept ? std::optional(kept->name()) : std::nullopt,
                              .provenance = provenance_of(tx, like)});
   };
@@ -170,22 +185,22 @@ void RemoteBlocks::try_next(const std::shared_ptr<Fetch>& fetch) {
                     format_bytes(fetch->wanted.block.index * kBlockBytes)));
     return;
   }
-  fetch->progress =
-      parts_.side.post({.operation = fetch->untried.front(), .content = {.memory = fetch->bytes}},
-                       [this, weak = std::weak_ptr(fetch)](const Outcome& outcome) REQUIRES(spool_lock) {
-                         if (const std::shared_ptr<Fetch> own = weak.lock()) on_answer(own, outcome);
-                       });
+  fetch->progress = parts_.side.post(
+      {.operation = fetch->untried.front(), .content = {.memory = {fetch->bytes, fetch->bytes->data()}}},
+      [this, weak = std::weak_ptr(fetch)](const Outcome& outcome) REQUIRES(spool_lock) {
+        if (const std::shared_ptr<Fetch> own = weak.lock()) on_answer(own, outcome);
+      });
 }
 
 void RemoteBlocks::on_answer(const std::shared_ptr<Fetch>& fetch, const Outcome& outcome) {
   const bool is_done = outcome.kind == Outcome::Kind::done;
-  if (is_done && outcome.checksum->has(fetch->wanted.block)) {
+  if (is_done && (fetch->places || outcome.checksum->has(fetch->wanted.block))) {
     parts_.in_flight.note_activity();
     end(fetch, {});
     return;
   }
-  if (outcome.kind == Outcome::Kind::refused && outcome.error.code != ESTALE &&
-      outcome.error.code != ENOENT) {
+  const bool may_pass = outcome.error.code == ENOENT || outcome.error.code == EBADMSG;
+  if (outcome.kind == Outcome::Kind::refused && outcome.error.code != ESTALE && !may_pass) {
     end(fetch, fail(outcome.error));
     return;
   }
@@ -193,7 +208,7 @@ void RemoteBlocks::on_answer(const std::shared_ptr<Fetch>& fetch, const Outcome&
     fetch->wrong.push_back(outcome.checksum->digest());
     fetch->obstacle = Error{EIO, "it keeps arriving damaged. Check the network."};
   }
-  if (outcome.kind == Outcome::Kind::refused && outcome.error.code == ENOENT) fetch->obstacle = outcome.error;
+  if (outcome.kind == Outcome::Kind::refused && may_pass) fetch->obstacle = outcome.error;
   if (is_done || outcome.kind == Outcome::Kind::refused) fetch->untried.pop_front();
   if (fetch->untried.empty() && fetch->rounds < kMostRounds) {
     if (Result<> listed = parts_.ledger.transact_locked([&](Transaction& tx) { list_places(tx, *fetch); });

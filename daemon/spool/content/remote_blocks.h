@@ -17,12 +17,18 @@
 
 namespace penstock::spool {
 
+/// For a file that has no receipt: a fetch with its fingerprint for each place where it may be.
+using Places = std::function<std::vector<Operation>(Transaction&)>;
+
 /// One block on its way from the receiver into memory, or there. It is given up when the last owner lets go.
 struct Fetch {
   ~Fetch();
+  /// `offset` counts from the start of the file.
+  void copy_out(uint64_t offset, MutableBytes out) const;
 
   Id node = 0;
   AwayBlock wanted;
+  Places places;
   /// Once `result` is success these have the block's digest, and never change. Zeros follow them.
   std::shared_ptr<std::vector<std::byte>> bytes;
   std::optional<Result<>> result;
@@ -44,8 +50,6 @@ using Fetches = std::vector<std::shared_ptr<Fetch>>;
 /// memory. So reading takes no space in the spool, and waits for nothing in the queue.
 class RemoteBlocks {
  public:
-  static constexpr uint64_t kMostBlocksAhead = 16;
-
   struct Parts {
     Ledger& ledger;
     Tree& tree;
@@ -69,6 +73,7 @@ class RemoteBlocks {
     std::span<const AwayBlock> needed;
     std::span<const AwayBlock> ahead;  ///< Started if there is room, and not waited for.
     Wait wait = Wait::until_stall_timeout;
+    Places places;  ///< With these, the digests of the blocks only tell versions apart.
   };
 
   explicit RemoteBlocks(const Parts& parts) : parts_(parts) {}

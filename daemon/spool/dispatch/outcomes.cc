@@ -22,6 +22,17 @@ void record_receipt(Transaction& tx, const Step& upload) {
   }
 }
 
+/// `mkdir -p project` while the peer is down makes nobody the owner of a directory that was there already.
+void end_blindness(Transaction& tx, const Step& step, const Outcome& outcome) {
+  const std::optional<Name> name =
+      step.first && step.kind != OperationKind::file ? tx.names.find(step.name) : std::nullopt;
+  if (!name || name->standing != Standing::blind) return;
+  Tree::set_standing(tx, name->id, Standing::usual);
+  Node node = tx.nodes.get(name->node);
+  node.is_foreign |= outcome.was_there;
+  Tree::save(tx, node);
+}
+
 /// `exec 3< f; rm f` while the export is missing: the removal must not get ahead once it is back. But where
 /// the file can never be kept, or only the removal would make room, the reader loses it.
 bool must_keep_trying(Transaction& tx, const Step& step, const Outcome& outcome) {
@@ -59,6 +70,7 @@ void Outcomes::apply(Transaction& tx, Id step_id, const Outcome& outcome) {
   } else if (outcome.kind == Kind::done) {
     Queue::erase(tx, step.id);
     if (step.kind == OperationKind::file) record_receipt(tx, step);
+    end_blindness(tx, step, outcome);
     if (step.fate != Fate::wanted) tx.cancellations.drop_for(step.id);
   } else if (step.fate != Fate::wanted) {
     Withdrawal::give_up(tx, step);

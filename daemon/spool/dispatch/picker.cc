@@ -15,7 +15,7 @@ namespace penstock::spool {
 namespace {
 
 /// Room for the operations that are no steps.
-constexpr size_t kMaxOthersOut = 256;
+constexpr size_t kMaxOthersOut = 256 + kMaxInquiriesOut;
 constexpr size_t kStepsPerSlice = 256;
 
 }  // namespace

@@ -37,6 +37,7 @@ void RemoteCalls::complete_put(Transaction& tx, const Step& step, const Checksum
   Node node = tx.nodes.get(step.node);
   node.attributes = step.attributes;
   node.unmasked_permissions.reset();
+  node.is_foreign = false;
   node.sealed = node.draft;
   node.receipt = node.draft;
   node.draft = 0;
@@ -45,6 +46,7 @@ void RemoteCalls::complete_put(Transaction& tx, const Step& step, const Checksum
   Name name{.id = step.name};
   name.state.content_enqueued();
   Tree::save_state(tx, name);
+  if (tx.names.has(name.id)) Tree::set_standing(tx, name.id, Standing::usual);
   kernel_.note_changed(tx, node.id);
 }
 

@@ -5,11 +5,12 @@
 namespace penstock::spool {
 
 SenderMailbox::SenderMailbox(const Meta& meta, Runtime& runtime, Alarm& dispatcher_alarm, SenderState& sender,
-                             const Blobs& blobs, Packs& packs)
+                             Inquiries& inquiries, const Blobs& blobs, Packs& packs)
     : spool_id_(meta.spool_id),
       runtime_(runtime),
       alarm_(dispatcher_alarm),
       sender_(sender),
+      inquiries_(inquiries),
       blobs_(blobs),
       packs_(packs),
       mail_{.report = {.peer = {.id = meta.receiver_id, .address = meta.receiver_address}},
@@ -90,20 +91,22 @@ void SenderMailbox::set_peer_state(PeerState state, std::string cause) {
   mail_.report.state = state;
   mail_.report.cause = std::move(cause);
   mail_.report.as_of_retry = sender_.retries();
+  inquiries_.set_report(mail_.report);
   if (state != PeerState::connected) return_untaken();
   alarm_.ring_now();
 }
 
 std::vector<Operation> SenderMailbox::take() {
+  std::vector<Operation> operations = inquiries_.take();
   const Lock lock(mutex_);
-  std::vector<Operation> operations;
-  operations.reserve(untaken_.size());
+  operations.reserve(operations.size() + untaken_.size());
   for (const Id id : untaken_) operations.push_back(std::move(handoffs_.at(id).operation));
   untaken_.clear();
   return operations;
 }
 
 Result<Content> SenderMailbox::open(const Operation& operation) {
+  if (std::optional<Content> content = inquiries_.content_of(operation.id)) return std::move(*content);
   Lock lock(mutex_);
   const Handoff& handoff = handoffs_.at(operation.id);
   Content content = handoff.content;
@@ -127,6 +130,7 @@ Result<Content> SenderMailbox::open(const Operation& operation) {
 }
 
 void SenderMailbox::finish(Id operation, Outcome outcome) {
+  if (inquiries_.finish(operation, outcome)) return;
   const Lock lock(mutex_);
   const size_t erased = handoffs_.erase(operation);
   CHECK(erased == 1);

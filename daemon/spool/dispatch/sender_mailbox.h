@@ -9,6 +9,7 @@
 #include "base/mutex.h"
 #include "base/runtime.h"
 #include "spool/api/outbox.h"
+#include "spool/dispatch/inquiries.h"
 #include "spool/dispatch/sender_state.h"
 #include "spool/ledger/alarm.h"
 #include "spool/ledger/records.h"
@@ -32,7 +33,7 @@ using Answer = std::pair<Id, Outcome>;
 class SenderMailbox final : public Outbox {
  public:
   SenderMailbox(const Meta& meta, Runtime& runtime, Alarm& dispatcher_alarm, SenderState& sender,
-                const Blobs& blobs, Packs& packs);
+                Inquiries& inquiries, const Blobs& blobs, Packs& packs);
 
   struct Mail {
     std::vector<Answer> answers;
@@ -54,7 +55,7 @@ class SenderMailbox final : public Outbox {
   std::string known_storage() override;
   void set_known_storage(std::string text) override;
   void set_listener(std::function<void()> listener) override { sender_.set_listener(std::move(listener)); }
-  bool wants_link() override { return wants_link_; }
+  bool wants_link() override { return wants_link_ || inquiries_.wants_link(); }
   bool paused() override { return sender_.is_paused(); }
   uint64_t retries() override { return sender_.retries(); }
   void set_peer_state(PeerState state, std::string cause) override;
@@ -70,6 +71,7 @@ class SenderMailbox final : public Outbox {
   Runtime& runtime_;
   Alarm& alarm_;
   SenderState& sender_;
+  Inquiries& inquiries_;
   const Blobs& blobs_;
   Packs& packs_;
   std::atomic<bool> wants_link_ = false;

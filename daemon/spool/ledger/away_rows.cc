@@ -74,6 +74,11 @@ uint64_t AwayRows::end_of(Id version) {
   return last.empty() ? 0 : extent_of_block(last.back().block.index).end();
 }
 
+uint64_t AwayRows::count(Id version) {
+  return begun().number("SELECT sum(length(blocks)) FROM away WHERE version = ?", version) /
+         encode_blocks(std::array{Block()}).size();
+}
+
 bool AwayRows::has_holder(Id version, Id holder) {
   return begun().number("SELECT 1 FROM away WHERE version = ? AND holder = ?", version, holder) != 0;
 }

@@ -34,6 +34,7 @@ class AwayRows {
   void keep_local(Id version, std::vector<Block>& blocks);
   /// Where its last one ends; 0 if it has none.
   uint64_t end_of(Id version);
+  uint64_t count(Id version);
   bool has_holder(Id version, Id holder);
   std::vector<Id> versions_in(Id kept_file);
 

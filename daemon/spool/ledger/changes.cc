@@ -8,7 +8,7 @@ namespace {
 /// What a node's state depends on. A directory whose times change is not looked at again.
 auto inputs_of(const Node& node) {
   return std::tie(node.links, node.draft, node.sealed, node.receipt, node.attributes.uid, node.former_owners,
-                  node.missing_since);
+                  node.missing_since, node.is_foreign);
 }
 
 std::optional<Step> copy_of(const Step* step) {

@@ -33,12 +33,14 @@ struct Columns<Node> {
   static constexpr const char* kName = "nodes";
   static constexpr const char* kColumns =
       "mode, uid, gid, atime_ns, mtime_ns, ctime_ns, links, size_bytes, target, draft, sealed, receipt, "
-      "state, unmasked_permissions, group_chosen, former_owners, missing_since";
+      "state, unmasked_permissions, group_chosen, former_owners, missing_since, subdirectories, "
+      "other_subdirectories, is_foreign, identity";
   static auto fields(auto& r) {
     return std::tuple_cat(
         attribute_fields(r.attributes),
         std::tie(r.ctime_ns, r.links, r.size_bytes, r.target, r.draft, r.sealed, r.receipt, r.state,
-                 r.unmasked_permissions, r.group_chosen, r.former_owners, r.missing_since));
+                 r.unmasked_permissions, r.group_chosen, r.former_owners, r.missing_since, r.subdirectories,
+                 r.other_subdirectories, r.is_foreign, r.identity));
   }
 };
 
@@ -46,11 +48,12 @@ template <>
 struct Columns<Name> {
   static constexpr const char* kName = "names";
   static constexpr const char* kColumns =
-      "parent, text, node, is_hard_link, replaces_remote, hidden_as, content, owes_attributes, "
+      "parent, text, node, is_hard_link, replaces_remote, hidden_as, standing, content, owes_attributes, "
       "made_like_temporary, turn, due, change_id, changed_ns, ticket";
   static auto fields(auto& r) {
-    return std::tuple_cat(std::tie(r.parent, r.text, r.node, r.is_hard_link, r.replaces_remote, r.hidden_as),
-                          NameState::fields(r.state));
+    return std::tuple_cat(
+        std::tie(r.parent, r.text, r.node, r.is_hard_link, r.replaces_remote, r.hidden_as, r.standing),
+        NameState::fields(r.state));
   }
 };
 

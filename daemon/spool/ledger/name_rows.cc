@@ -132,6 +132,12 @@ bool NameRows::will_bring_any_file() {
       AND (SELECT mode >> 12 = 8 FROM nodes WHERE nodes.id = node))sql") != 0;
 }
 
+bool NameRows::has_waiting_child(Id parent) {
+  return flushed().number(
+             "SELECT 1 FROM names INDEXED BY names_waiting WHERE turn > 0 AND turn <= 3 AND +parent = ?",
+             parent) != 0;
+}
+
 std::vector<Id> NameRows::waiting() {
   return flushed().numbers("SELECT id FROM names INDEXED BY names_waiting WHERE turn > 0");
 }

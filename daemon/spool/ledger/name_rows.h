@@ -52,6 +52,8 @@ class NameRows : public RowTable<Name> {
   std::vector<Name> settling_files(Due after, Due until, size_t most);
   /// Whether any regular file is urgent or settling, and owes its content.
   bool will_bring_any_file();
+  /// Whether a name in the directory is urgent or settling.
+  bool has_waiting_child(Id parent);
   /// All that are not idle.
   std::vector<Id> waiting();
 

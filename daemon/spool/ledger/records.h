@@ -32,7 +32,7 @@ class Queue;
 class Tree;
 class Versions;
 
-/// A file, directory or symbolic link, whatever it is called.
+/// A file, directory, symbolic link, FIFO or socket, whatever it is called.
 struct Node {
   using WrittenBy = Tree;
 
@@ -54,9 +54,21 @@ struct Node {
   /// A file was closed when this id was taken, and then held, lost or removed. This one is to make up for it,
   /// and has no good version yet. Otherwise 0.
   Id missing_since = 0;
+  uint32_t subdirectories = 0;  ///< Those that have a name in the ledger.
+  /// How many more the destination had, at the latest look that no change was in the way of.
+  int64_t other_subdirectories = 0;
+  /// It was found at the destination, and this spool has sent none of its content.
+  bool is_foreign = false;
+  /// As in Fingerprint, if it was found there. It stays its inode number in the mount.
+  uint64_t identity = 0;
 
   bool is_directory() const { return S_ISDIR(attributes.mode); }
   bool is_regular() const { return S_ISREG(attributes.mode); }
+  /// A FIFO or a socket, which is never sent.
+  bool is_local_only() const { return S_ISFIFO(attributes.mode) || S_ISSOCK(attributes.mode); }
+  /// Whether a file or symbolic link is all at the destination, with nothing left to do.
+  bool is_at_rest() const { return state ? state == FileState::delivered : is_foreign; }
+  uint64_t inode() const { return identity != 0 ? identity : id; }
   /// Whether its changes count as this user's: the owner's, and root's if root has given it away.
   bool is_work_of(uint32_t uid) const {
     return uid == attributes.uid || (uid == 0 && !former_owners.empty());
@@ -73,6 +85,14 @@ enum class RemoteOwnership {
   sure = 2,      ///< It is there, or steps in the queue will put it there.
 };
 
+/// How a name stands to what the destination has under it, with view = "destination".
+enum class Standing {
+  usual = 0,
+  blind = 1,       ///< It was made without a look at the destination, which may have had it already.
+  supplanted = 2,  ///< At the latest look the destination had something else, or nothing. Its receipt stays.
+  refuted = 3,     ///< The same, though what is there looks like it.
+};
+
 /// An entry in a directory.
 struct Name {
   using WrittenBy = Tree;
@@ -87,8 +107,10 @@ struct Name {
   RemoteOwnership replaces_remote = RemoteOwnership::none;
   /// Of a renamed directory that is not complete at the destination: what it is called there meanwhile.
   std::string hidden_as;
+  Standing standing = Standing::usual;
 
   bool is_hidden() const { return !hidden_as.empty(); }
+  bool is_supplanted() const { return standing >= Standing::supplanted; }
 };
 
 enum class VersionStatus {
@@ -144,6 +166,8 @@ struct Version {
   uint64_t joint_at = 0;
 
   bool is_delivered() const { return delivered_ns != 0; }
+  /// Of a foreign file whose digests nobody has needed yet.
+  bool is_unread() const { return digest && digest->time_if_unread(); }
   bool has_joint_in(const Block& block) const {
     return joint_at != 0 && joint_at / kBlockBytes == block.index;
   }

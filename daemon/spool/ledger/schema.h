@@ -190,9 +190,22 @@ constexpr const char* kFormat6 = R"sql(
 ALTER TABLE meta ADD known_storage DEFAULT x'';
 )sql";
 
+// The view of the destination.
+constexpr const char* kFormat7 = R"sql(
+ALTER TABLE nodes ADD subdirectories DEFAULT 0;
+ALTER TABLE nodes ADD other_subdirectories DEFAULT 0;
+ALTER TABLE nodes ADD is_foreign DEFAULT 0;
+ALTER TABLE nodes ADD identity DEFAULT 0;
+UPDATE nodes SET subdirectories =
+  (SELECT count(*) FROM names JOIN nodes AS child ON child.id = names.node
+   WHERE names.parent = nodes.id AND child.mode >> 12 = 4)
+  WHERE mode >> 12 = 4;
+ALTER TABLE names ADD standing DEFAULT 0;
+)sql";
+
 /// Each leads from the format before it to the next, and a new ledger takes them all. Add one whenever a
 /// stored meaning changes, and never edit one that has been released.
-constexpr std::array kMigrations = {kFormat1, kFormat2, kFormat3, kFormat4, kFormat5, kFormat6};
+constexpr std::array kMigrations = {kFormat1, kFormat2, kFormat3, kFormat4, kFormat5, kFormat6, kFormat7};
 
 /// PRAGMA user_version.
 constexpr auto kVersion = static_cast<int64_t>(kMigrations.size());

@@ -1,3 +1,3 @@
 penstock_layer(spool/mount
-  SOURCES file_calls.cc name_calls.cc node_stat.cc
+  SOURCES destination_files.cc destination_names.cc file_calls.cc name_calls.cc node_stat.cc
   USES penstock_spool_admin)

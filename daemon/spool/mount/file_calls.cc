@@ -91,14 +91,18 @@ Result<Handle*> FileCalls::open_and(Call& call, Id node, Handles::Access access,
 Result<> FileCalls::prepare(Call& call, Handle& handle, int flags) {
   DraftWriter writer = parts_.handles.writer(call, handle);
   if ((flags & O_TRUNC) != 0) {
+    TRY(drop_privileges(call, *handle.file));
     TRY(writer.start_empty());
     handle.set_changed(true);
     return {};
   }
-  TRY(parts_.ledger.transact(
-      [&](Transaction& tx) { note_opening(tx, tx.nodes.get(handle.file->node), flags); }));
+  const bool is_unread = TRY(parts_.ledger.transact([&](Transaction& tx) {
+    const Node node = tx.nodes.get(handle.file->node);
+    note_opening(tx, node, flags);
+    return node.is_foreign && tx.versions.get(node.shown()).is_unread();
+  }));
   // A writer may be about to replace what is lost.
-  if ((flags & O_ACCMODE) == O_WRONLY) return {};
+  if ((flags & O_ACCMODE) == O_WRONLY || is_unread) return {};
   return writer.load();
 }
 
@@ -111,6 +115,8 @@ Result<std::pair<Handle*, NodeStat>> FileCalls::create(Call& call, Id parent, st
     writer =
         parts_.handles.add(node, true, {.draft = Draft{.version = blob, .blob = blob, .is_first = true}});
     writer->set_changed(true);
+    writer->file->has_digests = true;
+    writer->file->may_set_id = (permissions & (S_ISUID | S_ISGID)) != 0;
     if ((flags & O_ACCMODE) == O_RDONLY) reader = parts_.handles.add(node, false);
   };
   const Result<NodeStat> created = parts_.ledger.change([&](Transaction& tx) -> Result<NodeStat> {
@@ -118,12 +124,13 @@ Result<std::pair<Handle*, NodeStat>> FileCalls::create(Call& call, Id parent, st
     Node node = new_node(tx, call, S_IFREG | (permissions & ALLPERMS));
     node.draft = blob;
     Name name = Tree::add(tx, parent, text, node);
-    Versions::add(tx, {.id = blob, .node = node.id, .blob = blob, .reach = reach_of_creation(flags)});
+    Versions::add(
+        tx, {.id = blob, .node = node.id, .blob = blob, .reach = reach_of_creation(parts_.options, flags)});
     if ((flags & (O_ACCMODE | O_EXCL)) == (O_RDWR | O_EXCL) && (permissions & 077) == 0)
       name.state.made_like_temporary();
     parts_.planner.added(tx, std::move(name), node);
     tx.after_commit([&open_handles, id = node.id]() REQUIRES(spool_lock) { open_handles(id); });
-    return NodeStat{node.id, node.attributes, node.ctime_ns, node.links};
+    return NodeStat{node.id, node.attributes, node.ctime_ns, node.links, 0, 0, node.inode()};
   });
   if (!created) return fail(created.error());
   crash_point("spool.after_create");
@@ -137,10 +144,31 @@ Result<size_t> FileCalls::read(Call& call, Handle& handle, uint64_t offset, Muta
   return parts_.handles.writer(call, handle).read(offset, out, handle.reads);
 }
 
+Result<Extent> FileCalls::find_data(Call& call, Handle& handle, uint64_t offset) {
+  return parts_.handles.writer(call, handle).find_data(handle, offset);
+}
+
+/// The kernel does this itself only for writes that pass through its cache. The destination never has these
+/// bits.
+Result<> FileCalls::drop_privileges(const Call& call, OpenFile& file) {
+  if (!file.may_set_id || call.user().uid == 0) return {};
+  return parts_.ledger.change([&](Transaction& tx) {
+    Node node = tx.nodes.get(file.node);
+    uint32_t& mode = node.attributes.mode;
+    // Without the group's right to execute, setgid gives a member of that nothing.
+    const bool keeps_group = (mode & S_IXGRP) == 0 && call.user().gid == node.attributes.gid;
+    mode &= ~(keeps_group ? S_ISUID : S_ISUID | S_ISGID);
+    Tree::save(tx, node);
+    parts_.kernel.note_changed(tx, node.id);
+    tx.after_commit([&file, mode] { file.may_set_id = (mode & S_ISGID) != 0; });
+  });
+}
+
 Result<> FileCalls::write(Call& call, Handle& handle, uint64_t offset, Bytes data,
                           const std::function<void()>& accepted) {
   DraftWriter writer = parts_.handles.writer(call, handle);
   Result<> prepared = check_healthy(handle);
+  if (prepared) prepared = drop_privileges(call, *handle.file);
   if (prepared) prepared = writer.prepare_write(offset, data);
   TRY(note_result(writer, handle, std::move(prepared)));
   handle.wrote = true;
@@ -166,12 +194,14 @@ Result<> FileCalls::truncate(Call& call, Id node, Handle* handle, uint64_t size_
   }
   DraftWriter writer = parts_.handles.writer(call, *handle);
   TRY(check_healthy(*handle));
+  TRY(drop_privileges(call, *handle->file));
   return note_result(writer, *handle, writer.truncate(size_bytes));
 }
 
 Result<> FileCalls::allocate(Call& call, Handle& handle, int mode, Extent range) {
   DraftWriter writer = parts_.handles.writer(call, handle);
   TRY(check_healthy(handle));
+  TRY(drop_privileges(call, *handle.file));
   if (mode == (FALLOC_FL_PUNCH_HOLE | FALLOC_FL_KEEP_SIZE)) {
     TRY(writer.punch_hole(range));
     return note_result(writer, handle, {});

@@ -11,6 +11,7 @@
 #include "spool/content/call_waiter.h"
 #include "spool/content/handles.h"
 #include "spool/ledger/ledger.h"
+#include "spool/names/kernel_view.h"
 
 namespace penstock::spool {
 
@@ -21,6 +22,7 @@ class FileCalls final : public Files {
     const Options& options;
     Ledger& ledger;
     Tree& tree;
+    KernelView& kernel;
     Blobs& blobs;
     const SpaceAccount& account;
     Planner& planner;
@@ -40,6 +42,7 @@ class FileCalls final : public Files {
   Result<size_t> read(Call& call, Handle& handle, uint64_t offset, MutableBytes out) override;
   Result<> write(Call& call, Handle& handle, uint64_t offset, Bytes data,
                  const std::function<void()>& accepted) override;
+  Result<Extent> find_data(Call& call, Handle& handle, uint64_t offset) override;
   Result<> truncate(Call& call, Id node, Handle* handle, uint64_t size_bytes) override;
   Result<> allocate(Call& call, Handle& handle, int mode, Extent range) override;
   Result<> flush(Call& call, Handle& handle, const Closer& closer) override;
@@ -60,6 +63,7 @@ class FileCalls final : public Files {
   Result<Handle*> open_and(Call& call, Id node, Handles::Access access,
                            const std::function<Result<>(Handle&)>& make_ready);
   Result<> prepare(Call& call, Handle& handle, int flags);
+  Result<> drop_privileges(const Call& call, OpenFile& file) EXCLUDES(spool_lock);
   Result<bool> close_needs_delivery(Call& call, Handle& handle, const Closer& closer);
   Result<> deliver(Call& call, const Handle& handle);
 

@@ -39,6 +39,33 @@ bool is_synced_and_undelivered(Transaction& tx, const Name& name) {
   return sealed && sealed->synced && !sealed->is_delivered();
 }
 
+/// The names in the ledger. Their ids are their positions, so it keeps nothing between two reads.
+class OwnListing final : public Listing {
+ public:
+  OwnListing(Ledger& ledger, Tree& tree, Id directory)
+      : ledger_(ledger), tree_(tree), directory_(directory) {}
+
+  Result<std::vector<DirectoryEntry>> read(Call& /*call*/, Id position, size_t most) override {
+    return ledger_.transact([&](Transaction& tx) {
+      std::vector<DirectoryEntry> entries;
+      const auto add = [&](Id at, std::string text, Id id) {
+        const Node node = tx.nodes.find(id).value_or(Node{.id = id, .attributes = {.mode = S_IFDIR}});
+        if (position < at) entries.push_back({at, std::move(text), node.inode(), node.attributes.mode});
+      };
+      add(kDotPosition, ".", directory_);
+      add(kDotDotPosition, "..", std::max(tree_.parent_of_directory(tx, directory_), kRoot));
+      for (Name& name : tx.names.children_by_age(directory_, position, most))
+        add(name.id, std::move(name.text), name.node);
+      return entries;
+    });
+  }
+
+ private:
+  Ledger& ledger_;
+  Tree& tree_;
+  const Id directory_;
+};
+
 }  // namespace
 
 void NameCalls::on_progress(std::function<void()> listener) {
@@ -46,25 +73,34 @@ void NameCalls::on_progress(std::function<void()> listener) {
   parts_.ledger.mutex().set_listener(std::move(listener));
 }
 
+Result<NodeStat> NameCalls::status_of(Transaction& tx, Id node) {
+  return stat_of(tx, parts_.options, parts_.open_files, node);
+}
+
 /// For a node that the kernel will remember.
 Result<NodeStat> NameCalls::introduce(Transaction& tx, Id node) {
-  const NodeStat found = TRY(stat_of(tx, parts_.open_files, node));
-  if (S_ISDIR(found.attributes.mode)) parts_.kernel.note_lookup(tx, node);
+  const NodeStat found = TRY(status_of(tx, node));
+  parts_.kernel.note_lookup(tx, found);
   return found;
 }
 
-Result<NodeStat> NameCalls::lookup(Id parent, std::string_view name) {
+Result<NodeStat> NameCalls::lookup(Call& /*call*/, Id parent, std::string_view name) {
   return parts_.ledger.transact([&](Transaction& tx) REQUIRES(spool_lock) -> Result<NodeStat> {
-    return introduce(tx, TRY(existing(tx, parent, name)).node);
+    if (name == ".") return introduce(tx, parent);
+    if (name != "..") return introduce(tx, TRY(existing(tx, parent, name)).node);
+    TRY(Tree::directory(tx, parent));
+    return introduce(tx, std::max(parts_.tree.parent_of_directory(tx, parent), kRoot));
   });
 }
 
-Result<NodeStat> NameCalls::stat(Id node) {
-  return parts_.ledger.transact([&](Transaction& tx)
-                                    REQUIRES(spool_lock) { return stat_of(tx, parts_.open_files, node); });
+Result<NodeStat> NameCalls::stat(Call& /*call*/, Id node) {
+  return parts_.ledger.transact([&](Transaction& tx) REQUIRES(spool_lock) -> Result<NodeStat> {
+    if (const std::optional<NodeStat> removed = parts_.kernel.removed(node)) return *removed;
+    return status_of(tx, node);
+  });
 }
 
-Result<NodeStat> NameCalls::set_attributes(Id id, const AttributeChange& change) {
+Result<NodeStat> NameCalls::set_attributes(Call& /*call*/, Id id, const AttributeChange& change) {
   return parts_.ledger.change([&](Transaction& tx) REQUIRES(spool_lock) -> Result<NodeStat> {
     Node node = TRY(parts_.open_files.live_node(tx, id));
     TRY(check_not_being_put(tx, node));
@@ -87,32 +123,26 @@ Result<NodeStat> NameCalls::set_attributes(Id id, const AttributeChange& change)
       Versions::set_time(tx, sealed->id, attributes.mtime_ns);
     }
     if (attributes != before || is_news) parts_.planner.attributes_changed(tx, node);
-    if (OpenFile* const file = parts_.open_files.find(id))
-      tx.after_commit([file]() REQUIRES(spool_lock) { file->modified_ns.reset(); });
-    NodeStat changed = TRY(stat_of(tx, parts_.open_files, id));
+    if (OpenFile* const file = parts_.open_files.find(id)) {
+      tx.after_commit([file, mode = attributes.mode]() REQUIRES(spool_lock) {
+        file->modified_ns.reset();
+        file->may_set_id = (mode & (S_ISUID | S_ISGID)) != 0;
+      });
+    }
+    NodeStat changed = TRY(status_of(tx, id));
     changed.attributes = attributes;
     return changed;
   });
 }
 
-Result<std::string> NameCalls::read_link(Id node) {
+Result<std::string> NameCalls::read_link(Call& /*call*/, Id node) {
   return parts_.ledger.transact([&](Transaction& tx) REQUIRES(spool_lock) -> Result<std::string> {
     return TRY(parts_.open_files.live_node(tx, node)).target;
   });
 }
 
-Result<std::vector<DirectoryEntry>> NameCalls::list(Id directory, Id position, size_t most) {
-  return parts_.ledger.transact([&](Transaction& tx) {
-    std::vector<DirectoryEntry> entries;
-    if (position < kDotPosition) entries.push_back({kDotPosition, ".", directory, S_IFDIR});
-    if (position < kDotDotPosition) {
-      const Id parent = parts_.tree.parent_of_directory(tx, directory);
-      entries.push_back({kDotDotPosition, "..", parent != 0 ? parent : kRoot, S_IFDIR});
-    }
-    for (Name& name : tx.names.children_by_age(directory, position, most))
-      entries.push_back({name.id, std::move(name.text), name.node, tx.nodes.get(name.node).attributes.mode});
-    return entries;
-  });
+std::unique_ptr<Listing> NameCalls::list(Id directory) {
+  return std::make_unique<OwnListing>(parts_.ledger, parts_.tree, directory);
 }
 
 Result<NodeStat> NameCalls::make(Call& call, Id parent, std::string_view text, uint32_t mode,
@@ -123,6 +153,7 @@ Result<NodeStat> NameCalls::make(Call& call, Id parent, std::string_view text, u
     node.target = target;
     node.size_bytes = target.size();
     Name name = Tree::add(tx, parent, text, node);
+    if (call.is_blind) Tree::set_standing(tx, name.id, Standing::blind);
     parts_.planner.added(tx, std::move(name), node);
     return introduce(tx, node.id);
   });
@@ -133,15 +164,19 @@ Result<NodeStat> NameCalls::make(Call& call, Id parent, std::string_view text, u
 NameCalls::Rescue NameCalls::rescue_for(Transaction& tx, const Name& name) {
   if (parts_.open_files.find(name.node) == nullptr) return {};
   const Node node = tx.nodes.get(name.node);
-  if (node.links > 1 || !Versions::rests_on_delivered(tx, node)) return {};
+  if (node.links > 1 || node.is_foreign || !Versions::rests_on_delivered(tx, node)) return {};
   if (!tx.meta().capabilities.has(Capability::blocks))
     return {node.id, RemoteBlocks::Wait::until_stall_timeout};
   const bool is_small = node.size_bytes <= std::min(kMostRescuedBytes, parts_.account.free_bytes() / 4);
   return {is_small ? node.id : 0};
 }
 
-void NameCalls::keep_for_readers(Transaction& tx, const Name& name) {
+/// Call it just before a name goes, for those who have its node open.
+Result<> NameCalls::keep_for_users(Transaction& tx, const Name& name) {
   if (parts_.open_files.find(name.node) != nullptr) parts_.kept_files.keep_for_readers(tx, name);
+  if (parts_.kernel.may_be_in_use(name.node) && tx.nodes.get(name.node).links == 1)
+    parts_.kernel.note_removal(tx, TRY(status_of(tx, name.node)));
+  return {};
 }
 
 Result<> NameCalls::rescue(Call& call, const Rescue& rescue) {
@@ -181,11 +216,12 @@ Result<NodeStat> NameCalls::link(Call& call, Id id, Id parent, std::string_view 
       TRY(check_not_being_put(tx, node));
       TRY(parts_.tree.check_free(tx, parent, text));
       Name name = Tree::add_link(tx, parent, text, node);
+      if (call.is_blind) Tree::set_standing(tx, name.id, Standing::blind);
       parts_.planner.added(tx, std::move(name), node);
       return {};
     });
   }));
-  return stat(id);
+  return lookup(call, id, ".");
 }
 
 Result<> NameCalls::remove(Call& call, Id parent, std::string_view text) {
@@ -197,7 +233,7 @@ Result<> NameCalls::remove(Call& call, Id parent, std::string_view text) {
   TRY(parts_.ledger.change([&](Transaction& tx) REQUIRES(spool_lock) -> Result<> {
     const Name name = TRY(existing(tx, parent, text));
     TRY(check_removable(tx, name));
-    keep_for_readers(tx, name);
+    TRY(keep_for_users(tx, name));
     parts_.renames.remove(tx, name, call.user());
     return {};
   }));
@@ -287,7 +323,7 @@ Result<Id> NameCalls::record_move(Transaction& tx, const Move& move, User user) 
     if (tx.nodes.get(victim->node).is_directory() != node.is_directory())
       return fail(node.is_directory() ? ENOTDIR : EISDIR, "the new name is of another type");
     TRY(check_removable(tx, *victim));
-    keep_for_readers(tx, *victim);
+    TRY(keep_for_users(tx, *victim));
   }
   const Place from = parts_.tree.place_of(tx, name);
   TRY(parts_.renames.rename(tx, name, move.new_parent, move.new_text, victim, user));

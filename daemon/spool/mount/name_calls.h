@@ -45,11 +45,11 @@ class NameCalls final : public FileSystem {
   void set_kernel(std::shared_ptr<Kernel> kernel) override { parts_.kernel.set_kernel(std::move(kernel)); }
   void forget(Id node, uint64_t lookups) override { parts_.kernel.note_forgotten(node, lookups); }
 
-  Result<NodeStat> lookup(Id parent, std::string_view name) override;
-  Result<NodeStat> stat(Id node) override;
-  Result<NodeStat> set_attributes(Id id, const AttributeChange& change) override;
-  Result<std::string> read_link(Id node) override;
-  Result<std::vector<DirectoryEntry>> list(Id directory, Id position, size_t most) override;
+  Result<NodeStat> lookup(Call& call, Id parent, std::string_view name) override;
+  Result<NodeStat> stat(Call& call, Id node) override;
+  Result<NodeStat> set_attributes(Call& call, Id id, const AttributeChange& change) override;
+  Result<std::string> read_link(Call& call, Id node) override;
+  std::unique_ptr<Listing> list(Id directory) override;
   Result<NodeStat> make(Call& call, Id parent, std::string_view text, uint32_t mode,
                         std::string_view target) override;
   Result<NodeStat> link(Call& call, Id id, Id parent, std::string_view text) override;
@@ -71,6 +71,7 @@ class NameCalls final : public FileSystem {
     bool replace = false;
   };
 
+  Result<NodeStat> status_of(Transaction& tx, Id node) REQUIRES(spool_lock);
   Result<NodeStat> introduce(Transaction& tx, Id node) REQUIRES(spool_lock);
   struct Rescue {
     Id node = 0;
@@ -79,7 +80,7 @@ class NameCalls final : public FileSystem {
 
   Rescue rescue_for(Transaction& tx, const Name& name) REQUIRES(spool_lock);
   Result<> rescue(Call& call, const Rescue& rescue);
-  void keep_for_readers(Transaction& tx, const Name& name) REQUIRES(spool_lock);
+  Result<> keep_for_users(Transaction& tx, const Name& name) REQUIRES(spool_lock);
   Result<> keeping_content_of(Call& call, Id node, const std::function<Result<>()>& action);
   Result<> enqueue_below(Call& call, Id directory);
   Result<> move_name(Call& call, const Move& move);

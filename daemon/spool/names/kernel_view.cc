@@ -9,6 +9,7 @@ void KernelView::set_kernel(std::shared_ptr<Kernel> kernel) {
   const SpoolLock lock(mutex_);
   kernel_ = std::move(kernel);
   lookups_.clear();
+  removed_.clear();
   mutex_.signal_progress();
 }
 
@@ -17,10 +18,23 @@ void KernelView::set_listener(std::function<void(Id)> listener) {
   listener_ = std::move(listener);
 }
 
-void KernelView::note_lookup(Transaction& tx, Id directory) {
-  tx.after_commit([this, directory]() REQUIRES(spool_lock) {
-    if (kernel_) ++lookups_[directory];
+void KernelView::note_lookup(Transaction& tx, const NodeStat& status) {
+  if (S_ISREG(status.attributes.mode) || S_ISLNK(status.attributes.mode)) return;
+  tx.after_commit([this, node = status.node]() REQUIRES(spool_lock) {
+    if (kernel_) ++lookups_[node];
   });
+}
+
+void KernelView::note_removal(Transaction& tx, NodeStat status) {
+  status.links = 0;
+  tx.after_commit([this, status]() REQUIRES(spool_lock) {
+    if (lookups_.contains(status.node)) removed_[status.node] = status;
+  });
+}
+
+std::optional<NodeStat> KernelView::removed(Id node) const {
+  const auto found = removed_.find(node);
+  return found == removed_.end() ? std::nullopt : std::optional(found->second);
 }
 
 void KernelView::note_forgotten(Id node, uint64_t lookups) {
@@ -30,6 +44,7 @@ void KernelView::note_forgotten(Id node, uint64_t lookups) {
   found->second -= std::min(found->second, lookups);
   if (found->second > 0) return;
   lookups_.erase(found);
+  removed_.erase(node);
   mutex_.signal_progress();
 }
 

@@ -21,12 +21,16 @@ class KernelView {
   void set_kernel(std::shared_ptr<Kernel> kernel) EXCLUDES(spool_lock);
   void set_listener(std::function<void(Id)> listener) EXCLUDES(spool_lock);
 
-  /// The kernel is about to be told of a directory.
-  void note_lookup(Transaction& tx, Id directory);
+  /// The kernel is about to be told of a node. What it opens without the spool's knowledge is counted.
+  void note_lookup(Transaction& tx, const NodeStat& status);
   void note_forgotten(Id node, uint64_t lookups) EXCLUDES(spool_lock);
   /// Whether a program may be working in a directory, which must then stay in the listing. That is so while
   /// the kernel knows the directory.
   bool may_be_in_use(Id directory) const REQUIRES(spool_lock) { return lookups_.contains(directory); }
+
+  /// `exec 3< d; rmdir d; stat /dev/fd/3`: a node that is counted is remembered as it is now, without links.
+  void note_removal(Transaction& tx, NodeStat status);
+  std::optional<NodeStat> removed(Id node) const REQUIRES(spool_lock);
 
   /// The node has changed behind the kernel's back.
   void note_changed(Transaction& tx, Id node);
@@ -40,8 +44,9 @@ class KernelView {
   SpoolMutex& mutex_;
   std::shared_ptr<Kernel> kernel_ GUARDED_BY(spool_lock);
   std::function<void(Id)> listener_ GUARDED_BY(spool_lock);
-  /// The directories that the kernel knows, and how often it was told of each.
+  /// The directories, FIFOs and sockets that the kernel knows, and how often it was told of each.
   std::unordered_map<Id, uint64_t> lookups_ GUARDED_BY(spool_lock);
+  std::unordered_map<Id, NodeStat> removed_ GUARDED_BY(spool_lock);
   std::vector<Name> stale_names_ GUARDED_BY(spool_lock);
 };
 

@@ -137,7 +137,7 @@ Result<Place> Tree::check_name(Transaction& tx, Id parent, std::string_view text
                 printable(place.path), kMaxNameBytes, kMaxPathBytes);
   }
   if (text.empty() || text == "." || text == ".." || text.find('\0') != std::string_view::npos ||
-      text.starts_with(kTemporaryPrefix) || text.starts_with(kHiddenPrefix)) {
+      is_reserved_name(text)) {
     return fail(EINVAL, "{}: this name is reserved. Use another.", printable(place.path));
   }
   return place;
@@ -154,17 +154,38 @@ void Tree::add_root(Transaction& tx, Node root) {
   tx.nodes.insert(root, {});
 }
 
+void Tree::inherit_group(Transaction& tx, Id parent, Node& node) {
+  const Attributes above = tx.nodes.get(parent).attributes;
+  if ((above.mode & S_ISGID) == 0) return;
+  node.attributes.gid = above.gid;
+  if (node.is_directory()) node.attributes.mode |= S_ISGID;
+}
+
 Name Tree::add(Transaction& tx, Id parent, std::string_view text, Node& node) {
-  if (const Attributes above = tx.nodes.get(parent).attributes; (above.mode & S_ISGID) != 0) {
-    node.attributes.gid = above.gid;
-    if (node.is_directory()) node.attributes.mode |= S_ISGID;
-  }
+  inherit_group(tx, parent, node);
   node.id = tx.next_id();
   tx.nodes.insert(node, {});
   Name name{.id = tx.next_id(), .parent = parent, .text = std::string(text), .node = node.id};
   tx.names.insert(name, {});
-  touch_directory(tx, parent);
+  touch_directory(tx, parent, node.is_directory() ? 1 : 0);
   return name;
+}
+
+void Tree::add_foreign(Transaction& tx, Id parent, std::string_view text, const Node& node) {
+  tx.nodes.insert(node, {});
+  Name name{.id = tx.next_id(), .parent = parent, .text = std::string(text), .node = node.id};
+  name.state.content_enqueued();
+  tx.names.insert(name, {});
+  if (!node.is_directory()) return;
+  Node directory = tx.nodes.get(parent);
+  ++directory.subdirectories;
+  --directory.other_subdirectories;
+  save(tx, directory);
+}
+
+void Tree::set_standing(Transaction& tx, Id name_id, Standing standing) {
+  Name name = tx.names.get(name_id);
+  if (std::exchange(name.standing, standing) != standing) tx.names.update(name, {});
 }
 
 Name Tree::add_link(Transaction& tx, Id parent, std::string_view text, Node& node) {
@@ -184,8 +205,11 @@ Name Tree::add_link(Transaction& tx, Id parent, std::string_view text, Node& nod
 
 void Tree::move(Transaction& tx, Id name_id, Id parent, std::string_view text) {
   Name name = tx.names.get(name_id);
-  touch_directory(tx, name.parent);
-  touch_directory(tx, parent);
+  const int moved = tx.nodes.get(name.node).is_directory() ? 1 : 0;
+  touch_directory(tx, name.parent, -moved);
+  touch_directory(tx, parent, moved);
+  // `mv` means to replace a file, but no directory.
+  if (moved == 0) name.standing = Standing::usual;
   name.parent = parent;
   name.text = text;
   name.state.renamed(tx.now_ns());
@@ -216,7 +240,7 @@ void Tree::remove(Transaction& tx, const Name& name) {
   --node.links;
   node.ctime_ns = tx.now_ns();
   save(tx, node);
-  touch_directory(tx, name.parent);
+  touch_directory(tx, name.parent, node.is_directory() ? -1 : 0);
   directories_.erase(name.node);
 }
 
@@ -241,8 +265,9 @@ void Tree::note_missing(Transaction& tx, Id node_id, Id since) {
   save(tx, node);
 }
 
-void Tree::touch_directory(Transaction& tx, Id node) {
+void Tree::touch_directory(Transaction& tx, Id node, int more_subdirectories) {
   Node directory = tx.nodes.get(node);
+  directory.subdirectories += more_subdirectories;
   directory.attributes.mtime_ns = tx.now_ns();
   directory.ctime_ns = tx.now_ns();
   save(tx, directory);

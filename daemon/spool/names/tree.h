@@ -60,6 +60,11 @@ class Tree {
   static Name add(Transaction& tx, Id parent, std::string_view text, Node& node);
   static Name add_link(Transaction& tx, Id parent, std::string_view text, Node& node);
   void move(Transaction& tx, Id name, Id parent, std::string_view text);
+  /// What a setgid directory hands down to a new node.
+  static void inherit_group(Transaction& tx, Id parent, Node& node);
+  /// For what the destination has already. `node` has its id, and the directory does not change.
+  static void add_foreign(Transaction& tx, Id parent, std::string_view text, const Node& node);
+  static void set_standing(Transaction& tx, Id name, Standing standing);
   /// For a directory. See hidden_names.h.
   void set_hidden(Transaction& tx, Id name, bool hidden);
   /// The node stays until the commit.
@@ -88,7 +93,7 @@ class Tree {
   Place extend(const Place& directory, const Name& name) const;
   void forget_directories();
   void note_new_paths(Transaction& tx);
-  static void touch_directory(Transaction& tx, Id node);
+  static void touch_directory(Transaction& tx, Id node, int more_subdirectories = 0);
 
   const Options& options_;
   /// So that a request costs the same at any depth. Only touched with a transaction in hand.

@@ -14,7 +14,7 @@ std::optional<FileState> state_of(Transaction& tx, const Node& node, const Debts
                                   const std::optional<Step>& first) {
   const bool is_change = first && !first->only_reads();
   const bool is_blocked = is_change && first->is_blocked();
-  if (node.links == 0) return std::nullopt;
+  if (node.links == 0 || node.is_local_only()) return std::nullopt;
   if (node.is_directory()) return is_blocked ? std::optional(FileState::blocked) : std::nullopt;
 
   if (const std::optional<Version> shown = tx.versions.find(node.shown())) {
@@ -26,7 +26,8 @@ std::optional<FileState> state_of(Transaction& tx, const Node& node, const Debts
   if (is_blocked) return FileState::blocked;
   if (is_change && first->in_flight) return FileState::sending;
   if (is_change || debts.last_turn != NameState::Turn::idle) return FileState::queued;
-  return first && tx.steps.first_change_of(node.id) ? FileState::queued : FileState::delivered;
+  if (first && tx.steps.first_change_of(node.id)) return FileState::queued;
+  return node.is_foreign ? std::nullopt : std::optional(FileState::delivered);
 }
 
 void derive_node(Transaction& tx, Retention& retention, Id id, const TouchedNode& touched,

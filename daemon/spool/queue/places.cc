@@ -11,7 +11,8 @@ namespace {
 /// Only the first of a line of renames can be on its way, so the file is at one of the first places.
 constexpr size_t kMostPlaces = 4;
 
-/// The latest step before `before` that renames `path` or a directory above it into place.
+}  // namespace
+
 std::optional<Step> last_move_to(Transaction& tx, std::string_view path, Id before) {
   std::optional<Step> latest;
   for (; !path.empty(); path = parent_of(path)) {
@@ -22,8 +23,6 @@ std::optional<Step> last_move_to(Transaction& tx, std::string_view path, Id befo
   }
   return latest;
 }
-
-}  // namespace
 
 std::vector<std::string> places_of(Transaction& tx, Tree& tree, Id node) {
   std::vector<std::string> places;  // The latest first.

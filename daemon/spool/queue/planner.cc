@@ -33,7 +33,7 @@ Duration waited(Transaction& tx, const Name& name) {
 }
 
 bool can_publish(Transaction& tx, const Node& node) {
-  if (!node.is_regular()) return true;
+  if (!node.is_regular()) return !node.is_local_only();
   const std::optional<Version> sealed = tx.versions.find(node.sealed);
   // A delivered version that a draft has pushed out of the spool has nothing to add.
   return sealed && sealed->status == VersionStatus::sealed && (sealed->blob != 0 || node.draft == 0);
@@ -234,6 +234,7 @@ void Planner::enqueue_content(Transaction& tx, Name& name, const Node& node) {
     name.state.attributes_passed();
   }
   step.first = !name.state.is_promised();
+  if (name.standing == Standing::blind && step.first && !node.is_directory()) step.reach_bytes = 0;
   step.replaces = std::exchange(name.replaces_remote, RemoteOwnership::none);
   name.state.content_enqueued();
   Queue::append(tx, step);
@@ -279,7 +280,7 @@ void Planner::enqueue_removal(Transaction& tx, const Removal& removal) {
 }
 
 RemoteOwnership Planner::absorb_removal(Transaction& tx, const std::string& path, const Node& successor) {
-  if (successor.is_directory()) return RemoteOwnership::none;
+  if (successor.is_directory() || successor.is_local_only()) return RemoteOwnership::none;
   const std::optional<Step> last = tx.steps.find(tx.steps.latest_at(StepEnd::path, path, kLastId));
   if (!last || last->kind != OperationKind::remove || last->in_flight || S_ISDIR(last->attributes.mode) ||
       latest_near(tx, path)->id != last->id) {

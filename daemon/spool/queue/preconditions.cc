@@ -19,7 +19,9 @@ void widen_reach(Transaction& tx, Id version_id) {
 
 }  // namespace
 
-Reach reach_of_creation(int flags) {
+Reach reach_of_creation(const Options& options, int flags) {
+  // The mount would have shown a file that the program meant to replace.
+  if (options.shows_destination && (flags & O_TRUNC) == 0) return {.up_to_bytes = 0, .consulted = true};
   if ((flags & (O_TRUNC | O_EXCL)) != 0) return {};
   return {.up_to_bytes = 0, .consulted = consults(flags)};
 }

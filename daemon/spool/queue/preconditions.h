@@ -14,7 +14,7 @@ namespace penstock::spool {
 
 /// For the first version of a file, by the flags of open(2). `echo x >> f` and `touch f` mean to keep what f
 /// held; `>`, cp and tar do not.
-Reach reach_of_creation(int flags);
+Reach reach_of_creation(const Options& options, int flags);
 
 /// For a draft that goes on from `sealed`. It was made from what was delivered, not from what may have taken
 /// its place since.

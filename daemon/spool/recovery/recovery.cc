@@ -111,6 +111,12 @@ Result<Meta> Recovery::read_meta() {
       Tree::add_root(tx, new_node(tx, {::geteuid(), ::getegid()}, S_IFDIR | options.root_mode));
     }
     TRY(parts_.destination.check(tx, options.destination));
+    // It has had the owner and mode of the destination's top directory.
+    if (Node root = tx.nodes.get(kRoot); root.is_foreign && !options.shows_destination) {
+      root.attributes = new_node(tx, {::geteuid(), ::getegid()}, S_IFDIR | options.root_mode).attributes;
+      root.is_foreign = false;
+      Tree::save(tx, root);
+    }
     return tx.meta();
   });
 }

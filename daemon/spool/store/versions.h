@@ -56,7 +56,7 @@ class Versions {
   /// For a draft that goes on from `origin`.
   static void inherit_away(Transaction& tx, Id id, const Version& origin);
   static void set_joint(Transaction& tx, Id id, uint64_t offset);
-  /// The checksum that it has once its joint is filled.
+  /// The checksum that it has once its joint is filled, or turns out to have if it was unread.
   static void correct_checksum(Transaction& tx, Id id, const Checksum& checksum);
   /// Ascending: the blocks that `range` touches and the spool has not.
   static std::vector<AwayBlock> away_of(Transaction& tx, const Version& version, Extent range = kWholeFile);

@@ -18,8 +18,11 @@ class Proxy:
         self.address = address
         self.forwarded_bytes = 0
         self.limit_bytes = None  # Forwarding stalls once forwarded_bytes has reached this.
+        self.returned_bytes = 0
+        self.limit_back_bytes = None  # The same for what comes back.
         self.recording = None  # A bytearray here receives the bytes of both directions.
         self.damage = None  # Wherever these bytes go forward, one of their bits is flipped.
+        self.damage_back = None  # The same for what comes back.
         self.damaged_count = 0
         self.drop_answers = False  # Discards what comes back.
         self._target = endpoint(target)
@@ -57,7 +60,8 @@ class Proxy:
             for connection in (client, server):
                 connection.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
                 self._connections.add(connection)
-            back = threading.Thread(target=self._pump, args=[server, client, self._backward], daemon=True)
+            back = threading.Thread(target=self._pump, daemon=True,
+                                    args=[server, client, functools.partial(self._backward, tail=bytearray())])
             back.start()
             self._pump(client, server, functools.partial(self._forward, tail=bytearray()))
             back.join()
@@ -71,14 +75,22 @@ class Proxy:
         self._end(origin)
         self._end(destination)
 
-    def _backward(self, data, _origin):
-        return b"" if self.drop_answers else data
-
-    def _forward(self, data, origin, tail):
-        while origin in self._connections and self.forwarded_bytes >= (self.limit_bytes or float("inf")):
+    def _await_room(self, origin, is_full):
+        while origin in self._connections and is_full():
             self._closed.wait(0.02)
         if origin not in self._connections:
             raise ConnectionAbortedError
+
+    def _backward(self, data, origin, tail):
+        self._await_room(origin, lambda: self.returned_bytes >= (self.limit_back_bytes or float("inf")))
+        self.returned_bytes += len(data)
+        if self.drop_answers:
+            return b""
+        damage = self.damage_back
+        return self._spoil(data, damage, tail) if damage else data
+
+    def _forward(self, data, origin, tail):
+        self._await_room(origin, lambda: self.forwarded_bytes >= (self.limit_bytes or float("inf")))
         self.forwarded_bytes += len(data)
         damage = self.damage
         return self._spoil(data, damage, tail) if damage else data

@@ -131,6 +131,10 @@ class Site:
         self.add_mount(daemon, peer, **mount or {})
         return daemon.start() if start else daemon
 
+    def viewer(self, peer, name="viewer", mount=None, **settings):
+        """A sender whose mount shows the destination."""
+        return self.sender(peer, name, {"view": "destination", **(mount or {})}, **settings)
+
     def proxy(self, receiver):
         return self.cleanup.enter_context(Proxy(self.free_address(), receiver.address))
 

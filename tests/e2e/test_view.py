@@ -1,0 +1,350 @@
+"""With view = "destination" the mount is the destination's tree, with undelivered changes on top."""
+
+import errno
+import json
+import os
+import time
+
+import pytest
+
+from harness import (MIB, assert_same_tree, digest_of, environment, eventually, names_in, noise, raises_errno, run,
+                     shell, write_noise)
+
+TREE = """mkdir -p in/sub in/empty; echo one >in/a; echo two >in/sub/b; : >in/nothing; ln -s sub/b in/link
+          seq 500000 >in/large; truncate -s 9M in/sparse; echo end >>in/sparse; chmod 640 in/a"""
+
+
+def moved_bytes(sender):
+    status = sender.mount_status()
+    return status["sent_bytes"] + status["fetched_bytes"]
+
+
+@pytest.mark.semantics
+def test_listings_and_opens_are_fresh(viewer, browsable):
+    mount, export = viewer.mount, browsable.export
+    shell(TREE, export)
+    assert_same_tree(mount, export, times=True)
+    assert (mount / "in/sparse").stat().st_blocks == (export / "in/sparse").stat().st_blocks
+    assert (mount / "in").stat().st_nlink == 4
+    assert {entry.name: entry.inode() for entry in os.scandir(mount / "in")} == {
+        name: (mount / "in" / name).lstat().st_ino for name in os.listdir(export / "in")}
+
+    (mount / "in/own").write_text("own")
+    viewer.wait()
+    assert not (mount / "in/new").exists()
+    shell("cd in; echo longer >a; echo 3 >t; mv t sub/b; echo new >new; rm large; ln -sfn a link; echo them >own", export)
+    assert [(mount / "in" / name).read_text() for name in ("a", "sub/b", "new", "link", "own")] == [
+        "longer\n", "3\n", "new\n", "longer\n", "them\n"]
+    with raises_errno(errno.ENOENT):
+        (mount / "in/large").read_text()
+    assert names_in(mount) == names_in(export)
+    assert viewer.ls().keys() == {"in/own"}
+
+
+@pytest.mark.verbs
+def test_job_on_a_second_sender_restarts_from_the_first_ones_checkpoint(site, viewer, browsable, source):
+    (viewer.mount / "job/tmp").mkdir(parents=True)
+    digest = write_noise(viewer.mount / "job/tmp/weights", 5 * MIB + 7)
+    shell("mv tmp step-1; ln -s step-1 latest; echo step 1 >>log", viewer.mount / "job")
+    viewer.wait()
+    viewer.stop()
+
+    second = site.viewer(browsable, "second")
+    job = second.mount / "job"
+    assert digest_of(job / "latest/weights") == digest
+    second.cli("get", job / "latest/weights", source)
+    assert digest_of(source / "weights") == digest
+    shell("mkdir tmp; cp latest/weights tmp/; mv tmp step-2; ln -sfn step-2 latest; rm -r step-1; echo step 2 >>log", job)
+    second.cli("wait", "--strict", job)
+    assert names_in(browsable.export) == [
+        "job", "job/latest", "job/log", "job/step-2", "job/step-2/weights"]
+    assert (browsable.export / "job/log").read_text() == "step 1\nstep 2\n"
+    assert digest_of(browsable.export / "job/latest/weights") == digest
+
+
+@pytest.mark.parametrize("is_paused", [False, True])
+def test_changes_to_foreign_names_show_at_once_and_arrive(viewer, browsable, source, is_paused):
+    changes = """cd in; echo more >>a; printf X | dd of=large bs=1 seek=1500000 conv=notrunc; truncate -s 3M sparse
+                 mv sub moved; cat moved/b >copy; mv moved/b moved/c; mkdir sub; echo new >sub/b; rmdir empty
+                 chmod 600 nothing; touch -d 2001-01-01 moved/c; ln moved/c twin; mv -T copy link; cd ..; mv in out"""
+    for directory in (browsable.export, source):
+        shell(TREE, directory)
+    if is_paused:
+        viewer.cli("pause")
+    for directory in (viewer.mount, source):
+        shell(changes, directory)
+    assert_same_tree(viewer.mount, source)
+    viewer.restart()
+    assert_same_tree(viewer.mount, source)
+    viewer.cli("resume")
+    viewer.cli("wait", "--strict")
+    assert_same_tree(browsable.export, source)
+    assert_same_tree(viewer.mount, source)
+    shell("rm -r out", viewer.mount)
+    viewer.wait()
+    assert names_in(browsable.export, temporaries=True) == []
+
+
+def test_reads_and_changes_move_only_the_blocks_that_they_touch(site, browsable):
+    viewer = site.viewer(browsable, mount={"spool_limit": "8MiB"})
+    content = noise(24 * MIB + 5)
+    (browsable.export / "large").write_bytes(content)
+    with open(viewer.mount / "large", "rb", buffering=0) as file:
+        file.seek(10 * MIB)
+        assert file.read(1000) == content[10 * MIB:][:1000]
+    shell("mv large moved; echo line >>moved", viewer.mount)
+    viewer.wait("moved")
+    assert moved_bytes(viewer) < 4 * MIB
+    assert (browsable.export / "moved").read_bytes() == content + b"line\n"
+
+
+@pytest.mark.parametrize("change", ["dd if=/dev/zero of=f bs=1M count=40 conv=notrunc", "rm f", "cp f g; mv g f",
+                                    "touch -r f t; dd if=/dev/zero of=f bs=1M count=40 conv=notrunc; touch -r t f"])
+def test_reader_gets_one_version_or_estale(viewer, browsable, change):
+    write_noise(browsable.export / "f", 40 * MIB)
+    with open(viewer.mount / "f", "rb", buffering=0) as old:
+        first = old.read(100)
+        time.sleep(0.02)  # A tick of the clock that stamps files.
+        shell(change, browsable.export)
+        if change != "rm f":
+            assert digest_of(viewer.mount / "f") == digest_of(browsable.export / "f")
+        assert os.pread(old.fileno(), 100, 0) == first
+        with raises_errno(errno.ESTALE):
+            os.pread(old.fileno(), 100, 30 * MIB)
+
+
+@pytest.mark.parametrize("change", ["rm d/f", "echo new >g; mv g d/f", "mv d e; chmod 600 e/f; touch e/f"])
+def test_reader_keeps_its_version_when_this_mount_changes_the_name(viewer, browsable, change):
+    (browsable.export / "d").mkdir()
+    content = noise(3 * MIB)
+    (browsable.export / "d/f").write_bytes(content)
+    with open(viewer.mount / "d/f", "rb") as reader:
+        shell(change, viewer.mount)
+        viewer.wait()
+        assert reader.read() == content
+    eventually(lambda: not [name for name in os.listdir(browsable.export) if name.startswith(".")], "a clean export")
+
+
+def test_damage_on_the_way_never_reaches_a_reader(site, browsable, source):
+    proxy = site.proxy(browsable)
+    viewer = site.viewer(proxy, encrypt=False)
+    content = noise(3 * MIB)
+    (browsable.export / "f").write_bytes(content)
+    proxy.damage_back = content[1000:1032]
+    with raises_errno(errno.EIO):
+        (viewer.mount / "f").read_bytes()
+    assert "damaged" in viewer.cli("get", viewer.mount / "f", source, expect=1).stderr
+    assert proxy.damaged_count > 1 and names_in(source) == []
+    proxy.damage_back = None
+    assert (viewer.mount / "f").read_bytes() == content
+
+
+def test_change_to_a_foreign_file_spares_what_has_taken_its_place(viewer, browsable):
+    shell("for name in appended removed moved; do echo old >$name; done", browsable.export)
+    viewer.cli("pause")
+    shell("echo more >>appended; rm removed; mv moved elsewhere", viewer.mount)
+    time.sleep(0.02)
+    shell("for name in *; do echo new >$name; done", browsable.export)
+    viewer.cli("resume")
+    viewer.wait(expect=1)
+    assert {file.name: file.read_text() for file in browsable.export.iterdir()} == dict.fromkeys(
+        ["appended", "removed", "moved"], "new\n")
+
+
+def test_wait_proves_nothing_of_a_foreign_file(viewer, browsable):
+    shell("echo 1 >read; echo 2 >changed; echo 3 >appended", browsable.export)
+    shell("cat read; chmod 600 changed; echo more >>appended; echo own >replaced", viewer.mount)
+    viewer.wait()
+    (browsable.export / "replaced").write_text("theirs")
+    assert (viewer.mount / "replaced").read_text() == "theirs"
+    for name in ("read", "changed", "replaced"):
+        viewer.wait(name, expect=1)
+    viewer.wait("appended")
+    assert viewer.ls().keys() == {"appended", "replaced"}
+
+
+def test_looking_at_a_loss_does_not_hide_it_from_a_strict_wait(viewer, browsable):
+    shell("mkdir -p run/sub; echo 1 >run/sub/a", viewer.mount)
+    viewer.wait()
+    shell("rm -r run", browsable.export)
+    assert names_in(viewer.mount) == []
+    eventually(lambda: not (viewer.mount / "run").exists(), "the kernel to ask again")
+    shell("mkdir -p run/sub; echo 2 >run/sub/b", viewer.mount)
+    assert names_in(viewer.mount) == ["run", "run/sub", "run/sub/b"]
+    assert "run/sub/a" in viewer.cli("wait", "--strict", viewer.mount / "run", expect=1).stderr
+
+
+def test_directory_that_the_destination_has_lost_is_shown_while_it_has_undelivered_files(viewer, browsable):
+    shell("mkdir -p d/e; echo 1 >d/e/old", viewer.mount)
+    viewer.wait()
+    viewer.cli("pause")
+    (viewer.mount / "d/e/new").write_text("new")
+    shell("rm -r d", browsable.export)
+    assert names_in(viewer.mount) == ["d", "d/e", "d/e/new"]
+
+
+def test_own_file_that_was_changed_under_the_same_size_and_time_can_be_read_at_the_second_try(viewer, browsable):
+    (viewer.mount / "f").write_text("ours")
+    viewer.wait()
+    shell("touch -r f t; printf them >f; touch -r t f", browsable.export)
+    with raises_errno(errno.ESTALE):
+        (viewer.mount / "f").read_text()
+    assert (viewer.mount / "f").read_text() == "them"
+
+
+def test_without_allow_delete_a_foreign_name_stays_and_an_own_one_comes_back(site):
+    receiver = site.receiver(export={"allow_browse": True})
+    viewer = site.viewer(receiver, mount={"settle": "0ms"})
+    shell("mkdir theirs; echo x >file", receiver.export)
+    for remove, name in [(os.unlink, "file"), (os.rmdir, "theirs")]:
+        with raises_errno(errno.EPERM):
+            remove(viewer.mount / name)
+    shell("mkdir own; echo x >own/f", viewer.mount)
+    viewer.wait()
+    (viewer.mount / "own/f").unlink()
+    viewer.wait()
+    (viewer.mount / "own").rmdir()
+    viewer.wait()
+    assert names_in(viewer.mount) == ["file", "own", "own/f", "theirs"]
+
+
+def test_foreign_directory_with_content_and_hard_linked_file_are_refused_as_on_a_disk(viewer, browsable):
+    shell("mkdir full; echo x >full/f; ln full/f twin; mkfifo pipe", browsable.export)
+    (viewer.mount / "own").mkdir()
+    with raises_errno(errno.ENOTEMPTY):
+        (viewer.mount / "full").rmdir()
+    with raises_errno(errno.ENOTEMPTY):
+        (viewer.mount / "own").rename(viewer.mount / "full")
+    with raises_errno(errno.EEXIST):
+        (viewer.mount / "full").mkdir()
+    with raises_errno(errno.EPERM):
+        (viewer.mount / "twin").write_text("new")
+    with raises_errno(errno.EPERM):
+        (viewer.mount / "pipe").unlink()
+
+
+def test_peer_down_fails_listings_takes_new_files_and_replaces_only_with_o_trunc(viewer, browsable, source):
+    mount, export = viewer.mount, browsable.export
+    shell("mkdir known; for name in known/f appended exclusive truncated link; do echo theirs >$name; done", export)
+    shell(TREE, source)
+    assert os.listdir(mount / "known") == ["f"]
+    (mount / "known/f").stat()
+    browsable.stop()
+    for directory in (mount, mount / "known"):
+        with raises_errno(errno.EIO):
+            os.listdir(directory)
+    with raises_errno(errno.EIO):
+        (mount / "known/f").read_text()
+    run("cp", "-r", source / "in", mount / "known")
+    assert_same_tree(mount / "known/in", source / "in")
+    shell("echo ours >>appended; echo ours | dd of=exclusive conv=excl; echo ours >truncated; ln -s x link", mount)
+
+    browsable.start()
+    assert "known" in os.listdir(mount)
+    viewer.wait(expect=1)
+    assert viewer.ls("--state", "blocked").keys() == {"appended", "exclusive", "link"}
+    assert [(export / name).read_text() for name in ("appended", "exclusive", "link", "truncated")] == [
+        "theirs\n"] * 3 + ["ours\n"]
+    assert_same_tree(export / "known/in", source / "in")
+
+
+def test_name_that_appears_while_a_new_directory_is_filled_is_not_replaced_unseen(viewer, browsable):
+    (viewer.mount / "d").mkdir()
+    viewer.wait()
+    (browsable.export / "d/0150").write_text("theirs")
+    taken = 0
+    for number in range(200):
+        try:
+            os.close(os.open(viewer.mount / f"d/{number:04}", os.O_WRONLY | os.O_CREAT | os.O_EXCL))
+        except FileExistsError:
+            taken += 1
+    viewer.wait(expect=1 - taken)
+    assert (browsable.export / "d/0150").read_text() == "theirs"
+
+
+def test_large_directory_is_listed_whole_while_names_in_it_are_delivered_and_removed(viewer, browsable):
+    theirs = {f"theirs-{number:05}-{'x' * (number % 200)}" for number in range(5000)}
+    for name in theirs:
+        (browsable.export / name).touch()
+    own = {f"own-{number}" for number in range(600)}
+    viewer.cli("pause")
+    for name in own:
+        (viewer.mount / name).touch()
+    removed = set(sorted(theirs)[::50])
+    for name in removed:
+        (viewer.mount / name).unlink()
+    with os.scandir(viewer.mount) as entries:
+        listed = [next(entries).name]
+        viewer.cli("resume")
+        viewer.wait()
+        listed += [entry.name for entry in entries]
+    assert sorted(listed) == sorted(own | theirs - removed)
+
+
+@pytest.mark.large
+def test_memory_does_not_grow_with_the_entries_that_are_listed_and_examined(site, browsable):
+    viewer = site.viewer(browsable)
+    (browsable.export / "d").mkdir()
+    for number in range(200_000):
+        if number % 50_000 == 0:
+            (model := browsable.export / f"model{number}").touch()
+        os.link(model, browsable.export / f"d/{number:0200}")
+    first = (viewer.mount / f"d/{0:0200}").stat().st_ino
+    before = [daemon.peak_memory_bytes() for daemon in (viewer, browsable)]
+    assert len(os.listdir(viewer.mount / "d")) == 200_000
+    assert all(daemon.peak_memory_bytes() - peak < 16 * MIB for daemon, peak in zip((viewer, browsable), before))
+    run("find", viewer.mount / "d", "-name", "*[0-5]", "-size", "+1")
+    assert viewer.peak_memory_bytes() - before[0] < 48 * MIB
+    assert (viewer.mount / f"d/{0:0200}").stat().st_ino == first
+
+
+def test_put_goes_into_a_foreign_directory_and_over_a_foreign_file(viewer, browsable, source):
+    shell("mkdir -p project/in; echo theirs >project/in/a", browsable.export)
+    shell(TREE, source)
+    viewer.cli("put", "-r", source / "in", viewer.mount / "project")
+    assert_same_tree(browsable.export / "project/in", source / "in")
+    assert (viewer.mount / "project/in/a").read_text() == "one\n"
+    viewer.wait("project/in/a")
+
+
+def test_symbolic_link_at_the_destination_is_shown_and_never_followed_there(site, viewer, browsable):
+    outside = site.directory("outside")
+    (outside / "f").write_text("outside")
+    shell("mkdir d; echo inside >d/f", browsable.export)
+    directory = os.open(viewer.mount / "d", os.O_RDONLY)
+    try:
+        shell(f"rm -r d; ln -s {outside} d", browsable.export)
+        with raises_errno(errno.ESTALE):
+            os.listdir(directory)
+        with raises_errno(errno.ESTALE):
+            os.open("f", os.O_RDONLY, dir_fd=directory)
+    finally:
+        os.close(directory)
+
+
+@pytest.mark.parametrize("is_released", [False, True])
+def test_receiver_that_cannot_be_browsed_lists_nothing_says_why_and_takes_files(site, is_released):
+    if is_released:
+        environment.require_release_1()
+    receiver = site.receiver(programs=environment.RELEASE_1 / "bin" if is_released else None)
+    viewer = site.viewer(receiver)
+    (receiver.export / "secret").write_text("secret")
+    with raises_errno(errno.EACCES):
+        os.listdir(viewer.mount)
+    assert not (viewer.mount / "secret").exists()
+    viewer.await_problem("older release" if is_released else "allow_browse")
+    assert "allow_browse" in viewer.cli("doctor", "--config", viewer.config_file, expect=1).output
+    (viewer.mount / "own").write_text("own")
+    viewer.wait("own")
+    assert (viewer.mount / "own").read_text() == "own"
+
+
+def test_commit_log_has_no_digest_for_a_file_that_nobody_has_read(site):
+    log = site.root / "commits"
+    receiver = site.receiver(export={"allow_browse": True, "commit_log": log})
+    (receiver.export / "a").write_text("theirs")
+    viewer = site.viewer(receiver)
+    (viewer.mount / "a").rename(viewer.mount / "b")
+    viewer.wait()
+    entry = json.loads(log.read_text())
+    assert (entry["event"], entry["path"], entry.get("digest")) == ("rename", "b", None)
