@@ -170,7 +170,8 @@ class AttachedSpool final : public Spool {
   ForeignNodes foreign_{ledger_.ids(), kernel_, open_files_};
   Overlay overlay_{{options_, tree_, open_files_, foreign_}};
   Creations creations_{runtime_};
-  const Lookups::Parts view_{ledger_, waiter_, inquiries_, foreign_, overlay_, creations_};
+  LinkCounts link_counts_;
+  const Lookups::Parts view_{ledger_, waiter_, inquiries_, foreign_, overlay_, creations_, link_counts_};
   Lookups lookups_{view_};
   RemoteFiles remote_files_{{ledger_, tree_, inquiries_, remote_blocks_, foreign_, overlay_}};
 
@@ -205,8 +206,8 @@ class AttachedSpool final : public Spool {
                          remote_blocks_, open_files_, waiter_, handles_, waits_}};
   NameCalls name_calls_{{options_, ledger_, tree_, kernel_, account_, planner_, renames_, open_files_,
                          handles_, kept_files_, file_calls_}};
-  DestinationFiles destination_files_{
-      {ledger_, kernel_, handles_, foreign_, overlay_, creations_, lookups_, remote_files_, file_calls_}};
+  DestinationFiles destination_files_{{ledger_, kernel_, handles_, foreign_, overlay_, creations_,
+                                       link_counts_, lookups_, remote_files_, file_calls_}};
   DestinationNames destination_names_{{view_, tree_, kernel_, planner_, open_files_, lookups_, remote_files_,
                                        destination_files_, name_calls_}};
 

@@ -1,5 +1,6 @@
 """`penstock get`: the reverse of put."""
 
+import fcntl
 import os
 import signal
 import subprocess
@@ -70,7 +71,6 @@ def test_get_that_is_disturbed_gives_the_whole_file_or_leaves_the_old_one(site, 
     get = site.spawn(*viewer.command("get", viewer.mount / "f", source), stderr=subprocess.DEVNULL)
     eventually(lambda: fetched_bytes(viewer) > 24 * MIB, "a part to arrive")
     if fault == "interrupt":
-        assert "another get" in viewer.cli("get", viewer.mount / "f", source, expect=1).stderr
         get.send_signal(signal.SIGINT)
     elif fault == "change":
         write_noise(browsable.export / "f", 100 * MIB, seed=1)
@@ -105,6 +105,14 @@ def test_get_syncs_the_file_before_it_has_its_name(viewer, browsable, source):
     (browsable.export / "f").write_text("content")
     viewer.cli("get", viewer.mount / "f", source, expect=1, env=environment.with_fault("fail-once"))
     assert names_in(source) == []
+
+
+def test_second_get_of_one_target_is_refused(viewer, browsable, source):
+    (browsable.export / "f").write_text("content")
+    with open(source / PART, "w") as part:
+        fcntl.flock(part, fcntl.LOCK_EX)
+        assert "another get" in viewer.cli("get", viewer.mount / "f", source, expect=1).stderr
+    assert names_in(source) == [PART]
 
 
 def test_mistakes_are_named_and_change_nothing(viewer, browsable, source):

@@ -271,8 +271,8 @@ class SharedModel(Model):
         self.random = random.Random(seed)
         self.plain = site.directory(f"plain{seed}")
         self.receiver = site.receiver(export={"allow_delete": True, "allow_browse": True})
-        self.senders = [site.viewer(self.receiver, mount={"settle": self.random.choice(["0ms", "5ms", "1s"])})
-                        for _ in range(2)]
+        self.senders = [site.viewer(self.receiver, mount={"settle": settle, "root_mode": "0755"})
+                        for settle in self.random.sample(["0ms", "5ms", "1s"], 2)]
         self.changed_at = 0
 
     def _names(self):

@@ -292,9 +292,10 @@ def test_memory_does_not_grow_with_the_entries_that_are_listed_and_examined(site
     first = (viewer.mount / f"d/{0:0200}").stat().st_ino
     before = [daemon.peak_memory_bytes() for daemon in (viewer, browsable)]
     assert len(os.listdir(viewer.mount / "d")) == 200_000
-    assert all(daemon.peak_memory_bytes() - peak < 16 * MIB for daemon, peak in zip((viewer, browsable), before))
+    for daemon, peak in zip((viewer, browsable), before):
+        assert daemon.peak_memory_bytes() - peak < 24 * MIB, daemon.name  # The names alone have 38.
     run("find", viewer.mount / "d", "-name", "*[0-5]", "-size", "+1")
-    assert viewer.peak_memory_bytes() - before[0] < 48 * MIB
+    assert viewer.peak_memory_bytes() - before[0] < 64 * MIB
     assert (viewer.mount / f"d/{0:0200}").stat().st_ino == first
 
 

@@ -44,8 +44,9 @@ Result<> DestinationFiles::prepare(Call& call, Id node, Use use) {
 Result<> DestinationFiles::prepare_change(Transaction& tx, const Call& call, const Found& found) {
   const ForeignNode* const foreign = parts_.foreign.find(found.node);
   const std::optional<Sighting> seen = foreign != nullptr ? foreign->seen : found.seen;
-  // A removal on its way may be that of the other link.
-  if (seen && seen->links > 1 && (foreign != nullptr || !tx.steps.previous(kLastId)))
+  // The ledger counts the links of its own files, and a removal on its way may be that of another.
+  if (seen && parts_.links.of(tx, *seen) > 1 &&
+      (foreign != nullptr || tx.nodes.get(found.node).is_foreign || is_drained(tx)))
     return fail(EPERM, "a file with several hard links cannot be changed");
   TRY(parts_.overlay.adopt(tx, found.node));
   // A change is delivered as the file's owner, and a receiver that keeps owners does nothing as root.

@@ -18,6 +18,7 @@ class DestinationFiles final : public Files {
     ForeignNodes& foreign;
     Overlay& overlay;
     Creations& creations;
+    LinkCounts& links;
     Lookups& lookups;
     RemoteFiles& remote;
     FileCalls& own;

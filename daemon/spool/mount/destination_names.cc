@@ -8,19 +8,20 @@
 namespace penstock::spool {
 
 Result<NodeStat> DestinationNames::status_of(Call& call, const Found& found, bool is_lookup) {
-  bool trusts_links = false;
+  std::optional<uint32_t> links;
   const std::optional<NodeStat> foreign =
       TRY(ledger_.transact([&](Transaction& tx) REQUIRES(spool_lock) -> std::optional<NodeStat> {
-        trusts_links = found.seen && S_ISREG(found.seen->attributes.mode) && !tx.steps.previous(kLastId);
         const ForeignNode* const node = foreign_.find(found.node);
+        const bool has_file = found.seen && !S_ISDIR(found.seen->attributes.mode);
+        if (has_file && (node != nullptr || is_drained(tx))) links = parts_.view.links.of(tx, *found.seen);
         if (node == nullptr) return std::nullopt;
         if (is_lookup) parts_.kernel.note_lookup(tx, node->status());
         return node->status();
       }));
-  if (foreign) return *foreign;
   NodeStat status =
-      TRY(is_lookup ? parts_.own.lookup(call, found.node, ".") : parts_.own.stat(call, found.node));
-  if (trusts_links) status.links = found.seen->links;
+      foreign ? *foreign
+              : TRY(is_lookup ? parts_.own.lookup(call, found.node, ".") : parts_.own.stat(call, found.node));
+  status.links = links.value_or(status.links);
   return status;
 }
 
@@ -63,6 +64,10 @@ Result<> DestinationNames::confirm_once(Call& call, Id node) {
   const Found found = TRY(parts_.lookups.confirm(call, node));
   if (found.doubt && found.doubt->code == EACCES) return fail(*found.doubt);
   if (found.has_changed_rights) return fail(ESTALE, "it has changed at the destination");
+  if (found.seen)
+    TRY(ledger_.transact([&](Transaction& tx) REQUIRES(spool_lock) {
+      parts_.view.links.note_sighting(tx, node, *found.seen);
+    }));
   if (call.can_park()) Looks::of(call).prepared.insert(node);
   return {};
 }
@@ -188,7 +193,10 @@ Result<> DestinationNames::remove(Call& call, Id parent, std::string_view text) 
     return {};
   }));
   TRY(prepare_removal(call, node));
-  return parts_.own.remove(call, parent, text);
+  TRY(parts_.own.remove(call, parent, text));
+  const SpoolLock lock(ledger_.mutex());
+  parts_.view.links.note_removal(node);
+  return {};
 }
 
 Result<> DestinationNames::rename(Call& call, Id parent, std::string_view text, Id new_parent,
@@ -205,7 +213,10 @@ Result<> DestinationNames::rename(Call& call, Id parent, std::string_view text, 
   TRY(adopt(node));
   TRY(prepare_withheld(call, node, new_parent, new_text));
   if (victim == 0) TRY(parts_.files.prepare_creation(call, new_parent, new_text));
-  return parts_.own.rename(call, parent, text, new_parent, new_text, replace);
+  TRY(parts_.own.rename(call, parent, text, new_parent, new_text, replace));
+  const SpoolLock lock(ledger_.mutex());
+  if (victim != node) parts_.view.links.note_removal(victim);
+  return {};
 }
 
 }  // namespace penstock::spool

@@ -144,27 +144,32 @@ Result<Found> Lookups::find(Call& call, Id parent, std::string_view text) {
   }
 }
 
+Result<std::vector<Name>> Lookups::names_to_confirm(Transaction& tx, Id node) {
+  constexpr size_t kMostNamesConfirmed = 8;
+  if (const ForeignNode* const foreign = parts_.foreign.find(node)) {
+    if (!foreign->has_name) return fail(ESTALE, "it is gone from the destination");
+    return std::vector{Name{.parent = foreign->parent, .text = foreign->seen.name}};
+  }
+  const std::optional<Name> first = tx.names.oldest_of(node);
+  if (!first || !parts_.overlay.is_settled(tx, *first)) return std::vector<Name>();
+  // The kernel does not tell by which of its links it has come.
+  return first->is_hard_link && tx.nodes.get(node).links <= kMostNamesConfirmed ? tx.names.of(node)
+                                                                                : std::vector{*first};
+}
+
 Result<Found> Lookups::confirm(Call& call, Id node) {
   if (node == kRoot) return find(call, kAboveRoot, "");
-  const std::optional<Name> name =
-      TRY(parts_.ledger.transact([&](Transaction& tx) REQUIRES(spool_lock) -> Result<std::optional<Name>> {
-        if (const ForeignNode* const foreign = parts_.foreign.find(node)) {
-          if (!foreign->has_name) return fail(ESTALE, "it is gone from the destination");
-          return Name{.parent = foreign->parent, .text = foreign->seen.name};
-        }
-        std::optional<Name> first = tx.names.oldest_of(node);
-        if (!first || !parts_.overlay.is_settled(tx, *first)) return std::nullopt;
-        for (const Name& other : first->is_supplanted() ? tx.names.of(node) : std::vector<Name>()) {
-          if (!other.is_supplanted()) return other;
-        }
-        return first;
-      }));
-  if (!name) {
-    if (call.bookmark.looks) call.bookmark.looks->inquiry.reset();
-    return Found{.node = node};
+  const std::vector<Name> names = TRY(parts_.ledger.transact(
+      [&](Transaction& tx) REQUIRES(spool_lock) { return names_to_confirm(tx, node); }));
+  Found found{.node = node};
+  for (const Name& name : names) {
+    const bool is_last = &name == &names.back();
+    if (!is_last && Looks::of(call).prepared.contains(name.id)) continue;
+    found = TRY(find(call, name.parent, name.text));
+    if (found.node != node) return fail(ESTALE, "the destination has something else under its name now");
+    if (!is_last) Looks::of(call).prepared.insert(name.id);
   }
-  Found found = TRY(find(call, name->parent, name->text));
-  if (found.node != node) return fail(ESTALE, "the destination has something else under its name now");
+  if (call.bookmark.looks) call.bookmark.looks->inquiry.reset();
   return found;
 }
 

@@ -10,6 +10,7 @@
 #include "spool/dispatch/inquiries.h"
 #include "spool/view/creations.h"
 #include "spool/view/foreign_nodes.h"
+#include "spool/view/link_counts.h"
 #include "spool/view/overlay.h"
 
 namespace penstock::spool {
@@ -34,7 +35,7 @@ struct Looks {
   Subject subject;
   int64_t ctime_ns = 0;  ///< Of its node, when the look was sent.
   std::unique_ptr<Inquiry> inquiry;
-  std::set<Id> prepared;  ///< The nodes that the call is done with.
+  std::set<Id> prepared;  ///< The nodes and names that the call is done with.
   std::unique_ptr<Listing> listing;
   std::shared_ptr<RemoteQuestion> question;
   std::vector<Block> digests;
@@ -64,6 +65,7 @@ class Lookups {
     ForeignNodes& foreign;
     Overlay& overlay;
     Creations& creations;
+    LinkCounts& links;
   };
 
   explicit Lookups(const Parts& parts) : parts_(parts) {}
@@ -89,6 +91,7 @@ class Lookups {
       REQUIRES(spool_lock);
   Id last_known(Transaction& tx, Id parent, std::string_view text, const std::optional<Name>& name)
       REQUIRES(spool_lock);
+  Result<std::vector<Name>> names_to_confirm(Transaction& tx, Id node) REQUIRES(spool_lock);
   Result<> check_still_there(Transaction& tx, Id directory) REQUIRES(spool_lock);
 
   const Parts parts_;

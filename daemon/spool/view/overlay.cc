@@ -9,6 +9,7 @@
 #include "spool/ledger/ledger.h"
 #include "spool/names/tree_walk.h"
 #include "spool/store/versions.h"
+#include "spool/view/link_counts.h"
 
 namespace penstock::spool {
 namespace {
@@ -100,7 +101,7 @@ bool Overlay::matches(Transaction& tx, const Name& name, const Sighting& seen) {
 
 bool Overlay::has_changes_below(Transaction& tx, Id directory) const {
   const bool is_idle =
-      !tx.steps.previous(kLastId) && tx.names.oldest_change() == 0 && tx.nodes.troubled({}, 1).empty() &&
+      is_drained(tx) && tx.nodes.troubled({}, 1).empty() &&
       std::ranges::none_of(parts_.open_files.all(), [this](const auto& file) REQUIRES(spool_lock) {
         return parts_.open_files.is_unsealed(file.first);
       });
@@ -167,7 +168,9 @@ bool Overlay::reconcile(Transaction& tx, const Name& name, const std::optional<S
   }
   if (name.is_supplanted()) return false;
   if (node.is_directory() && has_changes_below(tx, node.id)) return true;
-  Tree::set_standing(tx, name.id, Standing::supplanted);
+  // A node is one file under all its names, so with one of them it gives up the others.
+  for (const Name& own : tx.names.of(node.id))
+    Tree::set_standing(tx, own.id, node.links > 1 ? Standing::refuted : Standing::supplanted);
   return false;
 }
 

@@ -57,7 +57,12 @@ Result<std::optional<Outcome>> RemoteQuestion::await_until(Instant deadline) {
 }
 
 std::optional<Fingerprint> RemoteFiles::fingerprint_of(Transaction& tx, Id node_id) {
-  if (const ForeignNode* const foreign = parts_.foreign.find(node_id)) return foreign->seen.fingerprint();
+  if (const ForeignNode* const foreign = parts_.foreign.find(node_id)) {
+    Fingerprint print = foreign->seen.fingerprint();
+    if (foreign->seen.links > 1)
+      print.ctime_ns = 0;  // The mount's own change to another link would change it.
+    return print;
+  }
   const std::optional<Node> node = tx.nodes.find(node_id);
   const std::optional<Version> shown =
       node && node->is_foreign ? tx.versions.find(node->shown()) : std::nullopt;
