@@ -13,7 +13,6 @@
 namespace penstock::fuse {
 namespace {
 
-constexpr size_t kHugePageBytes = 2 * kMiB;
 constexpr size_t kWriteHeadBytes = sizeof(fuse_in_header) + sizeof(fuse_write_in);
 
 }  // namespace

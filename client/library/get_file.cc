@@ -14,7 +14,7 @@ namespace penstock::client {
 namespace {
 
 constexpr uint64_t kPieceBytes = 4 * kBlockBytes;
-constexpr size_t kSlots = 12;
+constexpr size_t kSlots = 8;
 constexpr Duration kCancelPoll = std::chrono::milliseconds(100);
 
 Failure given_up() { return fail(ECANCELED, "it was cut short"); }
@@ -163,6 +163,7 @@ Result<> FileGetter::ask(const Piece& piece) {
 
 Result<Checksum> FileGetter::fetch(const Part& part, uint64_t size_bytes, const std::vector<Extent>& pieces) {
   Checksum content{size_bytes};
+  if (pieces.size() > 2 * kSlots) memory_.ask_for_huge_pages();
   free_slots_.resize(kSlots);
   std::iota(free_slots_.rbegin(), free_slots_.rend(), 0);
   for (auto next = pieces.begin(); next != pieces.end() || !asked_.empty() || !writing_.empty();) {

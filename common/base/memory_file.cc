@@ -9,6 +9,8 @@
 
 #include <vector>
 
+#include "base/units.h"
+
 namespace penstock {
 
 Result<Fd> copy_to_memory(int fd, Extent range) {
@@ -39,10 +41,26 @@ Result<SharedMemory> map_shared_memory(int fd, size_t most_bytes) {
       static_cast<uint64_t>(status.st_size) > most_bytes)
     return fail(EINVAL, "the memory is no memfd that is sealed against shrinking, or is too large");
   const auto bytes = static_cast<size_t>(status.st_size);
-  void* const start = ::mmap(nullptr, bytes, PROT_READ | PROT_WRITE, MAP_SHARED, fd, 0);
-  if (start == MAP_FAILED) return fail_errno("cannot map shared memory");
-  return SharedMemory{
-      {static_cast<std::byte*>(start), [bytes](std::byte* mapped) { ::munmap(mapped, bytes); }}, bytes};
+  // Only what is aligned can be mapped as huge pages.
+  const size_t room_bytes = bytes + kHugePageBytes;
+  void* const room = ::mmap(nullptr, room_bytes, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+  if (room == MAP_FAILED) return fail_errno("cannot map shared memory");
+  void* start = room;
+  size_t rest_bytes = room_bytes;
+  std::align(kHugePageBytes, bytes, start, rest_bytes);
+  SharedMemory memory{
+      {static_cast<std::byte*>(start), [room, room_bytes](std::byte*) { ::munmap(room, room_bytes); }},
+      bytes};
+  if (::mmap(start, bytes, PROT_READ | PROT_WRITE, MAP_SHARED | MAP_FIXED, fd, 0) == MAP_FAILED)
+    return fail_errno("cannot map shared memory");
+  return memory;
+}
+
+void SharedMemory::ask_for_huge_pages() const {
+  constexpr int kCollapse = 25;  // MADV_COLLAPSE, of Linux 6.1. It passes over what has no page at all.
+  for (size_t offset = 0; offset < bytes; offset += kHugePageBytes)
+    ::madvise(start.get() + offset, 1, MADV_POPULATE_WRITE);
+  ::madvise(start.get(), bytes, kCollapse);
 }
 
 }  // namespace penstock

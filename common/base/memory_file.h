@@ -16,6 +16,9 @@ Result<Fd> make_shared_memory(size_t bytes);
 struct SharedMemory {
   std::shared_ptr<std::byte> start;  ///< Keeps it mapped.
   size_t bytes = 0;
+
+  /// A direct write from those is one piece for the disk instead of hundreds. Only a hint.
+  void ask_for_huge_pages() const;
 };
 
 /// Fails unless `fd` is such a file, of at most `most_bytes`.

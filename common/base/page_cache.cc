@@ -12,7 +12,8 @@ namespace {
 
 constexpr uint64_t kCacheSamples = 16;
 
-/// The kernel says yes to anybody who could not write the file.
+}  // namespace
+
 bool is_cached(int fd, uint64_t offset) {
   const auto page_bytes = static_cast<size_t>(::sysconf(_SC_PAGESIZE));
   void* const page = ::mmap(nullptr, page_bytes, PROT_READ, MAP_SHARED, fd,
@@ -23,8 +24,6 @@ bool is_cached(int fd, uint64_t offset) {
   ::munmap(page, page_bytes);
   return (state & 1U) != 0;
 }
-
-}  // namespace
 
 bool suits_direct(uint64_t offset, Bytes memory) {
   return (offset | memory.size() | reinterpret_cast<uintptr_t>(memory.data())) % (4 * kKiB) == 0;

@@ -8,6 +8,7 @@ namespace penstock {
 constexpr uint64_t kKiB = 1024;
 constexpr uint64_t kMiB = 1024 * kKiB;
 constexpr uint64_t kGiB = 1024 * kMiB;
+constexpr uint64_t kHugePageBytes = 2 * kMiB;
 constexpr uint64_t kTiB = 1024 * kGiB;
 
 /// The largest file that a mount takes and a receiver accepts.

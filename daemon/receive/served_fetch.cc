@@ -12,6 +12,7 @@
 
 #include "base/buffer_pool.h"
 #include "base/fd.h"
+#include "base/page_cache.h"
 #include "base/result.h"
 #include "receive/export/browse.h"
 #include "receive/export/directory.h"
@@ -65,7 +66,7 @@ Result<RegularFile> ServedFetch::open() const {
                                request_.offset + request_.length <= file.size_bytes();
   if (context_.services().direct_io && is_whole_blocks && is_dense(file) &&
       file.size_bytes() >= kDirectFromBytes && context_.max_payload_bytes() % kDirectAlignment == 0 &&
-      suits_direct_reads(file.fd.get())) {
+      suits_direct_reads(file.fd.get()) && !is_cached(file.fd.get(), request_.offset)) {
     ::fcntl(file.fd.get(), F_SETFL, O_DIRECT);
   }
   return file;
@@ -153,23 +154,28 @@ bool ServedFetch::read_piece() {
   ++taken;
   context_.reserve();
   Piece& piece = pieces_.emplace_back(Piece{range, std::move(buffer)});
-  context_.destination().pools().read(file_.get(), piece.bytes(), range.offset,
-                                      context_.counted([this, &piece](Result<> read) {
-                                        if (read && request_.fingerprint) {
-                                          hash_piece(piece);
-                                        } else {
-                                          piece.read = std::move(read);
-                                        }
-                                      }));
+  if (request_.fingerprint) {
+    read_and_hash(piece);
+  } else {
+    context_.destination().pools().read(
+        file_.get(), piece.bytes(), range.offset,
+        context_.counted([&piece](Result<> read) { piece.read = std::move(read); }));
+  }
   return true;
 }
 
-void ServedFetch::hash_piece(Piece& piece) {
+/// On one thread, so that it is hashed while it is in that processor's cache.
+void ServedFetch::read_and_hash(Piece& piece) {
   context_.run(
-      context_.destination().pools().browsing(), [bytes = piece.bytes()] { return HashedBlock::of(bytes); },
-      [&piece](std::optional<HashedBlock> block) {
-        piece.block = block;
-        piece.read.emplace();
+      context_.destination().pools().browsing(),
+      [fd = file_.get(), bytes = piece.bytes(),
+       offset = piece.range.offset]() -> Result<std::optional<HashedBlock>> {
+        TRY(read_at(fd, bytes, offset));
+        return HashedBlock::of(bytes);
+      },
+      [&piece](const Result<std::optional<HashedBlock>>& block) {
+        piece.block = block.value_or(std::nullopt);
+        piece.read = block ? Result<>() : fail(block.error());
       });
 }
 

@@ -46,7 +46,7 @@ class ServedFetch {
   void limit_to_range(const RegularFile& file);
   void find_data();
   bool read_piece();
-  void hash_piece(Piece& piece);
+  void read_and_hash(Piece& piece);
   void send_pieces();
   void conclude(wire::AnswerKind kind);
 

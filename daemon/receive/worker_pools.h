@@ -22,7 +22,7 @@ class WorkerPools {
   disk::Workers& committing() { return committing_; }
   /// For reading whole files.
   disk::Workers& reading() { return reading_; }
-  /// For looks and listings, and the hashing of what is fetched: somebody is waiting for each.
+  /// For looks and listings, and what is fetched by its fingerprint: somebody is waiting for each.
   disk::Workers& browsing() { return browsing_; }
 
   /// As in disk::Engine.

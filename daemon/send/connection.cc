@@ -39,7 +39,9 @@ Connection::Connection(EventLoop& loop, link::Endpoint& endpoint, std::unique_pt
       fallback_timer_(loop, [this] { leave_fallback(); }),
       look_again_(loop, [this] { dial_if_idle(); }),
       dialer_(endpoint.dial(options_.peers, *this)),
-      scheduler_(loop, endpoint.send_pool(), std::move(engine), outbox, [this] { on_moved(); }),
+      scheduler_(
+          loop, endpoint.send_pool(), std::move(engine), outbox, [this] { on_moved(); },
+          endpoint.settings().workers),
       standbys_(loop, endpoint, options_, outbox,
                 {.ask = std::bind_front(&Scheduler::ask, &scheduler_),
                  .take_over = [this](const std::string& standby) { fail_over(standby); },

@@ -18,8 +18,6 @@ namespace {
 
 /// Beyond this, temporaries are left to the receiver's sweep.
 constexpr size_t kMaxUrgent = spool::kMaxOperationsOut;
-/// They are started as they are needed. Each copies and hashes several GB a second.
-constexpr size_t kMostCopiers = 8;
 
 /// The outbox does not say which operation it has cancelled, so finding out takes a look at each. The more
 /// there are, the more news share one look, whose share of the time thus stays the same. Nothing rests on its
@@ -35,7 +33,7 @@ Result<> check_lengths(std::string_view path, std::string_view source = {}) {
 }  // namespace
 
 Scheduler::Scheduler(EventLoop& loop, BufferPool& send_pool, std::unique_ptr<disk::Engine> engine,
-                     spool::Outbox& outbox, std::function<void()> moved)
+                     spool::Outbox& outbox, std::function<void()> moved, size_t workers)
     : send_pool_(send_pool),
       outbox_(outbox),
       moved_(std::move(moved)),
@@ -44,7 +42,7 @@ Scheduler::Scheduler(EventLoop& loop, BufferPool& send_pool, std::unique_ptr<dis
       cancel_timer_(loop, [this] { find_cancelled(); }),
       engine_(std::move(engine)),
       workers_(std::in_place, loop, "rehash", spool::kMaxLargeOperationsOut),
-      copiers_(std::in_place, loop, "copy", kMostCopiers),
+      copiers_(workers > 1 ? std::make_unique<disk::Workers>(loop, "copy", workers) : nullptr),
       sources_(loop, {.enqueue = [this](Transfer& transfer) { enqueue(transfer); },
                       .wake = [this] { wake(); },
                       .is_yielding = [this] { return yielding_; }}),

@@ -42,7 +42,7 @@ class Scheduler final : private TransferContext {
 
   /// `moved` is called after each round of work, and may take the link away.
   Scheduler(EventLoop& loop, BufferPool& send_pool, std::unique_ptr<disk::Engine> engine,
-            spool::Outbox& outbox, std::function<void()> moved);
+            spool::Outbox& outbox, std::function<void()> moved, size_t workers = 1);
   Scheduler(const Scheduler&) = delete;
   Scheduler& operator=(const Scheduler&) = delete;
   ~Scheduler() override;
@@ -84,7 +84,7 @@ class Scheduler final : private TransferContext {
   spool::Outbox& outbox() override { return outbox_; }
   disk::Engine& engine() override { return *engine_; }
   disk::Workers& workers() override { return *workers_; }
-  disk::Workers& copiers() override { return *copiers_; }
+  disk::Workers* copiers() override { return copiers_.get(); }
   SourceCalls& sources() override { return sources_; }
   void enqueue(Transfer& transfer) override;
   uint64_t expect(Transfer& transfer) override;
@@ -115,7 +115,7 @@ class Scheduler final : private TransferContext {
   Timer cancel_timer_;
   std::unique_ptr<disk::Engine> engine_;
   std::optional<disk::Workers> workers_;
-  std::optional<disk::Workers> copiers_;
+  std::unique_ptr<disk::Workers> copiers_;
   SourceCalls sources_;
   MessagePacker packer_;
   Lanes lanes_;

@@ -94,12 +94,12 @@ class Download final : public OperationTransfer {
       std::copy_n(bytes.data(), bytes.size(), target.data());
       return HashedBlock::of(bytes);
     };
-    if (range_.length <= kBlockBytes) {
+    if (range_.length <= kBlockBytes || context_.copiers() == nullptr) {
       piece.copied = work();
       hash_copied();
       return;
     }
-    context_.copiers().run(
+    context_.copiers()->run(
         work, [self = keep(this), &piece, payload = std::move(payload)](std::optional<HashedBlock> block) {
           piece.copied = block;
           self->hash_copied();

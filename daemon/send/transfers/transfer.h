@@ -38,8 +38,8 @@ class TransferContext {
   virtual spool::Outbox& outbox() = 0;
   virtual disk::Engine& engine() = 0;
   virtual disk::Workers& workers() = 0;
-  /// For short work on a payload, which holds a credit meanwhile.
-  virtual disk::Workers& copiers() = 0;
+  /// For short work on a payload, which holds a credit meanwhile. Null if the loop is the only worker.
+  virtual disk::Workers* copiers() = 0;
   virtual SourceCalls& sources() = 0;
 
   /// Has Transfer::fill() called until it returns Fill::finished.

@@ -5,7 +5,8 @@ namespace {
 
 constexpr size_t kShortestRun = 8;
 /// Less than any program needs to learn that another node has delivered something.
-constexpr Duration kLongestGapInRun = std::chrono::milliseconds(10);
+constexpr Duration kLongestGapForGuess = std::chrono::milliseconds(10);
+constexpr Duration kLongestGapInRun = std::chrono::milliseconds(50);
 constexpr Duration kNewFor = std::chrono::seconds(60);
 constexpr size_t kMostRemembered = 16384;
 
@@ -18,7 +19,8 @@ bool Creations::guess(const Call& call, Id parent, std::string_view text) {
   const Instant now = runtime_.now();
   Run& own = run->second;
   if (now - own.latest > kLongestGapInRun || (!own.absent.empty() && own.absent != text)) own.creations = 0;
-  return own.creations >= kShortestRun && now - directory->second < kNewFor;
+  return own.creations >= kShortestRun && now - own.latest <= kLongestGapForGuess &&
+         now - directory->second < kNewFor;
 }
 
 void Creations::note_absent(const Call& call, std::string_view text, bool is_certain) {
