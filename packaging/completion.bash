@@ -3,7 +3,7 @@
 
 _penstock() {
   local current=${COMP_WORDS[COMP_CWORD]} previous=${COMP_WORDS[COMP_CWORD - 1]} command='' words='' i
-  local commands='status wait ls put verify sum publish discard forget retry pause resume acknowledge metrics
+  local commands='status wait ls put get verify sum publish discard forget retry pause resume acknowledge metrics
     doctor bench keygen'
   for ((i = 1; i < COMP_CWORD; i++)); do
     case ${COMP_WORDS[i]} in
@@ -22,6 +22,7 @@ _penstock() {
       wait) words='--strict --timeout' ;;
       ls) words='--json --state' ;;
       put) words='--recursive --parents --remove-source --timeout --verbose' ;;
+      get) words='--recursive --parents --timeout --verbose' ;;
       verify) words='--timeout --verbose' ;;
       forget) words='--older-than' ;;
       bench) words='--size --json' ;;
