@@ -43,6 +43,9 @@ struct Provenance {
   /// Only where root has had a hand in it: all who own or have owned the directories above it in the mount.
   /// `mkdir -m 700 d; echo x > d/f; chown user d/f d` must work whichever of them has `d` at the destination.
   std::vector<DirectoryOwner> directory_owners;
+  /// It is a later version of the file that has its name at the destination, and takes over that one's ACL
+  /// and user attributes.
+  bool continues_file = false;
 
   bool operator==(const Provenance&) const = default;
 };

@@ -44,16 +44,16 @@ std::optional<Digest> Digest::from_raw(std::string_view raw) {
 /// Half of a digest, which a true one has once in 2^64.
 constexpr std::string_view kUnreadMark = "[unread]";
 
-Digest Digest::of_unread(int64_t mtime_ns) {
-  const uint64_t time = htole64(static_cast<uint64_t>(mtime_ns));
-  return from_raw(std::string(kUnreadMark).append(text_of(std::as_bytes(std::span(&time, 1))))).value();
+Digest Digest::of_unread(uint64_t identity, int64_t mtime_ns) {
+  const auto folded = [](uint64_t value) { return htole32(static_cast<uint32_t>(value ^ (value >> 32U))); };
+  const std::array parts = {folded(identity), folded(static_cast<uint64_t>(mtime_ns))};
+  return from_raw(std::string(kUnreadMark).append(text_of(std::as_bytes(std::span(parts))))).value();
 }
 
-std::optional<int64_t> Digest::time_if_unread() const {
-  if (!raw().starts_with(kUnreadMark)) return std::nullopt;
-  uint64_t time = 0;
-  std::memcpy(&time, &bytes[kUnreadMark.size()], sizeof time);
-  return static_cast<int64_t>(le64toh(time));
+bool Digest::is_unread() const { return raw().starts_with(kUnreadMark); }
+
+bool Digest::is_unread_of(uint64_t identity) const {
+  return raw().starts_with(of_unread(identity, 0).raw().substr(0, kUnreadMark.size() + sizeof(uint32_t)));
 }
 
 std::string Digest::hex() const { return to_hex(raw()); }

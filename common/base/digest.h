@@ -36,10 +36,13 @@ struct Digest {
   std::string_view raw() const { return text_of(bytes); }
   std::string hex() const;
 
-  /// Stands in for the digest of a foreign file that nobody has read, and tells only its time.
-  static Digest of_unread(int64_t mtime_ns);
-  /// That time, if it is such a one.
-  std::optional<int64_t> time_if_unread() const;
+  /// Stands in for the digest of a foreign file that nobody has read, or of a foreign directory. `identity`
+  /// is
+  /// as in Fingerprint.
+  static Digest of_unread(uint64_t identity, int64_t mtime_ns);
+  bool is_unread() const;
+  /// Whether it stands in for that object, with whichever time.
+  bool is_unread_of(uint64_t identity) const;
 
   bool operator==(const Digest&) const = default;
 };

@@ -32,6 +32,7 @@ void put(const Provenance& from, pb::Request& to) {
   to.set_has_umask(from.unmasked_permissions.has_value());
   to.set_unmasked_permissions(from.unmasked_permissions.value_or(0));
   to.set_group_chosen(from.group_chosen);
+  to.set_continues_file(from.continues_file);
   to.mutable_former_owners()->Add(from.former_owners.begin(), from.former_owners.end());
   for (const DirectoryOwner& owner : from.directory_owners) {
     pb::DirectoryOwner& entry = *to.add_directory_owners();
@@ -267,6 +268,7 @@ Result<Provenance> get_provenance(const pb::Request& from) {
   Provenance provenance{from.has_umask() ? std::optional(from.unmasked_permissions()) : std::nullopt,
                         from.group_chosen(),
                         {from.former_owners().begin(), from.former_owners().end()}};
+  provenance.continues_file = from.continues_file();
   for (const pb::DirectoryOwner& owner : from.directory_owners()) {
     if (owner.levels_up() > kMaxPathBytes) return malformed("a directory beyond the longest path");
     provenance.directory_owners.push_back(

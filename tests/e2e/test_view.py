@@ -100,8 +100,12 @@ def test_reads_and_changes_move_only_the_blocks_that_they_touch(site, browsable)
 
 @pytest.mark.parametrize("change", ["dd if=/dev/zero of=f bs=1M count=40 conv=notrunc", "rm f", "cp f g; mv g f",
                                     "touch -r f t; dd if=/dev/zero of=f bs=1M count=40 conv=notrunc; touch -r t f"])
-def test_reader_gets_one_version_or_estale(viewer, browsable, change):
+@pytest.mark.parametrize("is_in_ledger", [False, True])
+def test_reader_gets_one_version_or_estale(viewer, browsable, change, is_in_ledger):
     write_noise(browsable.export / "f", 40 * MIB)
+    if is_in_ledger:
+        (viewer.mount / "f").chmod(0o640)
+        viewer.wait()
     with open(viewer.mount / "f", "rb", buffering=0) as old:
         first = old.read(100)
         time.sleep(0.02)  # A tick of the clock that stamps files.
@@ -149,6 +153,72 @@ def test_change_to_a_foreign_file_spares_what_has_taken_its_place(viewer, browsa
     viewer.wait(expect=1)
     assert {file.name: file.read_text() for file in browsable.export.iterdir()} == dict.fromkeys(
         ["appended", "removed", "moved"], "new\n")
+
+
+@pytest.mark.parametrize("change, name", [
+    ("rm f", "f"), ("mv f g", "f"), ("chmod 666 f", "f"), ("ln f g", "f"), ("mv d e", "d"), ("chmod 777 d", "d")])
+def test_change_spares_a_replacement_of_the_same_size_and_time(viewer, browsable, source, change, name):
+    export = browsable.export
+    shell("mkdir d d.new; echo old >f; echo new >f.new; touch -r f f.new", export)
+    viewer.cli("pause")
+    shell(change, viewer.mount)
+    shell(f"mv {name} {name}.old; mv {name}.new {name}; cp -a . {source}", export)
+    viewer.cli("resume")
+    viewer.wait(expect=1)
+    assert_same_tree(export, source)
+    viewer.cli("discard", viewer.mount)
+    viewer.wait()
+    assert_same_tree(export, source)
+
+
+def test_export_without_overwrite_keeps_a_foreign_file_that_looks_like_the_one_moved_onto_it(site):
+    receiver = site.receiver(export={"allow_browse": True, "overwrite": False})
+    viewer = site.viewer(receiver)
+    shell("echo a >a; echo b >b; touch -r a b", receiver.export)
+    (viewer.mount / "a").rename(viewer.mount / "b")
+    viewer.wait(expect=1)
+    assert [(receiver.export / name).read_text() for name in "ab"] == ["a\n", "b\n"]
+
+
+@pytest.mark.parametrize("is_down", [False, True])
+def test_rename_onto_a_name_that_showed_nothing_replaces_nothing(viewer, browsable, is_down):
+    shell("echo ours >delivered", viewer.mount)
+    viewer.wait()
+    if is_down:
+        browsable.stop()
+        rename = "python3 -c 'import os, sys; os.rename(*sys.argv[1:])'"
+    else:
+        viewer.cli("pause")
+        rename = "mv -n"
+    shell(f"echo ours >new; ln -s x link; {rename} new a; {rename} link b; {rename} delivered c", viewer.mount)
+    shell("for name in a b c; do echo theirs >$name; done", browsable.export)
+    if is_down:
+        browsable.start()
+    viewer.cli("resume")
+    viewer.wait(expect=1)
+    assert [(browsable.export / name).read_text() for name in "abc"] == ["theirs\n"] * 3
+    viewer.cli("publish", viewer.mount)
+    viewer.wait()
+    assert [(browsable.export / name).read_text() for name in "ac"] == ["ours\n"] * 2
+
+
+def test_new_times_leave_a_foreign_mode_alone(viewer, browsable):
+    shell("echo x >f; chmod 6755 f; mkdir -m 2555 d", browsable.export)
+    shell("touch -d @1000 f d", viewer.mount)
+    viewer.wait()
+    assert shell("stat -c '%a %Y' f d", browsable.export).stdout == "6755 1000\n2555 1000\n"
+
+
+@pytest.mark.parametrize("change", ["touch f", "chmod 600 f", "mv f g"])
+def test_changing_what_has_replaced_a_delivered_file_does_not_hide_the_loss(viewer, browsable, change):
+    shell("echo ours >f; echo ours >kept", viewer.mount)
+    viewer.wait()
+    (browsable.export / "f").write_text("another")
+    shell(change, viewer.mount)
+    assert "replaced" in viewer.cli("wait", "--strict", viewer.mount, expect=1).stderr
+    assert "replaced" in viewer.cli("verify", viewer.mount, expect=1).stderr
+    shell("for name in [fg]; do echo again >$name; done", viewer.mount)
+    viewer.cli("wait", "--strict", viewer.mount)
 
 
 def test_wait_proves_nothing_of_a_foreign_file(viewer, browsable):

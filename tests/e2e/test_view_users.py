@@ -2,12 +2,16 @@
 
 import os
 import stat
+import struct
 
 import pytest
 
 from harness import eventually, require_root, run, shell
 
 ALICE, BOB, OUTSIDER, TEAM = 60001, 60002, 60003, 60100
+ACL = "system.posix_acl_access"
+# u::rw-, u:OUTSIDER:---, g::r--, mask::r--, o::r--
+ALL_BUT_OUTSIDER = struct.pack("<I" + "HHi" * 5, 2, 1, 6, -1, 2, 0, OUTSIDER, 4, 4, -1, 16, 4, -1, 32, 4, -1)
 
 
 def as_user(uid):
@@ -72,13 +76,32 @@ def test_mkdir_while_the_peer_is_down_takes_no_directory_from_its_owners(site):
 def test_receiver_that_keeps_owners_enforces_what_the_mode_does_not_show(site):
     viewer, receiver = start(site, "preserve")
     shell(f"echo secret >denied; chown {ALICE} denied", receiver.export)
-    # u::rw-, u:OUTSIDER:---, g::r--, mask::r--, o::r--
-    entries = [(1, 6, -1), (2, 0, OUTSIDER), (4, 4, -1), (16, 4, -1), (32, 4, -1)]
-    os.setxattr(receiver.export / "denied", "system.posix_acl_access", b"\2\0\0\0" + b"".join(
-        tag.to_bytes(2, "little") + rights.to_bytes(2, "little") + uid.to_bytes(4, "little", signed=True)
-        for tag, rights, uid in entries))
+    os.setxattr(receiver.export / "denied", ACL, ALL_BUT_OUTSIDER)
     assert "Permission denied" in shell("cat denied", viewer.mount, expect=1, **as_user(OUTSIDER)).stderr
     assert shell("cat denied", viewer.mount, **as_user(BOB)).stdout == "secret\n"
+
+
+@pytest.mark.parametrize("owners", ["preserve", "receiver"])
+def test_changed_file_keeps_its_acl_and_user_attributes(site, owners):
+    viewer, receiver = start(site, owners)
+    file = receiver.export / "f"
+    shell(f"echo secret >f; chown {ALICE}:{TEAM} f", receiver.export)
+    attributes = {ACL: ALL_BUT_OUTSIDER, "user.run": b"42"}
+    for name, value in attributes.items():
+        os.setxattr(file, name, value)
+    for change in ("echo more >>f", "seq 300000 >f"):
+        shell(change, viewer.mount, **as_user(ALICE))
+        viewer.wait()
+        assert {name: os.getxattr(file, name) for name in attributes} == attributes
+
+
+def test_own_name_that_gets_another_owner_at_the_destination_is_that_users(site):
+    viewer, receiver = start(site, "receiver")
+    shell("mkdir d; echo mine >f", viewer.mount, **as_user(OUTSIDER))
+    viewer.wait()
+    shell(f"rmdir d; mkdir d; echo secret >d/f; chown -R {ALICE} d f; chmod 700 d f", receiver.export)
+    for command in ("cat f", "chmod 666 f", "chmod 777 d", "cat d/f"):
+        shell(command, viewer.mount, expect=1, **as_user(OUTSIDER))
 
 
 def test_top_directory_that_shuts_others_out_does_so_in_the_mount(site):

@@ -52,7 +52,9 @@ Sighting sighting_of(const ExportBinding& binding, const struct statx& status) {
           .allocated_bytes = status.stx_blocks * S_BLKSIZE,
           .ctime_ns = ns_of(status.stx_ctime),
           .links = status.stx_nlink,
-          .has_stand_in_owner = status.stx_uid == stand_in.uid,
+          // A file server may squash the daemon itself.
+          .has_stand_in_owner =
+              status.stx_uid == stand_in.uid || (stand_in.uid == 0 && status.stx_uid == kNobody),
           .has_stand_in_group = status.stx_gid == stand_in.gid};
 }
 
@@ -179,6 +181,13 @@ Result<ExportAccess> begin_browsing(const ExportBinding& binding, const wire::Re
 }
 
 }  // namespace
+
+std::optional<uint64_t> identity_of(const Entry& entry) {
+  struct statx status{};
+  const auto examine = [&] { return examine_at(entry.directory.fd(), entry.name.c_str(), 0, status); };
+  if (entry.directory.attempt(examine) != 0) return std::nullopt;
+  return identity_of(status);
+}
 
 Result<Findings> browse(const ExportBinding& binding, const wire::Request& request) {
   const ExportAccess access = TRY(begin_browsing(binding, request));

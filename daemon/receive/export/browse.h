@@ -20,4 +20,7 @@ Result<RegularFile> open_by_fingerprint(const ExportBinding& binding, const wire
 /// Call it after the last read. Fails with ESTALE unless the file still has the request's fingerprint.
 Result<> confirm_fingerprint(int fd, const wire::Request& request);
 
+/// As in Fingerprint. Nothing if the name is free, or cannot be examined.
+std::optional<uint64_t> identity_of(const Entry& entry);
+
 }  // namespace penstock::receive

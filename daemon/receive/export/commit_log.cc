@@ -57,7 +57,7 @@ std::string line_for(const ExportBinding& binding, const wire::Request& request)
       format_time(binding.runtime.wall_ns()), event, json_string(binding.node), binding.spool_id,
       request.user.uid, json_string(printable(binding.options.name)), json_string(printable(request.path)));
   if (!request.source.empty()) line += fmt::format(R"(,"source":{})", json_string(printable(request.source)));
-  if (request.digest && !request.digest->time_if_unread() && !S_ISLNK(request.attributes.mode))
+  if (request.digest && !request.digest->is_unread() && !S_ISLNK(request.attributes.mode))
     line += fmt::format(R"(,"size":{},"digest":"{}")", request.size_bytes, request.digest->hex());
   return line + "}\n";
 }

@@ -32,9 +32,7 @@ bool is_small_enough(const Precondition& precondition, const struct stat& there)
 /// Whether `there` is something that the sender sent, or the very content that the request brings.
 Result<bool> is_known(const wire::Request& request, Occupant& there, bool trusts_stamp) {
   const std::vector<SentContent>& own = request.precondition->own;
-  const auto has_stamp = [&](const SentContent& sent) {
-    return there.has_stamp(sent.size_bytes, sent.mtime_ns);
-  };
+  const auto has_stamp = [&](const SentContent& sent) { return there.has_stamp(sent); };
   if ((trusts_stamp || !there.is_readable()) && std::ranges::any_of(own, has_stamp)) return true;
   // It may be somebody else's, so it is not lent a mode.
   if (!there.is_readable()) return there.has_stamp(request.size_bytes, request.attributes.mtime_ns);

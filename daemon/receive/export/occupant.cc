@@ -15,6 +15,7 @@
 #include "base/precondition.h"
 #include "base/result.h"
 #include "disk/reread.h"
+#include "receive/export/browse.h"
 #include "receive/export/directory.h"
 #include "receive/export/export_access.h"
 #include "receive/export/identity.h"
@@ -65,15 +66,23 @@ bool Occupant::has_stamp(uint64_t size_bytes, int64_t mtime_ns) const {
   return is_file_of(size_bytes) && is_stored_as(mtime_ns, to_ns(status_.st_mtim));
 }
 
+bool Occupant::has_stamp(const SentContent& sent) const {
+  return has_stamp(sent.size_bytes, sent.mtime_ns) && !is_ruled_out_by(sent.digest);
+}
+
+bool Occupant::is_ruled_out_by(const Digest& digest) const {
+  return digest.is_unread() && !digest.is_unread_of(identity_of(entry_).value_or(0));
+}
+
 Result<bool> Occupant::has_content(uint64_t size_bytes, const Digest& digest) {
   if (S_ISLNK(status_.st_mode)) {
     const std::optional<std::string> target = entry_.read_link();
     return target && SentContent::of_link(*target).digest == digest;
   }
   if (!is_file_of(size_bytes)) return false;
-  if (const std::optional<int64_t> mtime_ns = digest.time_if_unread())
-    return has_stamp(size_bytes, *mtime_ns) ||
-           (digest == request_.digest && has_stamp(size_bytes, request_.attributes.mtime_ns));
+  if (digest.is_unread())
+    return digest == Digest::of_unread(identity_of(entry_).value_or(0), to_ns(status_.st_mtim)) ||
+           (digest == request_.digest && has_stamp({size_bytes, request_.attributes.mtime_ns, digest}));
   if (!digest_) {
     const RegularFile file = TRY(open());
     status_ = file.status;
@@ -89,6 +98,7 @@ Result<bool> Occupant::has_content() {
 
 Result<bool> Occupant::is_as_delivered() {
   if ((status_.st_mode & S_IFMT) != (request_.attributes.mode & S_IFMT)) return false;
+  if (request_.digest && is_ruled_out_by(*request_.digest)) return false;
   if (S_ISDIR(status_.st_mode) || !request_.digest) return true;
   if (has_stamp(request_.size_bytes, request_.attributes.mtime_ns)) return true;
   // After `touch` the request has the new time, and may tell the one with which the file was sent.

@@ -27,6 +27,9 @@ class Occupant {
   bool is_file_of(uint64_t size_bytes) const;
   /// Whether it is a regular file of this size and time, which spares reading it.
   bool has_stamp(uint64_t size_bytes, int64_t mtime_ns) const;
+  /// The same, and for a foreign file that was never read, whether it is that very one.
+  bool has_stamp(const SentContent& sent) const;
+
   /// Whether it is a regular file or a symbolic link with this content. Reads a file at most once.
   Result<bool> has_content(uint64_t size_bytes, const Digest& digest);
   /// The same for the content of the request.
@@ -47,6 +50,8 @@ class Occupant {
   Occupant(const ExportAccess& access, const wire::Request& request, Entry entry, const struct stat& status)
       : access_(access), request_(request), entry_(std::move(entry)), status_(status) {}
   Result<RegularFile> open_name(bool despite_mode) const;
+  /// Whether `digest` stands in for another object than this.
+  bool is_ruled_out_by(const Digest& digest) const;
 
   const ExportAccess& access_;
   const wire::Request& request_;

@@ -268,10 +268,12 @@ Result<> remove(const ExportAccess& access, const Request& request) {
 }
 
 Result<> change_attributes(const ExportAccess& access, const Request& request) {
-  if (S_ISDIR(request.attributes.mode)) return make_directory(access, request, true);
+  // Only a foreign directory has a digest. Any other is made if it is missing.
+  if (S_ISDIR(request.attributes.mode) && !request.digest) return make_directory(access, request, true);
   const Found found = TRY(find(access, request, request.path));
   const std::optional<Occupant> object = TRY(delivered_at(access, request, found));
   if (!object) return gone(request.path);
+  if (S_ISDIR(object->status().st_mode)) return make_directory(access, request, true);
   if (S_ISLNK(object->status().st_mode)) {
     access.note_effect();
     TRY(update_link(access, request, found.entry()));

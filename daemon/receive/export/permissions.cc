@@ -2,6 +2,7 @@
 
 #include <endian.h>
 #include <fcntl.h>
+#include <linux/limits.h>
 #include <linux/posix_acl.h>
 #include <linux/posix_acl_xattr.h>
 #include <sched.h>
@@ -37,17 +38,49 @@ namespace {
 constexpr uint32_t kLeaveId = UINT32_MAX;
 constexpr mode_t kParentMode = 0755;
 
-/// Empty if it has none.
-Result<std::vector<char>> default_acl_of(const Directory& directory) {
-  constexpr const char* kName = "system.posix_acl_default";
-  const std::string path = path_of_descriptor(directory.fd());
-  ssize_t size = ::getxattr(path.c_str(), kName, nullptr, 0);
-  std::vector<char> acl(std::max<ssize_t>(size, 0));
-  if (size > 0) size = ::getxattr(path.c_str(), kName, acl.data(), acl.size());
+constexpr const char* kAccessAcl = "system.posix_acl_access";
+
+/// Empty if it has none. `fd` may be an O_PATH descriptor.
+Result<std::vector<char>> extended_attribute_of(int fd, const char* name) {
+  const std::string path = path_of_descriptor(fd);
+  ssize_t size = ::getxattr(path.c_str(), name, nullptr, 0);
+  std::vector<char> value(std::max<ssize_t>(size, 0));
+  if (size > 0) size = ::getxattr(path.c_str(), name, value.data(), value.size());
   if (size < 0 && errno != ENODATA && errno != EOPNOTSUPP)
-    return fail_errno("cannot read the default ACL of its directory");
-  acl.resize(std::max<ssize_t>(size, 0));
-  return acl;
+    return fail_errno("cannot read {}", printable(name));
+  value.resize(std::max<ssize_t>(size, 0));
+  return value;
+}
+
+Result<std::vector<char>> default_acl_of(const Directory& directory) {
+  return extended_attribute_of(directory.fd(), "system.posix_acl_default");
+}
+
+/// An empty one removes it.
+Result<> set_acl(int fd, const std::vector<char>& acl) {
+  const int result =
+      acl.empty() ? ::fremovexattr(fd, kAccessAcl) : ::fsetxattr(fd, kAccessAcl, acl.data(), acl.size(), 0);
+  if (result != 0 && errno != ENODATA && errno != EOPNOTSUPP) return fail_errno("cannot set its ACL");
+  return {};
+}
+
+/// Without its ACL, a file would give its group all that the ACL's mask allows.
+Result<> take_over_extended_attributes(const Entry& predecessor, int fd) {
+  const Result<Fd> earlier = predecessor.directory.pin(predecessor.name);
+  if (!earlier) return earlier.error().code == ENOENT ? Result<>() : fail(earlier.error());
+  if (!S_ISREG(TRY(examine(earlier->get())).st_mode)) return {};
+  std::vector<char> names(XATTR_LIST_MAX);
+  const ssize_t size = ::listxattr(path_of_descriptor(earlier->get()).c_str(), names.data(), names.size());
+  if (size < 0) return errno == EOPNOTSUPP ? Result<>() : fail_errno("cannot list its extended attributes");
+  for (size_t at = 0; at < static_cast<size_t>(size); at += std::strlen(&names[at]) + 1) {
+    if (!std::string_view(&names[at]).starts_with("user.")) continue;
+    const Result<std::vector<char>> value = extended_attribute_of(earlier->get(), &names[at]);
+    if (!value && value.error().code == EACCES) continue;  // It may be written and not read.
+    if (!value) return fail(value.error());
+    if (::fsetxattr(fd, &names[at], value->data(), value->size(), 0) != 0)
+      return fail_errno("cannot set {}", printable(&names[at]));
+  }
+  return set_acl(fd, TRY(extended_attribute_of(earlier->get(), kAccessAcl)));
 }
 
 /// What the default ACL of `directory` leaves of the permissions of a new object; nothing if it has none.
@@ -168,6 +201,8 @@ bool belongs_to_another(const ExportAccess& access, const struct stat& status) {
 
 Result<> NewFileAttributes::set(const wire::Request& request, const Directory& parent, int fd) {
   TRY(follow_group(access_, request, fd));
+  if (request.provenance.continues_file)
+    TRY(take_over_extended_attributes({parent, std::string(name_of(request.path))}, fd));
   if (request.provenance.unmasked_permissions && parent.id() != last_parent_) {
     allowed_there_ = TRY(allowed_by_default_acl(parent));
     last_parent_ = parent.id();
@@ -179,8 +214,9 @@ Result<> NewFileAttributes::set(const wire::Request& request, const Directory& p
 Result<> update_file(const ExportAccess& access, const wire::Request& request, int fd) {
   TRY(follow_owner(access, request, fd));
   TRY(follow_group(access, request, fd));
-  // Without a chmod it keeps the mode that it was made with, under whichever default ACL that was.
-  if (!request.provenance.unmasked_permissions) {
+  // Without a chmod it keeps the mode that it was made with, under whichever default ACL that was. A foreign
+  // file keeps even a setuid bit.
+  if (!request.provenance.unmasked_permissions && TRY(examine(fd)).st_mode != request.attributes.mode) {
     TRY(set_mode(fd, request.attributes.mode & (ACCESSPERMS | S_ISVTX)));
   }
   return set_times(fd, request.attributes);
@@ -196,7 +232,9 @@ Result<> update_directory(const ExportAccess& access, const wire::Request& reque
   // hands down its group, which a site relies on once it has set it.
   const mode_t mode =
       TRY(mode_under(directory, request)) | S_IRWXU | ((request.attributes.mode | status.st_mode) & S_ISGID);
-  Result<> changed = set_directory_mode(fd.get(), status, mode);
+  // A foreign one that only gets new times may stay read-only.
+  const bool keeps_mode = request.digest && status.st_mode == request.attributes.mode;
+  Result<> changed = keeps_mode ? Result<>() : set_directory_mode(fd.get(), status, mode);
   if (changed) changed = set_times(fd.get(), request.attributes);
   return changed || changed.error().code == EPERM ? Result<>() : changed;
 }
@@ -228,15 +266,11 @@ bool may_be_made_on_loan(const Directory& parent, const struct stat& status) {
 Result<> take_over(int fd) { return change_ids_as_daemon(fd, current_user().uid, kLeaveId); }
 
 Result<> inherit_from(const Directory& parent, int fd) {
-  constexpr const char* kName = "system.posix_acl_access";
   const struct stat directory = TRY(examine(parent.fd()));
   const uint32_t gid = (directory.st_mode & S_ISGID) != 0 ? directory.st_gid : current_user().gid;
   if (TRY(examine(fd)).st_gid != gid && change_ids(fd, kLeaveId, gid) != 0)
     TRY(change_ids_as_daemon(fd, kLeaveId, gid));
-  const std::vector<char> acl = TRY(default_acl_of(parent));
-  const int result =
-      acl.empty() ? ::fremovexattr(fd, kName) : ::fsetxattr(fd, kName, acl.data(), acl.size(), 0);
-  if (result != 0 && errno != ENODATA && errno != EOPNOTSUPP) return fail_errno("cannot set its ACL");
+  TRY(set_acl(fd, TRY(default_acl_of(parent))));
   return set_mode(fd, 0600);
 }
 

@@ -126,11 +126,17 @@ Result<bool> FileCommands::try_discard(Transaction& tx, const Rights& rights, Id
 /// The destination has the name elsewhere than the mount shows it. What the spool still has is sent again
 /// under the new name; the rest can only leave the listing.
 void FileCommands::disown(Transaction& tx, Name name) {
-  const Node node = tx.nodes.get(name.node);
+  Node node = tx.nodes.get(name.node);
   const std::optional<Version> sealed = tx.versions.find(node.sealed);
-  if (node.is_regular() && node.draft == 0 && (!sealed || sealed->blob == 0)) {
+  const bool is_only_there = node.is_regular() ? node.draft == 0 && (!sealed || sealed->blob == 0)
+                                               : node.is_foreign && Tree::is_empty(tx, node.id);
+  if (is_only_there) {
     parts_.disposal.unlist(tx, name);
     return;
+  }
+  if (node.is_directory() && node.identity != 0) {
+    node.identity = 0;
+    Tree::save(tx, node);
   }
   forget_former_owners(tx, node.id);
   drop_reveal(tx, name.id);

@@ -12,6 +12,14 @@
 #include "spool/store/versions.h"
 
 namespace penstock::spool {
+namespace {
+
+Failure displaced() {
+  return fail(ESTALE,
+              "what was delivered has been replaced there. Run `penstock forget` on it, and copy it again.");
+}
+
+}  // namespace
 
 ClientJobs::~ClientJobs() {
   // If the ledger fails here, the next start drops them.
@@ -155,6 +163,7 @@ Result<Name> ClientJobs::place_for_put(Transaction& tx, const std::string& path,
 Result<> ClientJobs::verify(uint64_t ticket, const std::string& path) {
   return parts_.ledger.transact([&](Transaction& tx) REQUIRES(spool_lock) -> Result<> {
     const Name name = TRY(rights_.resolve(tx, path));
+    if (tx.nodes.get(name.node).stands_for_loss()) return displaced();
     const std::optional<FileReport> file = parts_.reporter.report(tx, rights_, name);
     if (!file || file->state != FileState::delivered || !file->digest) {
       return fail(EINVAL,
@@ -172,6 +181,7 @@ Result<> ClientJobs::check(Transaction& tx, uint64_t ticket, Id name_id) {
   parts_.planner.enqueue(tx, name_id);
   const Name name = tx.names.get(name_id);
   const Node node = tx.nodes.get(name.node);
+  if (node.stands_for_loss()) return displaced();
   if (name.state.owes_content() || (node.is_regular() && node.sealed == 0))
     return fail(EAGAIN,
                 "it has no closed version to deliver under this name. `penstock ls` shows its state.");

@@ -58,8 +58,9 @@ size_t NameSnapshot::read_page(Transaction& tx) {
   for (const Name& name : page) {
     listing.read_up_to = name.id;
     const auto node = tx.nodes.get(name.node);
-    const bool was_sent = !node.is_foreign && !node.is_local_only();
-    const bool counts = was_sent && (listing.every_owner || rights_.may_have_written(node.attributes));
+    const bool was_sent = (!node.is_foreign && !node.is_local_only()) || node.stands_for_loss();
+    const bool counts = was_sent && (listing.every_owner || node.stands_for_loss() ||
+                                     rights_.may_have_written(node.attributes));
     listing.vouched_for |= counts;
     if (node.is_directory()) {
       add_directory(name.id, node, listing.every_owner);
@@ -91,7 +92,8 @@ bool NameSnapshot::fill(Transaction& tx) {
     size_ += listing.files.size();
     const std::optional<Node> node = tx.nodes.find(directory);
     const bool counts = node && !node->is_foreign && (listing.every_owner || rights_.owns(node->attributes));
-    if (counts && !listing.vouched_for && listing.name != 0) single_names_.push_back(listing.name);
+    if (((counts && !listing.vouched_for) || (node && node->stands_for_loss())) && listing.name != 0)
+      single_names_.push_back(listing.name);
   }
   size_ += single_names_.size();
   return true;

@@ -114,6 +114,14 @@ Handoff Picker::handoff_for(Transaction& tx, const Step& step) {
     if (const std::optional<Node> node = tx.nodes.find(step.node))
       handoff.operation.digest = SentContent::of_link(node->target).digest;
   }
+  if (S_ISDIR(step.attributes.mode) && peer.capabilities.has(Capability::browse) &&
+      (step.kind == OperationKind::rename || step.kind == OperationKind::attributes)) {
+    if (const std::optional<Node> node = tx.nodes.find(step.node);
+        node && node->is_foreign && node->identity != 0)
+      handoff.operation.digest = Digest::of_unread(node->identity, 0);
+  }
+  handoff.operation.provenance.continues_file =
+      options_.shows_destination && step.kind == OperationKind::file && !step.first;
   if (step.kind == OperationKind::rename && S_ISDIR(step.attributes.mode) &&
       peer.capabilities.has(Capability::merge) && is_kept_directory(tx, step.path)) {
     handoff.operation.merge_last = options_.markers;

@@ -61,6 +61,12 @@ struct Node {
   bool is_foreign = false;
   /// As in Fingerprint, if it was found there. It stays its inode number in the mount.
   uint64_t identity = 0;
+  /// Of a foreign file, its times there. Any change through the mount makes `ctime_ns` differ from the
+  /// latter.
+  int64_t adopted_mtime_ns = 0;
+  int64_t seen_ctime_ns = 0;
+  /// It was adopted in the place of something that this spool had delivered.
+  bool has_displaced_receipt = false;
 
   bool is_directory() const { return S_ISDIR(attributes.mode); }
   bool is_regular() const { return S_ISREG(attributes.mode); }
@@ -68,6 +74,12 @@ struct Node {
   bool is_local_only() const { return S_ISFIFO(attributes.mode) || S_ISSOCK(attributes.mode); }
   /// Whether a file or symbolic link is all at the destination, with nothing left to do.
   bool is_at_rest() const { return state ? state == FileState::delivered : is_foreign; }
+  /// Whether a check or a verification of it must fail, for the sake of what it has displaced.
+  bool stands_for_loss() const { return is_foreign && has_displaced_receipt; }
+  /// The ctime that a foreign file has at the destination, or 0 if this spool may have changed that.
+  int64_t ctime_there_ns() const {
+    return is_foreign && links == 1 && ctime_ns == seen_ctime_ns ? ctime_ns : 0;
+  }
   uint64_t inode() const { return identity != 0 ? identity : id; }
   /// Whether its changes count as this user's: the owner's, and root's if root has given it away.
   bool is_work_of(uint32_t uid) const {
@@ -167,7 +179,7 @@ struct Version {
 
   bool is_delivered() const { return delivered_ns != 0; }
   /// Of a foreign file whose digests nobody has needed yet.
-  bool is_unread() const { return digest && digest->time_if_unread(); }
+  bool is_unread() const { return digest && digest->is_unread(); }
   bool has_joint_in(const Block& block) const {
     return joint_at != 0 && joint_at / kBlockBytes == block.index;
   }

@@ -196,6 +196,9 @@ ALTER TABLE nodes ADD subdirectories DEFAULT 0;
 ALTER TABLE nodes ADD other_subdirectories DEFAULT 0;
 ALTER TABLE nodes ADD is_foreign DEFAULT 0;
 ALTER TABLE nodes ADD identity DEFAULT 0;
+ALTER TABLE nodes ADD adopted_mtime_ns DEFAULT 0;
+ALTER TABLE nodes ADD seen_ctime_ns DEFAULT 0;
+ALTER TABLE nodes ADD has_displaced_receipt DEFAULT 0;
 UPDATE nodes SET subdirectories =
   (SELECT count(*) FROM names JOIN nodes AS child ON child.id = names.node
    WHERE names.parent = nodes.id AND child.mode >> 12 = 4)

@@ -263,8 +263,12 @@ Result<> NameCalls::rename(Call& call, Id parent, std::string_view text, Id new_
   TRY(rescue(call, victim_needed));
   if (goes_under_old_name != 0) TRY(enqueue_below(call, goes_under_old_name));
   if (must_be_durable != 0) TRY(parts_.handles.sync_content(call, must_be_durable));
-  return keeping_content_of(call, must_be_local,
-                            [&] { return move_name(call, {parent, text, new_parent, new_text, replace}); });
+  // A mount that shows the destination has said that the new name is free.
+  const Unseen unseen =
+      parts_.options.shows_destination && (call.is_blind || !replace) ? Unseen::spare : Unseen::replace;
+  return keeping_content_of(call, must_be_local, [&] {
+    return move_name(call, {parent, text, new_parent, new_text, replace, unseen});
+  });
 }
 
 /// Enqueues what is settling in a directory that is about to be renamed. It goes by the directory's names if
@@ -326,7 +330,7 @@ Result<Id> NameCalls::record_move(Transaction& tx, const Move& move, User user) 
     TRY(keep_for_users(tx, *victim));
   }
   const Place from = parts_.tree.place_of(tx, name);
-  TRY(parts_.renames.rename(tx, name, move.new_parent, move.new_text, victim, user));
+  TRY(parts_.renames.rename(tx, name, move.new_parent, move.new_text, victim, user, move.unseen));
   if (!node.is_directory()) return 0;
   const Place to = parts_.tree.place_of_directory(tx, node.id);
   // During another walk, this directory may be leaving the part that it has yet to reach.

@@ -69,6 +69,7 @@ class NameCalls final : public FileSystem {
     Id new_parent = 0;
     std::string_view new_text;
     bool replace = false;
+    Unseen unseen = Unseen::replace;
   };
 
   Result<NodeStat> status_of(Transaction& tx, Id node) REQUIRES(spool_lock);

@@ -208,8 +208,7 @@ void Tree::move(Transaction& tx, Id name_id, Id parent, std::string_view text) {
   const int moved = tx.nodes.get(name.node).is_directory() ? 1 : 0;
   touch_directory(tx, name.parent, -moved);
   touch_directory(tx, parent, moved);
-  // `mv` means to replace a file, but no directory.
-  if (moved == 0) name.standing = Standing::usual;
+
   name.parent = parent;
   name.text = text;
   name.state.renamed(tx.now_ns());

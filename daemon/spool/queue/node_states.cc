@@ -27,7 +27,7 @@ std::optional<FileState> state_of(Transaction& tx, const Node& node, const Debts
   if (is_change && first->in_flight) return FileState::sending;
   if (is_change || debts.last_turn != NameState::Turn::idle) return FileState::queued;
   if (first && tx.steps.first_change_of(node.id)) return FileState::queued;
-  return node.is_foreign ? std::nullopt : std::optional(FileState::delivered);
+  return node.is_foreign && !node.stands_for_loss() ? std::nullopt : std::optional(FileState::delivered);
 }
 
 void derive_node(Transaction& tx, Retention& retention, Id id, const TouchedNode& touched,

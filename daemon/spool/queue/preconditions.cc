@@ -13,8 +13,8 @@ constexpr int64_t kClockTickNs = 20'000'000;
 /// Reading an empty file never reaches the daemon, so being able to read has to count as reading.
 bool consults(int flags) { return (flags & O_APPEND) != 0 || (flags & O_ACCMODE) != O_WRONLY; }
 
-void widen_reach(Transaction& tx, Id version_id) {
-  if (tx.versions.has(version_id)) Versions::set_reach(tx, version_id, {});
+void set_reach(Transaction& tx, Id version_id, const Reach& reach) {
+  if (tx.versions.has(version_id)) Versions::set_reach(tx, version_id, reach);
 }
 
 }  // namespace
@@ -37,9 +37,10 @@ void note_opening(Transaction& tx, const Node& node, int flags) {
   Versions::set_reach(tx, shown->id, {.up_to_bytes = shown->reach.up_to_bytes, .consulted = true});
 }
 
-void note_renaming(Transaction& tx, const Node& node) {
-  widen_reach(tx, node.draft);
-  widen_reach(tx, node.sealed);
+void note_renaming(Transaction& tx, const Node& node, Unseen unseen) {
+  const Reach reach = unseen == Unseen::spare ? Reach{.up_to_bytes = 0, .consulted = true} : Reach();
+  set_reach(tx, node.draft, reach);
+  set_reach(tx, node.sealed, reach);
 }
 
 Reach Overwriting::extend(Reach reach) const {
@@ -69,7 +70,7 @@ std::optional<Precondition> precondition_of(Transaction& tx, const Options& opti
 
 bool overrule(Transaction& tx, const Options& options, const Step& step) {
   if (!step.is_blocked() || step.error.code != EEXIST || !precondition_of(tx, options, step, 0)) return false;
-  if (step.kind == OperationKind::file) widen_reach(tx, step.version);
+  if (step.kind == OperationKind::file) set_reach(tx, step.version, {});
   Queue::overrule(tx, step);
   return true;
 }

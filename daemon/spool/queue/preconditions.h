@@ -23,8 +23,11 @@ Reach reach_of_continuation(const Version& sealed);
 /// The file is being opened with `flags`. A program that reads or appends has gone by what the mount showed.
 void note_opening(Transaction& tx, const Node& node, int flags);
 
-/// The file has been renamed, and `mv` means to replace.
-void note_renaming(Transaction& tx, const Node& node);
+/// What a rename may do to something at the destination that the mount did not show under the new name.
+enum class Unseen { replace, spare };
+
+/// The file has been renamed.
+void note_renaming(Transaction& tx, const Node& node, Unseen unseen);
 
 /// Follows how much of an older file a draft's changes would have wiped out on a plain disk.
 class Overwriting {

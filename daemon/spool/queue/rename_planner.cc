@@ -133,7 +133,7 @@ void RenamePlanner::finish_removal(Transaction& tx, Id name_id, User user) {
 }
 
 Result<> RenamePlanner::rename(Transaction& tx, const Name& moving, Id parent, std::string_view text,
-                               const std::optional<Name>& victim, User user) {
+                               const std::optional<Name>& victim, User user, Unseen unseen) {
   const Origin from{tree_.path_of(tx, moving), moving.parent};
   const Place to = TRY(tree_.check_name(tx, parent, text));
   const bool is_directory = tx.nodes.get(moving.node).is_directory();
@@ -177,8 +177,10 @@ Result<> RenamePlanner::rename(Transaction& tx, const Name& moving, Id parent, s
 
   // A link to the old name that is superseded and still waits must not appear any more.
   if (is_directory) tx.cancellations.add({.id = tx.next_id(), .path = from.path, .change_id = node.id});
-  note_renaming(tx, node);
+  note_renaming(tx, node, unseen);
   tree_.move(tx, name.id, parent, text);
+  if (!is_directory)
+    Tree::set_standing(tx, name.id, unseen == Unseen::spare ? Standing::blind : Standing::usual);
   if (is_directory) {
     const bool hides = name.state.is_promised() || (!to.is_withheld && !must_merge_file_by_file(tx, to.path));
     tree_.set_hidden(tx, name.id, hides);
@@ -209,6 +211,7 @@ void RenamePlanner::enqueue_rename(Transaction& tx, const Name& name, const Orig
   step.user = user;
   step.change_id = older_of(step.change_id, victims_change);
   if (name.is_hidden()) step.gate = Gate::closed;
+  if (name.standing == Standing::blind && !node.is_directory()) step.reach_bytes = 0;
   step.replaces = Planner::absorb_removal(tx, step.path, node);
   // An editor moves the old file aside and removes it a moment later.
   if (Tree::looks_temporary(name.text)) step.due = tx.due_in(options_.settle);

@@ -7,6 +7,7 @@
 #include "spool/api/options.h"
 #include "spool/names/tree.h"
 #include "spool/queue/planner.h"
+#include "spool/queue/preconditions.h"
 #include "spool/queue/removed_names.h"
 #include "spool/queue/withdrawal.h"
 
@@ -25,7 +26,7 @@ class RenamePlanner {
   /// Moves a name, over `victim` if the place is taken. A file that moves to a withheld path must have its
   /// data in the spool. The names below a directory keep their turns: see Planner::schedule().
   Result<> rename(Transaction& tx, const Name& moving, Id parent, std::string_view text,
-                  const std::optional<Name>& victim, User user) REQUIRES(spool_lock);
+                  const std::optional<Name>& victim, User user, Unseen unseen) REQUIRES(spool_lock);
 
   /// Whether what is in a directory should be enqueued before that is renamed. If not, it is sent under the
   /// hidden name.

@@ -4,6 +4,7 @@
 #include <unistd.h>
 
 #include <algorithm>
+#include <tuple>
 
 #include "base/path.h"
 #include "spool/ledger/ledger.h"
@@ -19,6 +20,11 @@ Failure no_longer_known() { return fail(ESTALE, "it is no longer known under its
 /// One link stands for "not counted", on the file systems that do not.
 int64_t other_subdirectories_of(const Node& directory, const Sighting& seen) {
   return seen.links < 2 ? INT32_MIN : int64_t{seen.links} - 2 - directory.subdirectories;
+}
+
+/// With several links, the mount's own change to another would change it.
+int64_t ctime_to_go_by(const Sighting& seen) {
+  return S_ISREG(seen.attributes.mode) && seen.links == 1 ? seen.ctime_ns : 0;
 }
 
 /// The mode that the receiver gives to what has `mode` in the mount.
@@ -93,6 +99,7 @@ bool Overlay::matches(Transaction& tx, const Name& name, const Sighting& seen) {
     return false;
   if (node.is_directory()) return true;
   if (node.is_foreign && node.identity != seen.identity) return false;
+  if (node.ctime_there_ns() != 0 && node.ctime_there_ns() != seen.ctime_ns) return false;
   // A listing tells no targets.
   if (!node.is_regular()) return seen.target.empty() || seen.target == node.target;
   return node.size_bytes == seen.size_bytes &&
@@ -130,16 +137,18 @@ bool Overlay::has_changes_in(Transaction& tx, Id directory) {
   return tx.names.has_waiting_child(directory);
 }
 
-/// What was made through this mount keeps its owner, and whatever else the receiver has only left out.
+/// What was made through this mount keeps its owner and whatever else the receiver has only left out, unless
+/// somebody has given it another owner there.
 void Overlay::follow(Transaction& tx, Node node, const Sighting& seen, bool is_unchanged) {
-  const Node before = node;
+  const uint32_t mode_before = node.attributes.mode;
   Attributes& attributes = node.attributes;
-  if (node.is_foreign) attributes.uid = seen.attributes.uid;
+  if (node.is_foreign || !seen.has_stand_in_owner) attributes.uid = seen.attributes.uid;
   if (node.is_foreign || !seen.has_stand_in_group) attributes.gid = seen.attributes.gid;
   if (node.is_foreign || mode_there(attributes.mode) != seen.attributes.mode)
     attributes.mode = seen.attributes.mode;
-  if (attributes.mode != before.attributes.mode) node.unmasked_permissions.reset();
+  if (attributes.mode != mode_before) node.unmasked_permissions.reset();
   if (node.is_directory()) {
+    if (node.identity != 0) node.identity = seen.identity;
     const int64_t others = other_subdirectories_of(node, seen);
     const bool differs =
         others != node.other_subdirectories || attributes.mtime_ns != seen.attributes.mtime_ns;
@@ -149,10 +158,14 @@ void Overlay::follow(Transaction& tx, Node node, const Sighting& seen, bool is_u
     }
     attributes.mtime_ns = std::max(attributes.mtime_ns, seen.attributes.mtime_ns);
   }
-  if (attributes == before.attributes && node.other_subdirectories == before.other_subdirectories &&
-      node.is_foreign == tx.nodes.get(node.id).is_foreign)
-    return;
-  node.ctime_ns = std::max(node.ctime_ns, seen.ctime_ns);
+  if (node.is_foreign && is_unchanged) node.seen_ctime_ns = ctime_to_go_by(seen);
+  const auto followed = [](const Node& one) {
+    return std::tie(one.attributes, one.other_subdirectories, one.is_foreign, one.identity,
+                    one.seen_ctime_ns);
+  };
+  if (followed(node) == followed(tx.nodes.get(node.id))) return;
+  node.ctime_ns =
+      node.seen_ctime_ns == seen.ctime_ns ? seen.ctime_ns : std::max(node.ctime_ns, seen.ctime_ns);
   Tree::save(tx, node);
 }
 
@@ -205,27 +218,34 @@ Result<> Overlay::adopt(Transaction& tx, Id node_id) {
             .target = seen.target,
             .group_chosen = seen.attributes.gid != 0,
             .is_foreign = true,
-            .identity = seen.identity};
+            .identity = seen.identity,
+            .adopted_mtime_ns = seen.attributes.mtime_ns,
+            .seen_ctime_ns = ctime_to_go_by(seen)};
   if (!node.is_regular() && !node.is_directory() && !S_ISLNK(node.attributes.mode))
     return fail(EPERM, "a device, FIFO or socket at the destination can be changed only there");
   TRY(adopt(tx, foreign.parent));
   TRY(Tree::directory(tx, foreign.parent));
   if (const std::optional<Name> occupant = tx.names.child(foreign.parent, seen.name)) {
     if (!is_masked(tx, *occupant)) return no_longer_known();
+    const Node displaced = tx.nodes.get(occupant->node);
+    node.has_displaced_receipt =
+        !displaced.is_foreign || displaced.stands_for_loss() || !Tree::is_empty(tx, displaced.id);
+
     TRY(evict(tx, *occupant));
   }
   if (node.is_directory()) node.other_subdirectories = other_subdirectories_of(node, seen);
   if (node.is_regular()) {
     node.sealed = node.receipt = tx.next_id();
-    Versions::add(tx, {.id = node.sealed,
-                       .node = node.id,
-                       .status = VersionStatus::sealed,
-                       .blob_bytes = seen.allocated_bytes,
-                       .size_bytes = seen.size_bytes,
-                       .digest = seen.size_bytes == 0 ? Checksum().digest()
-                                                      : Digest::of_unread(seen.attributes.mtime_ns),
-                       .mtime_ns = seen.attributes.mtime_ns,
-                       .delivered_ns = tx.now_ns()});
+    Versions::add(
+        tx, {.id = node.sealed,
+             .node = node.id,
+             .status = VersionStatus::sealed,
+             .blob_bytes = seen.allocated_bytes,
+             .size_bytes = seen.size_bytes,
+             .digest = seen.size_bytes == 0 ? Checksum().digest()
+                                            : Digest::of_unread(seen.identity, seen.attributes.mtime_ns),
+             .mtime_ns = seen.attributes.mtime_ns,
+             .delivered_ns = tx.now_ns()});
   }
   Tree::add_foreign(tx, foreign.parent, seen.name, node);
   tx.after_commit([this, node_id]() REQUIRES(spool_lock) { parts_.foreign.erase(node_id); });

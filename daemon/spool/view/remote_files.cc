@@ -67,7 +67,7 @@ std::optional<Fingerprint> RemoteFiles::fingerprint_of(Transaction& tx, Id node_
   const std::optional<Version> shown =
       node && node->is_foreign ? tx.versions.find(node->shown()) : std::nullopt;
   if (!shown || !shown->is_unread()) return std::nullopt;
-  return Fingerprint{node->identity, shown->size_bytes, *shown->digest->time_if_unread()};
+  return Fingerprint{node->identity, shown->size_bytes, node->adopted_mtime_ns};
 }
 
 Places RemoteFiles::places_of(Id node, OperationKind kind, User user, std::optional<Fingerprint> fingerprint,
@@ -90,7 +90,7 @@ std::vector<Operation> RemoteFiles::list_places(Transaction& tx, Id node_id, Ope
     like.attributes = node->attributes;
     like.size_bytes = node->size_bytes;
     // It has been adopted since, so the mount's own change may have reached it.
-    if (like.fingerprint) like.fingerprint->ctime_ns = 0;
+    if (like.fingerprint) like.fingerprint->ctime_ns = node->ctime_there_ns();
   }
   const Operation rights =
       parts_.overlay.operation_for(tx, like.kind, like.fingerprint ? user : User(), node_id, false);
@@ -113,7 +113,7 @@ Result<size_t> RemoteFiles::read(Call& call, Handle& handle, const Fingerprint& 
   const uint64_t end = std::min(file.size_bytes, range.end() + handle.reads.bytes_ahead_of(range));
   std::vector<AwayBlock> blocks;
   for (uint64_t index = offset / kBlockBytes; index * kBlockBytes < end; ++index)
-    blocks.push_back({{index, Digest::of_unread(file.mtime_ns)}});
+    blocks.push_back({{index, Digest::of_unread(file.identity, file.mtime_ns)}});
   const size_t needed = (range.end() - 1) / kBlockBytes - offset / kBlockBytes + 1;
   const Id node = handle.file->node;
   Id no_kept_file = 0;
