@@ -26,6 +26,7 @@ def test_spool_of_a_release_opens_with_its_queued_held_and_delivered_files(site,
         "delivered": "delivered", "new-name": "queued", "directory/queued": "queued", "symlink": "queued",
         "held": "held"}
     assert sender.cli("sum", receiver.export / "delivered").stdout.split()[0] == listed["delivered"]["digest"]
+    assert [(sender.mount / name).stat().st_nlink for name in (".", "directory")] == [3, 2]
 
     sender.cli("resume")
     assert "held" in sender.wait(expect=1).output

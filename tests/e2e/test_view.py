@@ -32,7 +32,8 @@ def test_listings_and_opens_are_fresh(viewer, browsable):
     (mount / "in/own").write_text("own")
     viewer.wait()
     assert not (mount / "in/new").exists()
-    shell("cd in; echo longer >a; echo 3 >t; mv t sub/b; echo new >new; rm large; ln -sfn a link; echo them >own", export)
+    shell("cd in; echo longer >a; echo 3 >t; mv t sub/b; echo new >new; rm large; ln -sfn a link; echo them >own",
+          export)
     assert [(mount / "in" / name).read_text() for name in ("a", "sub/b", "new", "link", "own")] == [
         "longer\n", "3\n", "new\n", "longer\n", "them\n"]
     with raises_errno(errno.ENOENT):
@@ -54,7 +55,8 @@ def test_job_on_a_second_sender_restarts_from_the_first_ones_checkpoint(site, vi
     assert digest_of(job / "latest/weights") == digest
     second.cli("get", job / "latest/weights", source)
     assert digest_of(source / "weights") == digest
-    shell("mkdir tmp; cp latest/weights tmp/; mv tmp step-2; ln -sfn step-2 latest; rm -r step-1; echo step 2 >>log", job)
+    shell("mkdir tmp; cp latest/weights tmp/; mv tmp step-2; ln -sfn step-2 latest; rm -r step-1; echo step 2 >>log",
+          job)
     second.cli("wait", "--strict", job)
     assert names_in(browsable.export) == [
         "job", "job/latest", "job/log", "job/step-2", "job/step-2/weights"]

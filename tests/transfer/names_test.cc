@@ -303,6 +303,29 @@ TEST_F(Confinement, AnExportCanRefuseFetching) {
   EXPECT_TRUE(done(about(work, OperationKind::verify, "f")));
 }
 
+TEST_F(Confinement, WithoutAllowBrowseAKeyHolderLearnsNoName) {
+  write_file(there("secret"), "secret");
+  EXPECT_TRUE(refused(named(OperationKind::list, "", kDirectory), EACCES));
+  for (const char* const path : {"secret", "missing"})
+    EXPECT_TRUE(refused(named(OperationKind::look, path, kDirectory), EACCES));
+}
+
+TEST_F(Confinement, NoLookOrListingLeadsOutOfTheExport) {
+  export_options().allow_browse = true;
+  must(make_directories(scratch / "outside/d", 0755));
+  ASSERT_TRUE(done(named(OperationKind::symlink, "door", kSymlink, "../outside")));
+  const auto seen_by = [&](OperationKind kind, const std::string& path) {
+    return await(start(named(kind, path, kDirectory))).findings.sightings.size();
+  };
+  EXPECT_EQ(seen_by(OperationKind::list, ""), 1);
+  EXPECT_EQ(seen_by(OperationKind::list, "door"), 0);
+  EXPECT_EQ(seen_by(OperationKind::look, "door/d"), 0);
+  for (const std::string& path : std::vector<std::string>{"..", "a/../../outside", scratch / "outside"}) {
+    for (const OperationKind kind : {OperationKind::look, OperationKind::list})
+      EXPECT_TRUE(refused(named(kind, path, kDirectory), EINVAL)) << path;
+  }
+}
+
 /// Acting as a user also shows how a receiver without root fares.
 class PreservedOwners : public Rig {
  protected:
