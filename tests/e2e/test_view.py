@@ -204,6 +204,20 @@ def test_rename_onto_a_name_that_showed_nothing_replaces_nothing(viewer, browsab
     assert [(browsable.export / name).read_text() for name in "ac"] == ["ours\n"] * 2
 
 
+def test_foreign_file_is_still_known_after_its_times_were_set_twice(viewer, browsable):
+    (browsable.export / "f").write_text("theirs")
+    shell("touch -d @1000 f", viewer.mount)
+    viewer.wait()
+    assert (viewer.mount / "f").read_text() == "theirs"
+    viewer.cli("pause")
+    shell("touch -d @2000 f; mv f g", viewer.mount)
+    viewer.restart()
+    assert (viewer.mount / "g").read_text() == "theirs"
+    viewer.cli("resume")
+    viewer.wait()
+    assert shell("stat -c '%n %Y' *", browsable.export).stdout == "g 2000\n"
+
+
 def test_new_times_leave_a_foreign_mode_alone(viewer, browsable):
     shell("echo x >f; chmod 6755 f; mkdir -m 2555 d", browsable.export)
     shell("touch -d @1000 f d", viewer.mount)

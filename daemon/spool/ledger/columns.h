@@ -34,13 +34,13 @@ struct Columns<Node> {
   static constexpr const char* kColumns =
       "mode, uid, gid, atime_ns, mtime_ns, ctime_ns, links, size_bytes, target, draft, sealed, receipt, "
       "state, unmasked_permissions, group_chosen, former_owners, missing_since, subdirectories, "
-      "other_subdirectories, is_foreign, identity, adopted_mtime_ns, seen_ctime_ns, has_displaced_receipt";
+      "other_subdirectories, is_foreign, identity, seen_mtime_ns, seen_ctime_ns, has_displaced_receipt";
   static auto fields(auto& r) {
     return std::tuple_cat(attribute_fields(r.attributes),
                           std::tie(r.ctime_ns, r.links, r.size_bytes, r.target, r.draft, r.sealed, r.receipt,
                                    r.state, r.unmasked_permissions, r.group_chosen, r.former_owners,
                                    r.missing_since, r.subdirectories, r.other_subdirectories, r.is_foreign,
-                                   r.identity, r.adopted_mtime_ns, r.seen_ctime_ns, r.has_displaced_receipt));
+                                   r.identity, r.seen_mtime_ns, r.seen_ctime_ns, r.has_displaced_receipt));
   }
 };
 

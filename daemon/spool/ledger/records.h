@@ -61,9 +61,9 @@ struct Node {
   bool is_foreign = false;
   /// As in Fingerprint, if it was found there. It stays its inode number in the mount.
   uint64_t identity = 0;
-  /// Of a foreign file, its times there. Any change through the mount makes `ctime_ns` differ from the
-  /// latter.
-  int64_t adopted_mtime_ns = 0;
+  /// Of a foreign file, its times there at the latest look. Any change through the mount makes `ctime_ns`
+  /// differ from the latter.
+  int64_t seen_mtime_ns = 0;
   int64_t seen_ctime_ns = 0;
   /// It was adopted in the place of something that this spool had delivered.
   bool has_displaced_receipt = false;

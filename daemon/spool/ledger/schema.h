@@ -196,7 +196,7 @@ ALTER TABLE nodes ADD subdirectories DEFAULT 0;
 ALTER TABLE nodes ADD other_subdirectories DEFAULT 0;
 ALTER TABLE nodes ADD is_foreign DEFAULT 0;
 ALTER TABLE nodes ADD identity DEFAULT 0;
-ALTER TABLE nodes ADD adopted_mtime_ns DEFAULT 0;
+ALTER TABLE nodes ADD seen_mtime_ns DEFAULT 0;
 ALTER TABLE nodes ADD seen_ctime_ns DEFAULT 0;
 ALTER TABLE nodes ADD has_displaced_receipt DEFAULT 0;
 UPDATE nodes SET subdirectories =

@@ -52,6 +52,10 @@ void Versions::mark_synced(Transaction& tx, Id id) {
   amend(tx, id, [](Version& version) { version.synced = true; });
 }
 
+void Versions::renew_unread(Transaction& tx, Id id, const Digest& digest) {
+  if (tx.versions.get(id).is_unread()) amend(tx, id, [&](Version& version) { version.digest = digest; });
+}
+
 void Versions::set_time(Transaction& tx, Id id, int64_t mtime_ns) {
   amend(tx, id, [&](Version& version) { version.mtime_ns = mtime_ns; });
 }

@@ -36,6 +36,8 @@ class Versions {
   static void close(Transaction& tx, Id id, const Closing& closing);
 
   static void mark_synced(Transaction& tx, Id id);
+  /// Does nothing to a version that has a true digest.
+  static void renew_unread(Transaction& tx, Id id, const Digest& digest);
   static void set_time(Transaction& tx, Id id, int64_t mtime_ns);
   static void set_reach(Transaction& tx, Id id, const Reach& reach);
 

@@ -5,6 +5,7 @@
 
 #include <algorithm>
 #include <tuple>
+#include <utility>
 
 #include "base/path.h"
 #include "spool/ledger/ledger.h"
@@ -158,9 +159,14 @@ void Overlay::follow(Transaction& tx, Node node, const Sighting& seen, bool is_u
     }
     attributes.mtime_ns = std::max(attributes.mtime_ns, seen.attributes.mtime_ns);
   }
-  if (node.is_foreign && is_unchanged) node.seen_ctime_ns = ctime_to_go_by(seen);
+  if (node.is_foreign && node.is_regular() && is_unchanged) {
+    node.seen_ctime_ns = ctime_to_go_by(seen);
+    // The mount's own `touch` has arrived.
+    if (std::exchange(node.seen_mtime_ns, seen.attributes.mtime_ns) != seen.attributes.mtime_ns)
+      Versions::renew_unread(tx, node.sealed, Digest::of_unread(seen.identity, seen.attributes.mtime_ns));
+  }
   const auto followed = [](const Node& one) {
-    return std::tie(one.attributes, one.other_subdirectories, one.is_foreign, one.identity,
+    return std::tie(one.attributes, one.other_subdirectories, one.is_foreign, one.identity, one.seen_mtime_ns,
                     one.seen_ctime_ns);
   };
   if (followed(node) == followed(tx.nodes.get(node.id))) return;
@@ -219,7 +225,7 @@ Result<> Overlay::adopt(Transaction& tx, Id node_id) {
             .group_chosen = seen.attributes.gid != 0,
             .is_foreign = true,
             .identity = seen.identity,
-            .adopted_mtime_ns = seen.attributes.mtime_ns,
+            .seen_mtime_ns = seen.attributes.mtime_ns,
             .seen_ctime_ns = ctime_to_go_by(seen)};
   if (!node.is_regular() && !node.is_directory() && !S_ISLNK(node.attributes.mode))
     return fail(EPERM, "a device, FIFO or socket at the destination can be changed only there");

@@ -67,7 +67,7 @@ std::optional<Fingerprint> RemoteFiles::fingerprint_of(Transaction& tx, Id node_
   const std::optional<Version> shown =
       node && node->is_foreign ? tx.versions.find(node->shown()) : std::nullopt;
   if (!shown || !shown->is_unread()) return std::nullopt;
-  return Fingerprint{node->identity, shown->size_bytes, node->adopted_mtime_ns};
+  return Fingerprint{node->identity, shown->size_bytes, node->seen_mtime_ns};
 }
 
 Places RemoteFiles::places_of(Id node, OperationKind kind, User user, std::optional<Fingerprint> fingerprint,
@@ -90,7 +90,10 @@ std::vector<Operation> RemoteFiles::list_places(Transaction& tx, Id node_id, Ope
     like.attributes = node->attributes;
     like.size_bytes = node->size_bytes;
     // It has been adopted since, so the mount's own change may have reached it.
-    if (like.fingerprint) like.fingerprint->ctime_ns = node->ctime_there_ns();
+    if (like.fingerprint) {
+      like.fingerprint->mtime_ns = node->seen_mtime_ns;
+      like.fingerprint->ctime_ns = node->ctime_there_ns();
+    }
   }
   const Operation rights =
       parts_.overlay.operation_for(tx, like.kind, like.fingerprint ? user : User(), node_id, false);
@@ -175,7 +178,7 @@ Result<> RemoteFiles::learn_digests(Call& call, Id node) {
   }
   const Checksum content{std::exchange(looks.digested_bytes, 0), std::exchange(looks.digests, {})};
   return parts_.ledger.transact([&](Transaction& tx) REQUIRES(spool_lock) {
-    if (unread(tx) == file) Versions::correct_checksum(tx, tx.nodes.get(node).shown(), content);
+    if (unread(tx)) Versions::correct_checksum(tx, tx.nodes.get(node).shown(), content);
   });
 }
 
