@@ -107,6 +107,17 @@ def test_get_syncs_the_file_before_it_has_its_name(viewer, browsable, source):
     assert names_in(source) == []
 
 
+@pytest.mark.parametrize("name", ["f", "link", "directory"])
+def test_what_get_has_reported_survives_a_power_cut(site, viewer, browsable, name):
+    shell("echo content >f; ln -s f link; mkdir directory", browsable.export)
+    disk = site.loop_disk("scratch", 64 * MIB)
+    viewer.cli("get", "-r", "-P", viewer.mount / name, f"{disk.path}/new/")
+    disk.cut_power()
+    disk.restore_power()
+    assert names_in(disk.path / "new") == [name]
+    assert name != "f" or (disk.path / "new/f").read_text() == "content\n"
+
+
 def test_second_get_of_one_target_is_refused(viewer, browsable, source):
     (browsable.export / "f").write_text("content")
     with open(source / PART, "w") as part:

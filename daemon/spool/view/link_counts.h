@@ -3,6 +3,7 @@
 #include <map>
 
 #include "base/findings.h"
+#include "spool/ledger/spool_lock.h"
 #include "spool/ledger/transaction.h"
 
 namespace penstock::spool {

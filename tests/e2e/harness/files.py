@@ -12,6 +12,9 @@ import pytest
 KIB = 1 << 10
 MIB = 1 << 20
 GIB = 1 << 30
+# Shell commands that make `in`, with one of each kind of entry.
+MIXED_TREE = """mkdir -p in/sub in/empty; echo one >in/a; echo two >in/sub/b; : >in/nothing; ln -s sub/b in/link
+                seq 500000 >in/large; truncate -s 9M in/sparse; echo end >>in/sparse; chmod 640 in/a"""
 
 
 def noise(size, seed=0):
