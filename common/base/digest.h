@@ -37,8 +37,7 @@ struct Digest {
   std::string hex() const;
 
   /// Stands in for the digest of a foreign file that nobody has read, or of a foreign directory. `identity`
-  /// is
-  /// as in Fingerprint.
+  /// is as in Fingerprint.
   static Digest of_unread(uint64_t identity, int64_t mtime_ns);
   bool is_unread() const;
   /// Whether it stands in for that object, with whichever time.

@@ -20,4 +20,9 @@ constexpr uint64_t round_up(uint64_t value, uint64_t unit) { return round_down(v
 /// For example "512 B", "8 MiB" or "1.5 GiB".
 std::string format_bytes(uint64_t bytes);
 
+/// Whether a range ends within `limit`, even if the sum would overflow.
+constexpr bool fits_within(uint64_t offset, uint64_t length, uint64_t limit) {
+  return offset <= limit && length <= limit - offset;
+}
+
 }  // namespace penstock

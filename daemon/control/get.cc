@@ -3,6 +3,7 @@
 
 #include "base/findings.h"
 #include "base/memory_file.h"
+#include "base/units.h"
 #include "control/exchange.h"
 
 namespace penstock::control {
@@ -48,16 +49,14 @@ class GetStream {
   Result<> ask(const protocol::Range& range) {
     if (!get_) return fail(EBADMSG, "a get has asked for a range of no file");
     const spool::FileReport& file = get_->file();
-    const auto fits = [&](uint64_t offset, uint64_t limit) {
-      return offset <= limit && range.length() <= limit - offset;
-    };
+
     const bool is_whole =
         range.offset() % kBlockBytes == 0 &&
         (range.length() % kBlockBytes == 0 || range.offset() + range.length() == file.size_bytes);
     if (file.state != spool::FileState::delivered || unanswered_ == protocol::kMaxRangesOut ||
         range.length() == 0 || !is_whole || range.length() > Findings::kMostBlocks * kBlockBytes ||
-        !fits(range.offset(), file.size_bytes) ||
-        (range.has_memory_offset() && !fits(range.memory_offset(), memory_.bytes))) {
+        !fits_within(range.offset(), range.length(), file.size_bytes) ||
+        (range.has_memory_offset() && !fits_within(range.memory_offset(), range.length(), memory_.bytes))) {
       return fail(EBADMSG, "a get has asked for a range that it cannot have");
     }
     ++unanswered_;

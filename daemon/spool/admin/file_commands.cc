@@ -4,6 +4,7 @@
 #include <string>
 
 #include "base/text.h"
+#include "spool/admin/admin_call.h"
 #include "spool/names/hidden_names.h"
 #include "spool/names/owners.h"
 #include "spool/names/tree_walk.h"
@@ -17,12 +18,6 @@ namespace {
 
 /// How long a discard waits for the answer to a retry that is under way.
 constexpr Duration kRetryPatience = std::chrono::seconds(5);
-
-class AdminCall final : public Call {
- public:
-  User user() const override { return {}; }
-  void step_aside() override {}
-};
 
 }  // namespace
 

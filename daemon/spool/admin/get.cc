@@ -7,20 +7,11 @@
 #include <deque>
 
 #include "base/path.h"
+#include "spool/admin/admin_call.h"
 #include "spool/admin/rights.h"
 
 namespace penstock::spool {
 namespace {
-
-class GetCall final : public Call {
- public:
-  explicit GetCall(User user) : user_(user) {}
-  User user() const override { return user_; }
-  void step_aside() override {}
-
- private:
-  const User user_;
-};
 
 /// A foreign file is known by its fingerprint, and the receiver vouches for each range. A delivered one must
 /// have the digests of its receipt.
@@ -93,7 +84,7 @@ class FileGet final : public Get {
 
 /// As the kernel would for open(2).
 Result<Id> find_readable(const GetParts& parts, const Rights& rights, std::string_view path) {
-  GetCall call(rights.user());
+  AdminCall call(rights.user());
   for (Id node = kRoot;;) {
     const std::string_view text = pop_component(path);
     const Id own = TRY(parts.view.ledger.transact([&](Transaction& tx) REQUIRES(spool_lock) -> Result<Id> {

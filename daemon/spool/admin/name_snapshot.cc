@@ -58,9 +58,9 @@ size_t NameSnapshot::read_page(Transaction& tx) {
   for (const Name& name : page) {
     listing.read_up_to = name.id;
     const auto node = tx.nodes.get(name.node);
-    const bool was_sent = (!node.is_foreign && !node.is_local_only()) || node.stands_for_loss();
-    const bool counts = was_sent && (listing.every_owner || node.stands_for_loss() ||
-                                     rights_.may_have_written(node.attributes));
+    const bool was_sent = !node.is_foreign && !node.is_local_only();
+    const bool counts = node.stands_for_loss() ||
+                        (was_sent && (listing.every_owner || rights_.may_have_written(node.attributes)));
     listing.vouched_for |= counts;
     if (node.is_directory()) {
       add_directory(name.id, node, listing.every_owner);

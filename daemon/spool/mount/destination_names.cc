@@ -137,10 +137,8 @@ Result<NodeStat> DestinationNames::link(Call& call, Id id, Id parent, std::strin
 
 /// What the kernel was last told of a name; 0 for nothing.
 Result<Id> DestinationNames::node_at(Id parent, std::string_view text) {
-  return ledger_.transact([&](Transaction& tx) REQUIRES(spool_lock) {
-    const std::optional<Name> name = tx.names.child(parent, text);
-    return name && !overlay_.is_masked(tx, *name) ? name->node : foreign_.child(parent, text);
-  });
+  return ledger_.transact([&](Transaction& tx)
+                              REQUIRES(spool_lock) { return overlay_.last_known(tx, parent, text); });
 }
 
 bool DestinationNames::allows_deleting(Transaction& tx) const {

@@ -179,11 +179,11 @@ Result<> RenamePlanner::rename(Transaction& tx, const Name& moving, Id parent, s
   if (is_directory) tx.cancellations.add({.id = tx.next_id(), .path = from.path, .change_id = node.id});
   note_renaming(tx, node, unseen);
   tree_.move(tx, name.id, parent, text);
-  if (!is_directory)
-    Tree::set_standing(tx, name.id, unseen == Unseen::spare ? Standing::blind : Standing::usual);
   if (is_directory) {
     const bool hides = name.state.is_promised() || (!to.is_withheld && !must_merge_file_by_file(tx, to.path));
     tree_.set_hidden(tx, name.id, hides);
+  } else {
+    Tree::set_standing(tx, name.id, unseen == Unseen::spare ? Standing::blind : Standing::usual);
   }
   name = tx.names.get(name.id);
   name.state.take_ticket(tx.next_id());

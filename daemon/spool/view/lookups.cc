@@ -21,11 +21,6 @@ Looks& Looks::of(Call& call) {
   return *call.bookmark.looks;
 }
 
-Id Lookups::last_known(Transaction& tx, Id parent, std::string_view text, const std::optional<Name>& name) {
-  if (parent == kAboveRoot) return kRoot;
-  return name && !parts_.overlay.is_masked(tx, *name) ? name->node : parts_.foreign.child(parent, text);
-}
-
 Result<Lookups::Plan> Lookups::plan_for(Transaction& tx, const Call& call, Id parent, std::string_view text) {
   Plan plan;
   if (parent == kAboveRoot) {
@@ -70,7 +65,7 @@ Result<> Lookups::check_still_there(Transaction& tx, Id directory) {
 Result<Found> Lookups::conclude(Transaction& tx, const Call& call, Id parent, std::string_view text,
                                 const Plan& plan, const Result<Outcome>& answer, bool is_unchanged) {
   if (!answer || answer->kind != Outcome::Kind::done) {
-    Found found{.node = last_known(tx, parent, text, plan.name),
+    Found found{.node = parent == kAboveRoot ? kRoot : parts_.overlay.last_known(tx, parent, text),
                 .doubt = answer ? answer->error : answer.error()};
     const bool is_own = parent == kAboveRoot || (plan.name && found.node == plan.name->node);
     if (answer && !is_own) return fail(answer->error);

@@ -89,8 +89,7 @@ class Lookups {
   Result<Found> conclude(Transaction& tx, const Call& call, Id parent, std::string_view text,
                          const Plan& plan, const Result<Outcome>& answer, bool is_unchanged)
       REQUIRES(spool_lock);
-  Id last_known(Transaction& tx, Id parent, std::string_view text, const std::optional<Name>& name)
-      REQUIRES(spool_lock);
+
   Result<std::vector<Name>> names_to_confirm(Transaction& tx, Id node) REQUIRES(spool_lock);
   Result<> check_still_there(Transaction& tx, Id directory) REQUIRES(spool_lock);
 

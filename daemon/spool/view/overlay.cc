@@ -55,6 +55,11 @@ Result<Route> Overlay::route_to(Transaction& tx, Id directory) {
   return Route(tx, rest.empty() ? above : join_path(above, rest));
 }
 
+Id Overlay::last_known(Transaction& tx, Id parent, std::string_view text) const {
+  const std::optional<Name> name = tx.names.child(parent, text);
+  return name && !is_masked(tx, *name) ? name->node : parts_.foreign.child(parent, text);
+}
+
 Operation Overlay::operation_for(Transaction& tx, OperationKind kind, User user, Id node, bool is_on_child) {
   Operation operation{.kind = kind, .user = user};
   if (user.uid != 0) return operation;

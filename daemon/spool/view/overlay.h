@@ -38,6 +38,8 @@ class Overlay {
   /// ESTALE if it is no longer known.
   Result<Attributes> attributes_of(Transaction& tx, Id node) REQUIRES(spool_lock);
   Result<Route> route_to(Transaction& tx, Id directory) REQUIRES(spool_lock);
+  /// The node that had a name at the latest look; 0 for none.
+  Id last_known(Transaction& tx, Id parent, std::string_view text) const REQUIRES(spool_lock);
   /// An operation on `node` or on a name in it, with the rights of `user`. Root, whom the receiver would
   /// squash, gets those of the owners on the way.
   Operation operation_for(Transaction& tx, OperationKind kind, User user, Id node, bool is_on_child)
