@@ -13,11 +13,14 @@ write_basic_package_version_file(PenstockConfigVersion.cmake COMPATIBILITY SameM
 install(FILES ${CMAKE_CURRENT_BINARY_DIR}/PenstockConfigVersion.cmake DESTINATION ${package_directory})
 
 set(systemd ${PROJECT_SOURCE_DIR}/systemd)
-install(FILES ${systemd}/penstock.service DESTINATION lib/systemd/system)
+install(FILES ${systemd}/penstock.service ${systemd}/penstock-watch@.service DESTINATION lib/systemd/system)
 install(FILES ${systemd}/sysusers.conf DESTINATION lib/sysusers.d RENAME penstock.conf)
 install(FILES ${systemd}/penstock.toml ${systemd}/receive-only.conf logrotate.conf
         DESTINATION ${CMAKE_INSTALL_DATADIR}/penstock)
 install(DIRECTORY examples/ DESTINATION ${CMAKE_INSTALL_DATADIR}/penstock USE_SOURCE_PERMISSIONS)
+
+set(PENSTOCK_PYTHON_DIR lib/python3/dist-packages CACHE STRING "Where the Python package goes, below the prefix")
+install(DIRECTORY ${PROJECT_SOURCE_DIR}/python/penstock DESTINATION ${PENSTOCK_PYTHON_DIR} PATTERN __pycache__ EXCLUDE)
 
 install(FILES man/penstock.1 DESTINATION ${CMAKE_INSTALL_MANDIR}/man1)
 install(FILES man/penstock.toml.5 DESTINATION ${CMAKE_INSTALL_MANDIR}/man5)

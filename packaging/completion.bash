@@ -3,8 +3,8 @@
 
 _penstock() {
   local current=${COMP_WORDS[COMP_CWORD]} previous=${COMP_WORDS[COMP_CWORD - 1]} command='' words='' i
-  local commands='status wait ls put get verify sum publish discard forget retry pause resume acknowledge metrics
-    doctor bench keygen'
+  local commands='status wait ls put get serve verify sum manifest publish discard forget retry pause resume
+    acknowledge metrics doctor bench keygen'
   for ((i = 1; i < COMP_CWORD; i++)); do
     case ${COMP_WORDS[i]} in
       --socket | =) [[ ${COMP_WORDS[i + 1]} == = ]] || ((i++)) ;;
@@ -15,18 +15,24 @@ _penstock() {
 
   if [[ $previous == --state ]]; then
     words='writing queued sending delivered blocked held lost'
+  elif [[ $previous == --checksum ]]; then
+    words='adler32 crc32c md5 sha256 xxh128'
   elif [[ $current == -* ]]; then
     case $command in
       '') words='--version' ;;
       status) words='--json --watch' ;;
-      wait) words='--strict --timeout' ;;
+      wait) words='--json --strict --timeout' ;;
       ls) words='--json --state' ;;
-      put) words='--recursive --parents --remove-source --timeout --verbose' ;;
-      get) words='--recursive --parents --timeout --verbose' ;;
-      verify) words='--timeout --verbose' ;;
-      forget) words='--older-than' ;;
+      put) words='--json --recursive --parents --remove-source --timeout --verbose --update --dry-run --exclude
+        --files-from --from0 --watch --min-age --key --encrypt --checksum' ;;
+      get) words='--json --recursive --parents --timeout --verbose --key --encrypt' ;;
+      serve) words='--key --listen --encrypt' ;;
+      verify) words='--json --timeout --verbose --checksum' ;;
+      sum | manifest) words='--json --checksum' ;;
+      publish | discard | retry) words='--json' ;;
+      forget) words='--json --older-than' ;;
       bench) words='--size --json' ;;
-      doctor) words='--config' ;;
+      doctor) words='--json --config' ;;
     esac
     words+=' --socket --help'
   elif [[ ! $command && $previous != --socket && $previous != = ]]; then

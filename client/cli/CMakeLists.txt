@@ -1,7 +1,7 @@
 find_package(CLI11 REQUIRED)
 find_package(nlohmann_json REQUIRED)
 
-penstock_layer(cli SOURCES bench.cc commands.cc status.cc terminal.cc
+penstock_layer(cli SOURCES bench.cc checksums.cc commands.cc copy.cc penstockd.cc report.cc wait.cc status.cc terminal.cc
   USES penstock_library penstock_common_control
   PRIVATE nlohmann_json::nlohmann_json)
 

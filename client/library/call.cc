@@ -28,7 +28,7 @@ bool enters_spools(protocol::Request::Command command) {
 bool reports_progress(protocol::Request::Command command) {
   using protocol::Request;
   return command == Request::WAIT || command == Request::WAIT_STRICTLY || command == Request::PUT ||
-         command == Request::VERIFY || command == Request::GET;
+         command == Request::VERIFY || command >= Request::GET;
 }
 
 }  // namespace
@@ -63,6 +63,9 @@ Call::Call(const std::string& socket)
     : socket_path_(socket), socket_(or_throw(protocol::FrameSocket::connect(socket))) {}
 
 void Call::throw_broken(const penstock::Error& error) const {
+  if (protocol::is_private_socket(socket_path_))
+    throw Unreachable(protocol::kGone,
+                      "the penstockd that this command had started has died. Run the command again.");
   if (error.code != protocol::kGone) {
     throw Unreachable(error.code,
                       fmt::format("cannot talk to {}: {}", printable(socket_path_), error.message));
@@ -91,11 +94,9 @@ bool Call::send(const protocol::Request& request, Deadline deadline, std::span<c
 std::optional<std::vector<Mount>> Call::inquire() {
   try {
     if (!inquiry_) {
-      protocol::Request request;
-      request.set_command(protocol::Request::MOUNTS);
       inquiry_ = std::make_unique<Call>(socket_path_);
       inquiry_deadline_ = protocol::after(kAnswerTimeout);
-      inquiry_->send(request, inquiry_deadline_);
+      inquiry_->send(request_for(protocol::Request::MOUNTS), inquiry_deadline_);
     }
     const std::optional<protocol::Reply> reply = inquiry_->next(protocol::after(Duration()));
     if (!reply) return std::nullopt;
@@ -179,6 +180,49 @@ File from_message(const protocol::File& message) {
           .digest = to_hex(message.digest()),
           .delivered_ns = message.delivered_ns(),
           .cause = printable_message(message.cause())};
+}
+
+Receipt receipt_from(const protocol::File& message) {
+  return {from_message(message), "", Sums::decode(message.sums()).value_or(Sums()).named()};
+}
+
+Result<SumKinds> parse_sum_kinds(const std::vector<std::string>& names) {
+  SumKinds kinds;
+  for (const std::string& name : names) kinds.add(TRY(parse_sum_kind(name)));
+  return kinds;
+}
+
+void tell_receipt(const BatchOptions& options, const Reports& reports, const Receipt& receipt) {
+  if (options.on_file) options.on_file(receipt);
+  if (reports.on_receipt) reports.on_receipt(receipt);
+}
+
+void tell_failure(const BatchOptions& options, const Reports& reports, const std::string& path,
+                  const std::string& message) {
+  if (options.on_failure) options.on_failure(message);
+  if (reports.on_path_failure) reports.on_path_failure(path, message);
+}
+
+void tell_warning(const Reports& reports, const std::string& path, const std::string& message) {
+  if (reports.on_warning) reports.on_warning(path, message);
+}
+
+protocol::Request request_for(protocol::Request::Command command) {
+  protocol::Request request;
+  request.set_command(command);
+  return request;
+}
+
+bool converse(const std::string& socket, const protocol::Request& request, Deadline deadline,
+              const std::function<void(const protocol::Reply&)>& take) {
+  Call call(socket);
+  if (!call.send(request, deadline)) return false;
+  while (const std::optional<protocol::Reply> reply = call.next(deadline)) {
+    take(*reply);
+    if (reply->last()) return true;
+    if (protocol::has_passed(deadline)) break;
+  }
+  return false;
 }
 
 Progress from_message(const protocol::Progress& message) {

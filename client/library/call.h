@@ -12,6 +12,7 @@
 #include "base/clock.h"
 #include "base/fd.h"
 #include "base/result.h"
+#include "base/sums.h"
 #include "common/control/control.pb.h"
 #include "common/control/frame_socket.h"
 #include "penstock/client.h"
@@ -47,6 +48,18 @@ template <class T>
 T or_throw(Result<T> result) {
   if (!result) throw_error(result.error());
   return detail::unwrap(result);
+}
+
+/// The way back across that border. The daemon's absence has the code kGone.
+template <class Work>
+Result<std::invoke_result_t<Work>> catching(const Work& work) {
+  try {
+    return work();
+  } catch (const Unreachable& error) {
+    return fail(protocol::kGone, "{}", error.what());
+  } catch (const Error& error) {
+    return fail(error.code(), "{}", error.what());
+  }
 }
 
 /// One connection to the daemon, which ends the daemon's work on it when it is destroyed. For one thread.
@@ -86,6 +99,19 @@ class Call {
 Deadline deadline_of(const Patience& patience);
 File from_message(const protocol::File& message);
 Progress from_message(const protocol::Progress& message);
+Receipt receipt_from(const protocol::File& message);
+Result<SumKinds> parse_sum_kinds(const std::vector<std::string>& names);
+
+/// Call the callbacks that are set.
+void tell_receipt(const BatchOptions& options, const Reports& reports, const Receipt& receipt);
+void tell_failure(const BatchOptions& options, const Reports& reports, const std::string& path,
+                  const std::string& message);
+void tell_warning(const Reports& reports, const std::string& path, const std::string& message);
+
+protocol::Request request_for(protocol::Request::Command command);
+/// Passes each reply to `take`. Returns false if the deadline came before the last.
+bool converse(const std::string& socket, const protocol::Request& request, Deadline deadline,
+              const std::function<void(const protocol::Reply&)>& take);
 
 /// Waits for paths that are already resolved.
 WaitResult wait_for(const std::string& socket, protocol::Request::Command command,

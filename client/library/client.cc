@@ -1,7 +1,5 @@
 #include "penstock/client.h"
 
-#include <sys/stat.h>
-
 #include <algorithm>
 #include <chrono>
 #include <cstdint>
@@ -17,7 +15,6 @@
 #include "base/clock.h"
 #include "base/digest.h"
 #include "base/fd.h"
-#include "base/file_hasher.h"
 #include "base/path.h"
 #include "base/result.h"
 #include "base/text.h"
@@ -34,25 +31,6 @@ namespace {
 using namespace std::chrono_literals;
 using protocol::Reply;
 using protocol::Request;
-
-Request request_for(Request::Command command) {
-  Request request;
-  request.set_command(command);
-  return request;
-}
-
-/// Passes each reply to `take`. Returns false if the deadline came before the last.
-bool converse(const std::string& socket, const Request& request, Deadline deadline,
-              const std::function<void(const Reply&)>& take) {
-  Call call(socket);
-  if (!call.send(request, deadline)) return false;
-  while (const std::optional<Reply> reply = call.next(deadline)) {
-    take(*reply);
-    if (reply->last()) return true;
-    if (protocol::has_passed(deadline)) break;
-  }
-  return false;
-}
 
 std::string ask_for_text(const std::string& socket, Request::Command command) {
   std::string text;
@@ -135,18 +113,6 @@ std::string default_socket() {
   return chosen != nullptr && *chosen != '\0' ? chosen : protocol::kDefaultSocket;
 }
 
-std::string digest_of(const std::string& path) {
-  // O_NONBLOCK, or a FIFO would hang instead of being refused.
-  const Fd file = or_throw(open_path(path, O_RDONLY | O_NONBLOCK));
-  struct stat status{};
-  if (::fstat(file.get(), &status) != 0 || !S_ISREG(status.st_mode)) {
-    throw Error(EINVAL, fmt::format("{} is not a regular file", printable(path)));
-  }
-  const Result<Checksum> checksum = checksum_file(file.get(), status.st_size);
-  if (!checksum) throw Error(checksum.error().code, printable(path) + ": " + checksum.error().message);
-  return checksum->digest().hex();
-}
-
 // Paths that need several frames are awaited frame after frame. A later wait covers no less than an earlier.
 WaitResult wait_for(const std::string& socket, Request::Command command, std::span<const std::string> paths,
                     Deadline deadline, const std::function<void(const Progress&)>& on_progress,
@@ -216,10 +182,15 @@ WaitResult Client::wait_with(const std::vector<std::string>& paths, const WaitOp
 
 void Client::list(const Scope& path, std::optional<State> state,
                   const std::function<void(const File&)>& visit) const {
+  list_receipts(path, state, visit);
+}
+
+void Client::list_receipts(const Scope& path, std::optional<State> state,
+                           const std::function<void(const Receipt&)>& visit) const {
   Request request = scoped(socket_, Request::LIST, path);
   if (state) request.set_state(static_cast<uint32_t>(*state));
   converse(socket_, request, {}, [&](const Reply& reply) {
-    for (const protocol::File& file : reply.files()) visit(from_message(file));
+    for (const protocol::File& file : reply.files()) visit(receipt_from(file));
   });
 }
 
@@ -247,6 +218,12 @@ uint64_t Client::forget_older_than(const std::string& path, std::chrono::millise
 }
 
 BatchResult Client::verify(const std::vector<std::string>& paths, const BatchOptions& options) const {
+  return verify_with(paths, {options});
+}
+
+BatchResult Client::verify_with(const std::vector<std::string>& paths,
+                                const FullVerifyOptions& options) const {
+  const SumKinds kinds = or_throw(parse_sum_kinds(options.checksums));
   const Deadline deadline = deadline_of(options);
   BatchResult result;
   const std::optional<std::vector<Mount>> mounts =
@@ -259,12 +236,12 @@ BatchResult Client::verify(const std::vector<std::string>& paths, const BatchOpt
     for (const protocol::File& file : reply.files()) {
       ++result.files;
       result.bytes += file.size_bytes();
-      if (options.on_file) options.on_file(from_message(file));
+      tell_receipt(options, options, receipt_from(file));
     }
     for (const protocol::File& file : reply.failures()) {
       ++result.failure_count;
-      if (options.on_failure)
-        options.on_failure(printable(file.path()) + ": " + printable_message(file.cause()));
+      tell_failure(options, options, file.path(),
+                   printable(file.path()) + ": " + printable_message(file.cause()));
     }
     if (!reply.has_progress()) return;
     result.progress = from_message(reply.progress());
@@ -272,7 +249,8 @@ BatchResult Client::verify(const std::vector<std::string>& paths, const BatchOpt
     if (options.on_progress) options.on_progress(result.progress);
   };
   for (std::span<const std::string> rest(resolved); !rest.empty() && !result.timed_out;) {
-    Request request = request_for(Request::VERIFY);
+    Request request = request_for(kinds.empty() ? Request::VERIFY : Request::VERIFY_SUMS);
+    request.set_sums(kinds.bits);
     take_paths(request, rest);
     result.timed_out = !converse(socket_, request, deadline, take);
   }

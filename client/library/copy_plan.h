@@ -13,6 +13,8 @@ struct CopyItem {
   std::string source;           ///< As it was given.
   std::string target;           ///< Canonical.
   bool is_destination = false;  ///< The target is the path that was named, and not something in it.
+  std::string
+      in_transfer;  ///< What rsync would call it: its name, or nothing if it ends with a slash or a dot.
 };
 
 struct CopyPlan {
@@ -20,9 +22,18 @@ struct CopyPlan {
   std::string directory;  ///< It must exist.
 };
 
-/// Names the targets as `cp` does. `place` is `destination` resolved.
-Result<CopyPlan> plan_copy(const std::vector<std::string>& sources, const std::string& destination,
-                           const std::string& place, bool make_parents);
+struct CopyDestination {
+  std::string typed;
+  std::string canonical;
+  bool is_directory = false;
+  bool makes_parents = false;
+};
+
+/// Names the targets as `cp` does.
+Result<CopyPlan> plan_copy(const std::vector<std::string>& sources, bool is_first_a_directory,
+                           const CopyDestination& destination);
+
+Failure missing_directory(const std::string& path);
 
 Result<> require_directory(const std::string& path);
 

@@ -7,7 +7,6 @@
 #include <algorithm>
 #include <array>
 #include <atomic>
-#include <filesystem>
 #include <list>
 
 #include "base/mutex.h"
@@ -15,7 +14,9 @@
 #include "base/text.h"
 #include "common/control/paths.h"
 #include "library/copy_plan.h"
+#include "library/gateway.h"
 #include "library/get_file.h"
+#include "library/get_sources.h"
 #include "library/mounts.h"
 
 namespace penstock::client {
@@ -32,10 +33,7 @@ Result<> copy_times_to(const std::string& target, const struct stat& status) {
   return {};
 }
 
-Result<> copy_link(const std::string& source, const std::string& target, const struct stat& status) {
-  std::error_code error;
-  const std::string text = std::filesystem::read_symlink(source, error);
-  if (error) return fail(error.value(), "{}", error.message());
+Result<> make_link(const std::string& text, const std::string& target, const struct stat& status) {
   const std::string temporary = fmt::format("{}/.penstock-link-{}", parent_of(target), ::gettid());
   ::unlink(temporary.c_str());
   if (::symlink(text.c_str(), temporary.c_str()) != 0)
@@ -49,19 +47,19 @@ Result<> copy_link(const std::string& source, const std::string& target, const s
 
 class Get {
  public:
-  Get(const std::string& socket, const GetOptions& options, Deadline deadline,
-      const std::vector<Mount>& mounts)
-      : socket_(socket), options_(options), deadline_(deadline), mounts_(mounts) {}
+  Get(const Gateway& gateway, GetSources& sources, const FullGetOptions& options)
+      : gateway_(gateway), sources_(sources), options_(options) {}
   Get(const Get&) = delete;
   Get& operator=(const Get&) = delete;
   ~Get() { is_ending_ = true; }
 
   BatchResult run(const std::vector<CopyItem>& items) {
     if (options_.measure_first) {
-      for (const CopyItem& item : items) measure(item.source);
+      for (const CopyItem& item : items) measure(item.source, sources_.examine(item.source));
     }
     Announcements later;
-    for (const CopyItem& item : items) visit(item.source, item.target, later);
+    for (const CopyItem& item : items)
+      visit({item.source, item.target}, sources_.examine(item.source), later);
     announce(later, 0);
     await_files(0);
     result_.progress = progress();
@@ -85,24 +83,18 @@ class Get {
   };
 
   bool has_time() {
-    result_.timed_out |= protocol::has_passed(deadline_);
+    result_.timed_out |= protocol::has_passed(gateway_.deadline);
     return !result_.timed_out;
   }
 
-  static Result<> for_each_child(const std::string& directory,
-                                 const std::function<bool(const std::string&)>& visit) {
-    return list_directory(TRY(open_path(directory, O_RDONLY | O_DIRECTORY | O_NOFOLLOW)).get(), visit);
-  }
-
-  void measure(const std::string& source) {
-    struct stat status{};
-    if (::lstat(source.c_str(), &status) != 0) return;
-    if (S_ISREG(status.st_mode)) expect(status);
-    if (!S_ISDIR(status.st_mode) || !options_.recursive) return;
-    std::ignore = for_each_child(source, [&](const std::string& name) {
-      measure(join_path(source, name));
-      return has_time();
-    });
+  void measure(const std::string& source, const Result<struct stat>& status) {
+    if (status && S_ISREG(status->st_mode)) expect(*status);
+    if (!status || !S_ISDIR(status->st_mode) || !options_.recursive) return;
+    std::ignore =
+        sources_.for_each_child(source, [&](const std::string& name, const Result<struct stat>& child) {
+          measure(join_path(source, name), child);
+          return has_time();
+        });
   }
 
   void expect(const struct stat& file) {
@@ -110,13 +102,11 @@ class Get {
     expected_bytes_ += file.st_size;
   }
 
-  void visit(const std::string& source, const std::string& target, Announcements& later) {
-    Item item{source, target};
-    if (::lstat(source.c_str(), &item.status) != 0) {
-      const char* const remedy =
-          errno == ENOENT ? ". Check the name, and in `penstock status` that the peer is up." : "";
-      report_failure(item, errno_text(errno) + remedy);
-    } else if (is_marker(mounts_, source)) {
+  void visit(Item item, const Result<struct stat>& status, Announcements& later) {
+    if (status) item.status = *status;
+    if (!status) {
+      if (status.error().code != ETIMEDOUT || has_time()) report_failure(item, status.error().message);
+    } else if (is_marker(gateway_.mounts, item.source)) {
       later.markers.push_back(std::move(item));
     } else if (S_ISLNK(item.status.st_mode)) {
       later.links.push_back(std::move(item));
@@ -148,13 +138,14 @@ class Get {
     if (S_ISREG(mode)) {
       start(item);
     } else if (S_ISLNK(mode)) {
-      done = copy_link(item.source, item.target, item.status);
+      const Result<std::string> text = sources_.read_link(item.source);
+      done = text ? make_link(*text, item.target, item.status) : fail(text.error());
     } else if (!S_ISDIR(mode)) {
       done = fail(EINVAL, "devices, FIFOs and sockets are not copied");
     } else {
       done = options_.recursive ? copy_directory(item) : fail(EISDIR, "it is a directory. Add -r.");
     }
-    if (!done) report_failure(item, done.error().message);
+    if (!done && (done.error().code != ETIMEDOUT || has_time())) report_failure(item, done.error().message);
   }
 
   Result<> copy_directory(const Item& item) {
@@ -173,8 +164,8 @@ class Get {
     await_files(0);
     const uint64_t failures_before = result_.failure_count;
     Announcements later;
-    TRY(for_each_child(item.source, [&](const std::string& name) {
-      visit(join_path(item.source, name), join_path(item.target, name), later);
+    TRY(sources_.for_each_child(item.source, [&](const std::string& name, const Result<struct stat>& child) {
+      visit({join_path(item.source, name), join_path(item.target, name)}, child, later);
       return has_time();
     }));
     announce(later, failures_before);
@@ -192,7 +183,7 @@ class Get {
     threads_.submit([this, item] {
       Lock lock(mutex_);
       std::list<FileGetter> own;
-      if (idle_getters_.empty()) idle_getters_.emplace_back(socket_, listener_);
+      if (idle_getters_.empty()) idle_getters_.emplace_back(gateway_.socket, listener_);
       own.splice(own.end(), idle_getters_, idle_getters_.begin());
       lock.unlock();
       Result<File> file = listener_.is_wanted() ? own.front().get(item.source, item.target)
@@ -223,7 +214,7 @@ class Get {
     if (ended.file) {
       ++result_.files;
       result_.bytes += ended.file->size_bytes;
-      if (options_.on_file) options_.on_file(*ended.file);
+      tell_receipt(options_, options_, {*ended.file, ended.item.source});
     } else if (ended.file.error().code == protocol::kGone) {
       throw_error(ended.file.error());
     } else if (ended.file.error().code != ECANCELED || has_time()) {
@@ -233,8 +224,8 @@ class Get {
 
   void report_failure(const Item& item, const std::string& cause) {
     ++result_.failure_count;
-    if (options_.on_failure)
-      options_.on_failure(fmt::format("cannot get {}: {}", printable(item.source), cause));
+    tell_failure(options_, options_, item.source,
+                 fmt::format("cannot get {}: {}", printable(item.source), cause));
   }
 
   Progress progress() {
@@ -244,10 +235,9 @@ class Get {
             expected_bytes_ - std::min(expected_bytes_, done_bytes), done_bytes, obstacles_};
   }
 
-  const std::string& socket_;
-  const GetOptions& options_;
-  const Deadline deadline_;
-  const std::vector<Mount>& mounts_;
+  const Gateway& gateway_;
+  GetSources& sources_;
+  const FullGetOptions& options_;
   BatchResult result_;
   uint64_t expected_files_ = 0;
   uint64_t expected_bytes_ = 0;
@@ -263,7 +253,7 @@ class Get {
             const Lock lock(mutex_);
             obstacles_ = std::move(obstacles);
           },
-      .is_wanted = [this] { return !is_ending_ && !protocol::has_passed(deadline_); }};
+      .is_wanted = [this] { return !is_ending_ && !protocol::has_passed(gateway_.deadline); }};
   Mutex mutex_;
   Condition has_ended_;
   std::vector<Ended> ended_ GUARDED_BY(mutex_);
@@ -272,22 +262,26 @@ class Get {
   ThreadPool threads_{"get", kGetters};
 };
 
-/// With canonical sources. As for `cp`, a symbolic link that is named stands for its target unless
+/// With canonical sources. As for `cp`, a symbolic link in a mount that is named stands for its target unless
 /// `recursive`.
-Result<std::vector<CopyItem>> plan_get(const std::vector<std::string>& sources,
-                                       const std::string& destination, const GetOptions& options,
-                                       const std::vector<Mount>& mounts) {
-  const auto in_mount = [&](const std::string& path) { return is_in_mount(mounts, path); };
+Result<std::vector<CopyItem>> plan_get(const Gateway& gateway, GetSources& tree,
+                                       const std::vector<std::string>& sources,
+                                       const std::string& destination, const GetOptions& options) {
+  const auto in_mount = [&](const std::string& path) { return is_in_mount(gateway.mounts, path); };
+  const auto resolve = [&](const std::string& given) -> Result<std::string> {
+    std::string source = TRY(options.recursive && !gateway.is_direct() ? protocol::resolve(given, in_mount)
+                                                                       : gateway.resolve(given));
+    if (in_mount(source)) return source;
+    return fail(ENOENT, "{} is not in a mount of this daemon. `penstock status` lists the mounts.",
+                printable(given));
+  };
   if (sources.empty()) return fail(EINVAL, "there is nothing to get");
   const std::string place = TRY(protocol::resolve_fully(destination));
-  CopyPlan plan = TRY(plan_copy(sources, destination, place, options.parents));
+  const Result<struct stat> first = tree.examine(TRY(resolve(sources.front())));
+  CopyPlan plan = TRY(plan_copy(sources, first && S_ISDIR(first->st_mode),
+                                {destination, place, require_directory(place).has_value(), options.parents}));
   for (CopyItem& item : plan.items) {
-    const std::string given = item.source;
-    item.source =
-        TRY(options.recursive ? protocol::resolve(given, in_mount) : protocol::resolve_fully(given));
-    if (!in_mount(item.source))
-      return fail(ENOENT, "{} is not in a mount of this daemon. `penstock status` lists the mounts.",
-                  printable(given));
+    item.source = TRY(resolve(item.source));
     if (in_mount(item.target)) return fail(EXDEV, "{} is in a mount too. Use cp.", printable(item.target));
   }
   if (options.parents) TRY(make_directories(plan.directory, 0777));
@@ -299,13 +293,18 @@ Result<std::vector<CopyItem>> plan_get(const std::vector<std::string>& sources,
 
 BatchResult Client::get(const std::vector<std::string>& sources, const std::string& destination,
                         const GetOptions& options) const {
-  const Deadline deadline = deadline_of(options);
+  return get_with(sources, destination, {options});
+}
+
+BatchResult Client::get_with(const std::vector<std::string>& sources, const std::string& destination,
+                             const FullGetOptions& options) const {
   Progress progress;
-  const std::optional<std::vector<Mount>> mounts =
-      await_mounts(socket_, sources, OnStall::fail, deadline, progress, options.on_progress);
-  if (!mounts) return {.timed_out = true, .progress = std::move(progress)};
-  return Get(socket_, options, deadline, *mounts)
-      .run(or_throw(plan_get(sources, destination, options, *mounts)));
+  const std::optional<Gateway> gateway =
+      Gateway::open({socket_, sources, {destination}, options, deadline_of(options), options}, progress);
+  if (!gateway) return {.timed_out = true, .progress = std::move(progress)};
+  const std::unique_ptr<GetSources> tree = GetSources::through(*gateway);
+  return Get(*gateway, *tree, options)
+      .run(or_throw(plan_get(*gateway, *tree, sources, destination, options)));
 }
 
 }  // namespace penstock::client

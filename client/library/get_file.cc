@@ -9,6 +9,8 @@
 
 #include "base/file_hasher.h"
 #include "base/sparse.h"
+#include "common/control/paths.h"
+#include "library/get_sources.h"
 
 namespace penstock::client {
 namespace {
@@ -18,18 +20,6 @@ constexpr size_t kSlots = 8;
 constexpr Duration kCancelPoll = std::chrono::milliseconds(100);
 
 Failure given_up() { return fail(ECANCELED, "it was cut short"); }
-
-/// The daemon's absence has the code kGone.
-template <class Work>
-Result<std::invoke_result_t<Work>> catching(const Work& work) {
-  try {
-    return work();
-  } catch (const Unreachable& error) {
-    return fail(protocol::kGone, "{}", error.what());
-  } catch (const Error& error) {
-    return fail(error.code(), "{}", error.what());
-  }
-}
 
 bool is_same_version(const struct stat& one, const struct stat& other) {
   return one.st_size == other.st_size && to_ns(one.st_mtim) == to_ns(other.st_mtim);
@@ -45,6 +35,13 @@ std::vector<Extent> pieces_of(const std::vector<Extent>& data, uint64_t size_byt
       covered = pieces.emplace_back(Extent{at, std::min(kPieceBytes, end - at)}).end();
   }
   return pieces;
+}
+
+std::optional<std::vector<Extent>> data_in(const protocol::Reply& found) {
+  if (!found.has_holes()) return std::nullopt;
+  std::vector<Extent> data;
+  for (const protocol::Range& range : found.data()) data.push_back({range.offset(), range.length()});
+  return data;
 }
 
 /// An error is no hole.
@@ -82,9 +79,8 @@ Result<protocol::Reply> FileGetter::next_reply() {
   return given_up();
 }
 
-Result<protocol::File> FileGetter::begin(const std::string& source) {
-  protocol::Request request;
-  request.set_command(protocol::Request::GET);
+Result<protocol::Reply> FileGetter::begin(const std::string& source) {
+  protocol::Request request = request_for(protocol::Request::GET);
   request.add_paths(source);
   std::vector<Fd> descriptors;
   if (!call_) {
@@ -93,26 +89,23 @@ Result<protocol::File> FileGetter::begin(const std::string& source) {
     TRY(catching([&] { return &call_.emplace(socket_); }));
   }
   TRY(catching([&] { return call_->send(request, {}, descriptors); }));
-  const protocol::Reply reply = TRY(next_reply());
+  protocol::Reply reply = TRY(next_reply());
   if (reply.files_size() != 1) return fail(EPROTO, "the daemon has answered for no file");
-  return reply.files(0);
+  return reply;
 }
 
 Result<File> FileGetter::try_to_get(const std::string& source, const std::string& target) {
-  const protocol::File found = TRY(begin(source));
-  File file = from_message(found);
+  const protocol::Reply found = TRY(begin(source));
+  File file = from_message(found.files(0));
   if (file.state == State::writing || file.state == State::held || file.state == State::lost)
     return fail(EBUSY, "it is {}, so it may be incomplete. See `penstock ls`.", to_string(file.state));
   const bool is_remote = file.state == State::delivered;
-  struct stat status{};
-  status.st_mode = file.mode;
-  status.st_size = static_cast<off_t>(file.size_bytes);
-  status.st_atim = to_timespec(found.atime_ns());
-  status.st_mtim = to_timespec(found.mtime_ns());
+  const struct stat status = status_of(found.files(0));
 
   // The mount has what is undelivered, and knows the holes.
-  const Result<Fd> mounted =
-      is_remote && file.size_bytes <= kPieceBytes ? Fd() : open_path(source, O_RDONLY | O_NOFOLLOW);
+  const Result<Fd> mounted = protocol::is_address(source) || (is_remote && file.size_bytes <= kPieceBytes)
+                                 ? Fd()
+                                 : open_path(source, O_RDONLY | O_NOFOLLOW);
   if (!is_remote && !mounted) return fail(mounted.error());
   struct stat seen{};
   const auto is_unchanged = [&] {
@@ -121,9 +114,9 @@ Result<File> FileGetter::try_to_get(const std::string& source, const std::string
   const bool is_sparse = is_unchanged() && seen.st_blocks * S_BLKSIZE < seen.st_size;
   const std::vector<Extent> whole = {{0, file.size_bytes}};
   const std::vector<Extent> data =
-      is_sparse ? map_of(mounted->get(), file.size_bytes).value_or(whole) : whole;
+      is_sparse ? map_of(mounted->get(), file.size_bytes).value_or(whole) : data_in(found).value_or(whole);
 
-  Part part = TRY(Part::open(target, file.size_bytes, !is_sparse));
+  Part part = TRY(Part::open(target, file.size_bytes, !is_sparse && !found.has_holes()));
   const auto fill = [&]() -> Result<> {
     const std::vector<Extent> pieces = pieces_of(data, file.size_bytes);
     for (const Extent& hole : without(whole, pieces)) {
@@ -151,8 +144,7 @@ MutableBytes FileGetter::memory_of(size_t slot, uint64_t bytes) const {
 }
 
 Result<> FileGetter::ask(const Piece& piece) {
-  protocol::Request request;
-  request.set_command(protocol::Request::GET);
+  protocol::Request request = request_for(protocol::Request::GET);
   protocol::Range& range = *request.mutable_range();
   range.set_offset(piece.range.offset);
   range.set_length(piece.range.length);

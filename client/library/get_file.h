@@ -44,7 +44,7 @@ class FileGetter {
   };
 
   Result<File> try_to_get(const std::string& source, const std::string& target);
-  Result<protocol::File> begin(const std::string& source);
+  Result<protocol::Reply> begin(const std::string& source);
   Result<protocol::Reply> next_reply();
   Result<Checksum> fetch(const Part& part, uint64_t size_bytes, const std::vector<Extent>& pieces);
   Result<> ask(const Piece& piece);

@@ -20,10 +20,8 @@ namespace {
 constexpr Duration kStallPoll = std::chrono::milliseconds(200);
 
 std::optional<std::vector<Mount>> ask_for_mounts(const std::string& socket, Deadline deadline) {
-  protocol::Request request;
-  request.set_command(protocol::Request::MOUNTS);
   Call call(socket);
-  if (!call.send(request, deadline)) return std::nullopt;
+  if (!call.send(request_for(protocol::Request::MOUNTS), deadline)) return std::nullopt;
   const std::optional<protocol::Reply> reply = call.next(deadline);
   if (!reply) return std::nullopt;
   call.hang_up();  // The command that follows may need its place among the daemon's clients.

@@ -24,16 +24,6 @@ namespace {
 
 using PathVisitor = std::function<void(const std::string& path)>;
 
-/// What follows "KEY:" in a file of /proc; empty if the process has ended.
-std::string proc_field(const std::string& file, std::string_view key) {
-  std::ifstream lines(file);
-  for (std::string line; std::getline(lines, line);) {
-    if (!line.starts_with(key) || !std::string_view(line).substr(key.size()).starts_with(':')) continue;
-    return line.substr(std::min(line.find_first_not_of(" \t", key.size() + 1), line.size()));
-  }
-  return "";
-}
-
 void each_written_descriptor(const std::string& process, const PathVisitor& visit) {
   const Result<Fd> descriptors = open_path(process + "/fd", O_RDONLY | O_DIRECTORY);
   if (!descriptors) return;
@@ -62,6 +52,15 @@ void each_written_mapping(const std::string& process, const PathVisitor& visit) 
 }
 
 }  // namespace
+
+std::string proc_field(const std::string& file, std::string_view key) {
+  std::ifstream lines(file);
+  for (std::string line; std::getline(lines, line);) {
+    if (!line.starts_with(key) || !std::string_view(line).substr(key.size()).starts_with(':')) continue;
+    return line.substr(std::min(line.find_first_not_of(" \t", key.size() + 1), line.size()));
+  }
+  return "";
+}
 
 std::vector<File> own_writers(std::span<const std::string> paths) {
   // The furthest ancestor is named, since the others have most likely inherited the file from it.

@@ -1,113 +1,169 @@
 // The course of a put: a walk that sends the data, and then waves of what announces it.
 
+#include "library/put.h"
+
 #include <sys/stat.h>
 
 #include <algorithm>
+#include <deque>
 #include <optional>
 #include <string>
 #include <string_view>
 #include <utility>
-#include <vector>
 
-#include "base/fd.h"
 #include "base/path.h"
-#include "base/patterns.h"
-#include "base/result.h"
 #include "base/text.h"
-#include "library/mounts.h"
+#include "library/comparer.h"
 #include "library/put_names.h"
 #include "library/put_order.h"
 #include "library/put_plan.h"
-#include "library/put_sources.h"
 #include "library/put_stream.h"
+#include "library/put_walk.h"
+#include "library/writers.h"
 
 namespace penstock::client {
 namespace {
 
+/// Each stays open until its batch is answered.
+constexpr size_t kMostFoldersPerComparison = 64;
+
+Tally tally_of(const Source& source) {
+  return S_ISREG(source.status.st_mode) ? Tally{1, static_cast<uint64_t>(source.status.st_size)} : Tally();
+}
+
 class Put {
  public:
-  Put(const std::string& socket, const PutOptions& options, Deadline deadline,
-      const std::vector<Mount>& mounts, const std::vector<CopyItem>& items)
-      : options_(options),
-        mounts_(mounts),
-        items_(items),
-        sources_(options, mounts),
-        stream_(socket, options, deadline),
-        names_(socket, deadline, mounts, items, stream_) {}
+  Put(const Gateway& gateway, const FullPutOptions& options, const std::vector<CopyItem>& items,
+      const Selection* selection, PutScore& score)
+      : gateway_(gateway), options_(options), items_(items), selection_(selection), score_(score) {}
 
-  BatchResult run() {
+  void run() {
     if (options_.measure_first) {
-      for (const CopyItem& item : items_)
-        stream_.expect(sources_.measure({AT_FDCWD, item.source, item.source}));
+      for (const CopyItem& item : items_) walk_.walk(item, PutWalk::counting(score_.expected));
     }
     for (const CopyItem& item : items_) {
-      // The destination itself has nothing of this put beside it, but may have other items inside.
-      visit({AT_FDCWD, item.source, item.source}, item.target,
-            !item.is_destination && is_marker(mounts_, item.target));
+      if (has_time()) walk_.walk(item, visitor_);
     }
-    stream_.finish();
+    finish_files();
     while (has_time() && !order_.empty()) send_wave(order_.next());
     if (has_time()) names_.complete();
-    if (options_.remove_source) names_.remove_link_sources();
-    return stream_.result();
+    if (options_.remove_source) names_.remove_link_sources(remover_);
   }
 
  private:
-  bool has_time() { return !stream_.result().timed_out; }
+  bool has_time() const { return !score_.result.timed_out; }
 
-  void visit(const Entry& entry, const std::string& target, bool is_marker) {
-    if (!has_time()) return;
-    if (const Result<> done = put(entry, target, is_marker); !done)
-      stream_.report_failure(target, done.error().message);
-  }
-
-  Result<> check_type(const Entry& entry, mode_t mode) const {
-    if (S_ISREG(mode) || (options_.recursive && (S_ISDIR(mode) || S_ISLNK(mode)))) return {};
-    const std::string name = printable(entry.path);
-    if (S_ISDIR(mode)) return fail(EISDIR, "cannot put {}: it is a directory. Add -r.", name);
-    if (!S_ISLNK(mode)) return fail(EINVAL, "cannot put {}: devices, FIFOs and sockets are not sent", name);
-    return fail(ELOOP, "cannot move {}: it is a symbolic link. Name its target, or add -r to move the link.",
-                name);
-  }
-
-  Result<> put(const Entry& entry, const std::string& target, bool is_marker) {
-    const struct stat status = TRY(sources_.examine(entry));
-    Source source{.path = entry.path, .target = target, .status = status};
-    if (target.size() > kMaxPathBytes)
-      return fail(ENAMETOOLONG, "cannot put {}: its new path is too long", printable(entry.path));
-    TRY(check_not_withheld(target, mounts_));
-    TRY(check_type(entry, source.status.st_mode));
-    if (is_marker || S_ISLNK(source.status.st_mode)) return postpone(entry, std::move(source), is_marker);
-    return send(entry, std::move(source));
-  }
-
-  /// A regular file, or a directory with all in it that need not wait.
-  Result<> send(const Entry& entry, Source source) {
-    if (S_ISDIR(source.status.st_mode)) {
-      TRY(names_.make_directory(source));
-      return PutSources::for_each_child(entry, [&](const Entry& child) {
-        const std::string target = join_path(source.target, child.name);
-        visit(child, target, is_marker(mounts_, target));
-        return has_time();
-      });
+  bool take(Found found) {
+    const std::shared_ptr<Folder> folder = found.folder;
+    const bool comes_later = found.is_marker && !options_.dry_run;
+    if (options_.update) {
+      ask_about(std::move(found));
+    } else {
+      act_on(found, Likeness::unknown);
     }
-    Fd data = TRY(sources_.open_file(entry));
+    return folder && !comes_later && folder->state != Folder::AtDestination::failed;
+  }
+
+  void ask_about(Found found) {
+    const struct stat& status = found.source.status;
+    Stamp stamp{found.source.target, status.st_mode, static_cast<uint64_t>(status.st_size),
+                to_ns(status.st_mtim), found.link_text};
+    if (!comparer_.has_room(stamp) || folders_in_batch_ == kMostFoldersPerComparison)
+      take_answers(protocol::kMaxComparisonsOut - 1);
+    comparer_.add(std::move(stamp));
+    folders_in_batch_ += found.folder ? 1 : 0;
+    unanswered_.push_back(std::move(found));
+  }
+
+  /// Sends the open batch, and acts on answers until no more than `most` are out.
+  void take_answers(size_t most) {
+    comparer_.send();
+    folders_in_batch_ = 0;
+    while (has_time() && comparer_.batches_out() > most) {
+      const std::optional<std::vector<Likeness>> answer = comparer_.receive();
+      score_.result.timed_out |= !answer;
+      for (const Likeness there : answer.value_or(std::vector<Likeness>())) {
+        if (has_time()) act_on(unanswered_.front(), there);
+        unanswered_.pop_front();
+      }
+    }
+  }
+
+  void finish_files() {
+    take_answers(0);
+    stream_.finish();
+  }
+
+  void act_on(Found& found, Likeness there) {
+    Source& source = found.source;
+    // Only its content can allow a source to be removed, and a marker may have anything in it.
+    if (there == Likeness::same && !options_.remove_source && !(found.folder && found.is_marker)) {
+      score_.result.skipped_files += tally_of(source).files;
+      score_.expected.subtract(tally_of(source));
+      return;
+    }
+    source.may_be_there = there >= Likeness::alike;
+    if (options_.dry_run) {
+      foretell(source);
+    } else if (found.folder && !found.is_marker) {
+      make(found.folder.get());
+    } else if (make(found.parent.get())) {
+      const bool comes_later = found.is_marker || S_ISLNK(source.status.st_mode);
+      const Result<> done = comes_later ? postpone(found) : send(found.entry, source);
+      if (!done) score_.report_failure(source, done.error().message);
+    }
+  }
+
+  void foretell(const Source& source) {
+    if (S_ISDIR(source.status.st_mode)) return;
+    score_.report_receipt(
+        {{.path = source.target, .mode = source.status.st_mode, .size_bytes = tally_of(source).bytes},
+         source.path});
+  }
+
+  /// With those above it that `--update` has passed over. Returns whether it is there.
+  bool make(Folder* folder) {
+    using State = Folder::AtDestination;
+    if (folder == nullptr || folder->state != State::untouched)
+      return folder == nullptr || folder->state == State::made;
+    folder->state = State::failed;
+    if (!make(folder->parent.get())) return false;
+    // A selection is a part of its source, and the top of that is not.
+    const Result<> made = names_.make_directory(
+        folder->source, selection_ == nullptr || folder->source.selection != selection_);
+    if (made) folder->state = State::made;
+    if (!made) score_.report_failure(folder->source, made.error().message);
+    return made.has_value();
+  }
+
+  Result<> send(const Entry& entry, Source source) {
+    Fd data = TRY(walk_.sources().open_file(entry));
+    const struct stat compared = source.status;
     if (::fstat(data.get(), &source.status) != 0) return fail_errno("cannot read {}", printable(entry.path));
+    source.may_be_there &= is_untouched(source.status, compared);
+    const bool is_open = S_ISREG(source.status.st_mode) && writers_of(data.get()) == Writers::some;
+    if (const Finished* const finished = source.finished()) {
+      // Its turn comes again.
+      if (is_open || !is_untouched(source.status, finished->status)) {
+        score_.failed.add(source.target);
+        return {};
+      }
+    } else if (is_open && !options_.remove_source) {
+      tell_warning(options_, source.path,
+                   fmt::format("{} is open for writing, so what is sent may not be all of it",
+                               printable(source.path)));
+    }
     stream_.add(std::move(source), std::move(data));
     return {};
   }
 
-  Result<> postpone(const Entry& entry, Source source, bool is_marker) {
-    const mode_t mode = source.status.st_mode;
-    Postponed postponed{.source = std::move(source)};
-    if (S_ISLNK(mode)) {
-      postponed.link_text = TRY(PutSources::read_link(entry));
-    } else {
-      postponed.bookmark = TRY(PutSources::bookmark(entry));
-      if (S_ISREG(mode) || options_.measure_first) postponed.size = sources_.measure(entry);
-    }
-    stream_.postpone(postponed.size);
-    order_.add(std::move(postponed), is_marker);
+  Result<> postpone(const Found& found) {
+    Postponed postponed{.source = found.source, .link_text = found.link_text, .size = tally_of(found.source)};
+    if (!S_ISLNK(found.source.status.st_mode)) postponed.bookmark = TRY(PutSources::bookmark(found.entry));
+    if (found.folder && options_.measure_first)
+      walk_.descend(found.entry, found.folder, PutWalk::counting(postponed.size));
+    score_.postponed.add(postponed.size);
+    order_.add(std::move(postponed), found.is_marker);
     return {};
   }
 
@@ -118,15 +174,15 @@ class Put {
     for (const Postponed& marker : wave.markers) {
       if (has_time()) resume(marker, true);
     }
-    stream_.finish();
+    finish_files();
   }
 
   void resume(const Postponed& postponed, bool is_marker) {
-    stream_.resume(postponed.size);
+    score_.postponed.subtract(postponed.size);
     const Result<> sent = send_postponed(postponed, is_marker);
     if (sent) return;
-    stream_.expect_no_more(postponed.size);
-    stream_.report_failure(postponed.source.target, sent.error().message);
+    score_.expected.subtract(postponed.size);
+    score_.report_failure(postponed.source, sent.error().message);
   }
 
   Result<> send_postponed(const Postponed& postponed, bool is_marker) {
@@ -137,50 +193,104 @@ class Put {
                   printable(source.path), relation, printable(failed));
     };
     if (is_marker) {
-      const std::optional<std::string> failed = stream_.failed().affecting(parent_of(source.target));
+      const std::optional<std::string> failed = score_.failed.affecting(parent_of(source.target));
       if (failed) return withheld("it is a marker and would announce", *failed);
     }
-    if (!S_ISLNK(source.status.st_mode)) {
-      return sources_.return_to(postponed.bookmark, source.path, source.status,
-                                [&](const Entry& entry) { return send(entry, source); });
+    if (S_ISLNK(source.status.st_mode)) {
+      if (const std::optional<std::string> failed = failure_behind(postponed))
+        return withheld("it leads to", *failed);
+      return names_.make_link(source, postponed.link_text);
     }
-    if (const std::optional<std::string> failed = failure_behind(postponed))
-      return withheld("it leads to", *failed);
-    return names_.make_link(source, postponed.link_text);
+    return walk_.sources().return_to(postponed.bookmark, source.path, source.status,
+                                     [&](const Entry& entry) -> Result<> {
+                                       if (!S_ISDIR(source.status.st_mode)) return send(entry, source);
+                                       const auto folder = std::make_shared<Folder>(Folder{source});
+                                       if (make(folder.get())) walk_.descend(entry, folder, visitor_);
+                                       return {};
+                                     });
   }
 
-  std::optional<std::string> failure_behind(const Postponed& link) {
+  std::optional<std::string> failure_behind(const Postponed& link) const {
     const Route route = order_.route_of(link);
-    const FailedTargets& failed = stream_.failed();
     for (const std::string& passed : route.links) {
-      if (std::optional<std::string> found = failed.at_or_above(passed)) return found;
+      if (std::optional<std::string> found = score_.failed.at_or_above(passed)) return found;
     }
     // A link to a directory above the put, such as /, does not stand for what is in it.
-    return names_.has_made(route.end) ? failed.affecting(route.end) : failed.at_or_above(route.end);
+    const std::optional<std::string> found = score_.failed.affecting(route.end);
+    const auto has_end = [&](const CopyItem& item) { return is_within(route.end, item.target); };
+    return found && std::ranges::any_of(items_, has_end) ? found : score_.failed.at_or_above(route.end);
   }
 
-  const PutOptions& options_;
-  const std::vector<Mount>& mounts_;
+  const Gateway& gateway_;
+  const FullPutOptions& options_;
   const std::vector<CopyItem>& items_;
-  const PutSources sources_;
-  PutStream stream_;
-  PutNames names_;
+  const Selection* const selection_;
+  PutScore& score_;
+
+  const PutWalk walk_{options_, gateway_.mounts, selection_};
+  const PutWalk::Visitor visitor_{
+      .take = [this](Found found) { return take(std::move(found)); },
+      .fail = [this](const Source& source,
+                     const penstock::Error& error) { score_.report_failure(source, error.message); },
+      .goes_on = [this] { return has_time(); }};
+  Comparer comparer_{gateway_, [this](const protocol::Reply& reply) {
+                       score_.report_progress(from_message(reply.progress()), 0);
+                     }};
+  std::deque<Found> unanswered_;
+  size_t folders_in_batch_ = 0;
+
+  const std::unique_ptr<NameWriter> writer_ = NameWriter::through(gateway_);
+  SourceRemover remover_{score_, gateway_.deadline};
+  PutStream stream_{gateway_, *writer_, score_, options_.remove_source ? &remover_ : nullptr};
+  PutNames names_{*writer_, items_, score_};
   PutOrder order_;
 };
 
 }  // namespace
 
+void run_put(const Gateway& gateway, const FullPutOptions& options, const std::vector<CopyItem>& items,
+             const Selection* selection, PutScore& score) {
+  Put(gateway, options, items, selection, score).run();
+}
+
+std::optional<Gateway> open_for_put(const std::string& socket, const std::vector<std::string>& sources,
+                                    const std::string& destination, const FullPutOptions& options,
+                                    Deadline deadline, PutResult& result, bool waits_for_contact) {
+  std::optional<Gateway> gateway = Gateway::open({socket,
+                                                  {destination},
+                                                  sources,
+                                                  options,
+                                                  deadline,
+                                                  options,
+                                                  or_throw(parse_sum_kinds(options.checksums)),
+                                                  waits_for_contact},
+                                                 result.progress);
+  result.timed_out = !gateway;
+  return gateway;
+}
+
 BatchResult Client::put(const std::vector<std::string>& sources, const std::string& destination,
                         const PutOptions& options) const {
-  const Deadline deadline = deadline_of(options);
-  std::vector<std::string> paths = sources;
-  paths.push_back(destination);
-  Progress progress;
-  const std::optional<std::vector<Mount>> mounts =
-      await_mounts(socket_, paths, OnStall::fail, deadline, progress, options.on_progress);
-  if (!mounts) return {.timed_out = true, .progress = std::move(progress)};
-  const std::vector<CopyItem> items = or_throw(plan_put(sources, destination, options.parents, *mounts));
-  return Put(socket_, options, deadline, *mounts, items).run();
+  return put_with(sources, destination, {options});  // NOLINT(cppcoreguidelines-slicing): it skips nothing.
+}
+
+PutResult Client::put_with(const std::vector<std::string>& sources, const std::string& destination,
+                           const FullPutOptions& options) const {
+  if (options.listed && sources.size() != 1)
+    throw Error(EINVAL, "a list of files needs one source, the directory that they are in");
+  PutScore score(options);
+  const std::optional<Gateway> gateway =
+      open_for_put(socket_, sources, destination, options, deadline_of(options), score.result);
+  if (!gateway) return score.result;
+  if (options.listed) {
+    const Selection selection = or_throw(select(*options.listed));
+    const std::string target = or_throw(place_of(*gateway, destination));
+    run_put(*gateway, options, {or_throw(plan_selective_put(*gateway, sources.front(), target, options))},
+            &selection, score);
+  } else {
+    run_put(*gateway, options, or_throw(plan_put(*gateway, sources, destination, options)), nullptr, score);
+  }
+  return score.result;
 }
 
 }  // namespace penstock::client

@@ -1,48 +1,42 @@
 #pragma once
 
-#include <sys/stat.h>
-
 #include <functional>
 #include <set>
 #include <string>
 #include <vector>
 
 #include "base/result.h"
-#include "library/call.h"
-#include "library/put_plan.h"
-#include "library/put_stream.h"
+#include "library/copy_plan.h"
+#include "library/name_writers.h"
+#include "library/put_score.h"
+#include "library/source_remover.h"
 
 namespace penstock::client {
 
-/// The directories and symbolic links of one put, which are made through the mount as any program would make
-/// them. It keeps its score in the stream. For one thread.
+/// The directories and symbolic links of one put, from their making to their delivery. For one thread.
 class PutNames {
  public:
-  PutNames(const std::string& socket, Deadline deadline, const std::vector<Mount>& mounts,
-           const std::vector<CopyItem>& items, PutStream& stream)
-      : socket_(socket), deadline_(deadline), mounts_(mounts), items_(items), stream_(stream) {}
+  PutNames(NameWriter& writer, const std::vector<CopyItem>& items, PutScore& score)
+      : writer_(writer), items_(items), score_(score) {}
 
-  Result<> make_directory(const Source& source);
+  Result<> make_directory(const Source& source, bool takes_attributes);
   Result<> make_link(const Source& source, const std::string& text);
-  bool has_made(const std::string& target) const { return made_.contains(target); }
 
   /// Gives the directories below these their attributes, and waits until all that has been made is delivered.
   void complete_below(const std::set<std::string, std::less<>>& directories);
   /// The same for all directories.
   void complete();
   /// Removes the sources of the links, unless a wait has failed.
-  void remove_link_sources();
+  void remove_link_sources(SourceRemover& remover);
 
  private:
   void set_attributes(const std::function<bool(const Source&)>& is_due);
   void await_delivery();
   void take_failures(const WaitResult& waited, const std::vector<std::string>& trees);
 
-  const std::string& socket_;
-  const Deadline deadline_;
-  const std::vector<Mount>& mounts_;
+  NameWriter& writer_;
   const std::vector<CopyItem>& items_;
-  PutStream& stream_;
+  PutScore& score_;
 
   std::set<std::string> made_;
   std::vector<Source> directories_;  ///< That lack their attributes, parents first.

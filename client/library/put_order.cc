@@ -58,7 +58,7 @@ void PutOrder::take_markers(ByTime& markers, Wave& wave) {
 }
 
 void PutOrder::take_links_below(const std::string& directory, Wave& wave) {
-  const std::string prefix = directory + '/';
+  const std::string prefix = directory.empty() ? "" : directory + '/';
   for (auto link = links_.lower_bound(prefix); link != links_.end() && link->first.starts_with(prefix);
        link = links_.lower_bound(prefix)) {
     take_link(std::string(link->first), wave);

@@ -9,7 +9,6 @@
 #include <vector>
 
 #include "library/put_sources.h"
-#include "library/put_stream.h"
 
 namespace penstock::client {
 

@@ -17,17 +17,6 @@ Failure unreadable(const std::string& path, const penstock::Error& error) {
   return fail(error.code, "cannot read {}: {}", printable(path), errno_text(error.code));
 }
 
-Result<std::vector<std::string>> names_in(const Fd& directory, const std::string& path) {
-  std::vector<std::string> names;
-  const Result<> listed = list_directory(directory.get(), [&](const std::string& name) {
-    names.push_back(name);
-    return true;
-  });
-  if (!listed) return fail(listed.error().code, "{}: {}", printable(path), listed.error().message);
-  std::ranges::sort(names);
-  return names;
-}
-
 /// A marker that has been written again may speak of files that the walk has not seen.
 bool is_same(const struct stat& now, const struct stat& then) {
   return now.st_dev == then.st_dev && now.st_ino == then.st_ino &&
@@ -36,6 +25,20 @@ bool is_same(const struct stat& now, const struct stat& then) {
 }
 
 }  // namespace
+
+Selection& Selection::at(std::string_view path) {
+  Selection* selection = this;
+  while (!path.empty()) {
+    const std::string_view name = pop_component(path);
+    if (!name.empty() && name != ".") selection = &selection->children[std::string(name)];
+  }
+  return *selection;
+}
+
+bool is_untouched(const struct stat& now, const struct stat& then) {
+  return is_same(now, then) &&
+         (S_ISDIR(now.st_mode) || (now.st_size == then.st_size && to_ns(now.st_ctim) == to_ns(then.st_ctim)));
+}
 
 void Tally::add(Tally more) {
   files += more.files;
@@ -49,7 +52,7 @@ void Tally::subtract(Tally part) {
 
 Result<struct stat> PutSources::examine(const Entry& entry) const {
   struct stat status{};
-  if (::fstatat(entry.directory, entry.name.c_str(), &status, follows_links() ? 0 : AT_SYMLINK_NOFOLLOW) !=
+  if (::fstatat(entry.directory, entry.name.c_str(), &status, follows_links_ ? 0 : AT_SYMLINK_NOFOLLOW) !=
       0) {
     return fail_errno("cannot put {}", printable(entry.path));
   }
@@ -62,7 +65,7 @@ Result<struct stat> PutSources::examine(const Entry& entry) const {
 Result<Fd> PutSources::open_file(const Entry& entry) const {
   // O_NONBLOCK in case it has just become a FIFO. The daemon's reads must block again.
   Result<Fd> data =
-      open_at(entry.directory, entry.name, O_RDONLY | O_NONBLOCK | (follows_links() ? 0 : O_NOFOLLOW));
+      open_at(entry.directory, entry.name, O_RDONLY | O_NONBLOCK | (follows_links_ ? 0 : O_NOFOLLOW));
   if (!data) return unreadable(entry.path, data.error());
   if (::fcntl(data->get(), F_SETFL, 0) != 0) return fail_errno("cannot read {}", printable(entry.path));
   return data;
@@ -76,26 +79,21 @@ Result<std::string> PutSources::read_link(const Entry& entry) {
   return std::string(text.data(), length);
 }
 
-Result<> PutSources::for_each_child(const Entry& entry, const std::function<bool(const Entry&)>& take) {
-  const Result<Fd> directory = open_at(entry.directory, entry.name, O_RDONLY | O_DIRECTORY | O_NOFOLLOW);
+Result<Fd> PutSources::open_directory(const Entry& entry) {
+  Result<Fd> directory = open_at(entry.directory, entry.name, O_RDONLY | O_DIRECTORY | O_NOFOLLOW);
   if (!directory) return unreadable(entry.path, directory.error());
-  for (const std::string& name : TRY(names_in(*directory, entry.path))) {
-    if (!take({directory->get(), name, join_path(entry.path, name)})) break;
-  }
-  return {};
+  return directory;
 }
 
-Tally PutSources::measure(const Entry& entry) const {
-  const Result<struct stat> status = examine(entry);
-  if (status && S_ISREG(status->st_mode)) return {1, static_cast<uint64_t>(status->st_size)};
-  Tally tally;
-  if (status && S_ISDIR(status->st_mode) && options_.recursive) {
-    std::ignore = for_each_child(entry, [&](const Entry& child) {
-      tally.add(measure(child));
-      return true;
-    });
-  }
-  return tally;
+Result<std::vector<std::string>> PutSources::names_in(const Fd& directory, const std::string& path) {
+  std::vector<std::string> names;
+  const Result<> listed = list_directory(directory.get(), [&](const std::string& name) {
+    names.push_back(name);
+    return true;
+  });
+  if (!listed) return fail(listed.error().code, "{}: {}", printable(path), listed.error().message);
+  std::ranges::sort(names);
+  return names;
 }
 
 Result<Bookmark> PutSources::bookmark(const Entry& entry) {

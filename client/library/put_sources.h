@@ -5,7 +5,10 @@
 
 #include <cstdint>
 #include <functional>
+#include <map>
+#include <optional>
 #include <string>
+#include <string_view>
 #include <vector>
 
 #include "base/fd.h"
@@ -20,6 +23,40 @@ struct Entry {
   std::string name;
   std::string path;  ///< For messages and removal.
 };
+
+/// How a watch wants one name sent.
+struct Finished {
+  struct stat status{};       ///< As its scan has found it. If it is otherwise now, it is not finished.
+  std::string name;           ///< At the destination.
+  bool spares_other = false;  ///< As in protocol::PutTerms.
+};
+
+/// The part of a tree that is to be sent.
+struct Selection {
+  /// The one for a relative path, which is made if need be. Empty and "." components count for nothing.
+  Selection& at(std::string_view path);
+
+  std::map<std::string, Selection> children;
+  bool is_listed = false;  ///< Itself, and not merely as the way to another.
+  std::optional<Finished> finished;
+};
+
+/// A local file, directory or symbolic link, as it was when it was read.
+struct Source {
+  std::string path;
+  std::string target;  ///< Canonical.
+  struct stat status{};
+  std::string in_transfer;               ///< What exclusions are matched with, if there are any.
+  const Selection* selection = nullptr;  ///< Without one, all of it is sent.
+  bool may_be_there = false;             ///< As in protocol::PutTerms.
+
+  const Finished* finished() const {
+    return selection != nullptr && selection->finished ? &*selection->finished : nullptr;
+  }
+};
+
+/// Whether two looks have found one file with nothing done to it in between.
+bool is_untouched(const struct stat& now, const struct stat& then);
 
 /// Of regular files.
 struct Tally {
@@ -44,16 +81,15 @@ struct Bookmark {
 /// Reads the trees that a put sends.
 class PutSources {
  public:
-  PutSources(const PutOptions& options, const std::vector<Mount>& mounts)
-      : options_(options), mounts_(mounts) {}
+  PutSources(bool follows_links, const std::vector<Mount>& mounts)
+      : follows_links_(follows_links), mounts_(mounts) {}
 
   Result<struct stat> examine(const Entry& entry) const;
   Result<Fd> open_file(const Entry& entry) const;
   static Result<std::string> read_link(const Entry& entry);
-  /// In the order of their names, until `take` returns false.
-  static Result<> for_each_child(const Entry& entry, const std::function<bool(const Entry&)>& take);
-  /// What cannot be read counts for nothing.
-  Tally measure(const Entry& entry) const;
+  static Result<Fd> open_directory(const Entry& entry);
+  /// Sorted.
+  static Result<std::vector<std::string>> names_in(const Fd& directory, const std::string& path);
 
   static Result<Bookmark> bookmark(const Entry& entry);
   /// Calls `take` with the entry, unless `path` now leads to another directory or to another object than
@@ -62,10 +98,7 @@ class PutSources {
                      const std::function<Result<>(const Entry&)>& take) const;
 
  private:
-  /// As with cp, only a put without -r follows links.
-  bool follows_links() const { return !options_.recursive && !options_.remove_source; }
-
-  const PutOptions& options_;
+  const bool follows_links_;
   const std::vector<Mount>& mounts_;
 };
 

@@ -20,8 +20,10 @@ constexpr std::array<std::pair<Capability, std::string_view>, 7> kProtections = 
 }  // namespace
 
 Capabilities Capabilities::own() {
-  Capabilities all{static_cast<uint64_t>(Capability::storage_check) |
-                   static_cast<uint64_t>(Capability::bench) | static_cast<uint64_t>(Capability::browse)};
+  Capabilities all;
+  for (const Capability feature : {Capability::storage_check, Capability::bench, Capability::browse,
+                                   Capability::sums, Capability::compare})
+    all.bits |= static_cast<uint64_t>(feature);
   for (const auto& [capability, protection] : kProtections) all.bits |= static_cast<uint64_t>(capability);
   return all;
 }

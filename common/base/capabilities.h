@@ -18,6 +18,8 @@ enum class Capability : uint64_t {
   storage_check = 1U << 7U,  ///< Storage ids and witnesses.
   bench = 1U << 8U,          ///< The action `measure`, and rehearsals.
   browse = 1U << 9U,         ///< The actions `look`, `list`, `digests` and `map`, and fingerprints.
+  sums = 1U << 10U,          ///< The receiver takes the sums that a request wants.
+  compare = 1U << 11U,       ///< The action `compare`.
 };
 
 struct Capabilities {

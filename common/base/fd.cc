@@ -1,6 +1,7 @@
 #include "base/fd.h"
 
 #include <dirent.h>
+#include <poll.h>
 #include <sys/sendfile.h>
 #include <sys/stat.h>
 #include <unistd.h>
@@ -88,6 +89,17 @@ Result<> make_directories(const std::string& path, mode_t mode) {
   }
   const char* const top = path.starts_with('/') ? "/" : ".";
   return sync_fd(TRY(open_path(parent.empty() ? top : parent, O_RDONLY | O_DIRECTORY)).get());
+}
+
+Result<std::optional<size_t>> read_within(int fd, MutableBytes out, Duration longest) {
+  pollfd watched{.fd = fd, .events = POLLIN};
+  if (::poll(&watched, 1, static_cast<int>(std::chrono::ceil<std::chrono::milliseconds>(longest).count())) <=
+      0)
+    return std::nullopt;
+  const ssize_t count = ::read(fd, out.data(), out.size());
+  if (count >= 0) return count;
+  if (errno == EINTR || errno == EAGAIN) return std::nullopt;
+  return fail_errno("cannot read the input");
 }
 
 Result<> list_directory(int directory, const std::function<bool(const std::string& name)>& visit) {

@@ -12,6 +12,7 @@
 #include <string_view>
 #include <utility>
 
+#include "base/clock.h"
 #include "base/result.h"
 
 namespace penstock {
@@ -57,6 +58,9 @@ inline std::string path_of_descriptor(int fd) { return fmt::format("/proc/self/f
 /// Fills `out`. Meeting the end of the file first is the error ENODATA.
 Result<> read_at(int fd, MutableBytes out, uint64_t offset);
 Result<> write_at(int fd, Bytes data, uint64_t offset);
+
+/// One read from a pipe or the like: how many bytes, which is 0 at its end; or nothing if none came in time.
+Result<std::optional<size_t>> read_within(int fd, MutableBytes out, Duration longest);
 
 /// The content of a small file, such as one in /proc, up to `limit_bytes`.
 Result<std::string> read_small_file(const std::string& path, size_t limit_bytes = 1 << 20);

@@ -11,13 +11,14 @@ namespace penstock {
 namespace {
 
 /// Reads `range` of `fd` into `hasher`, in pieces that stay in the processor's cache.
-Result<> feed(FileHasher& hasher, int fd, Extent range, const GoOn& go_on = {}) {
+Result<> feed(FileHasher& hasher, int fd, Extent range, const GoOn& go_on = {}, const OnRead& on_read = {}) {
   std::vector<std::byte> piece(std::min(range.length, 128 * kKiB));
   for (uint64_t offset = range.offset; offset < range.end(); offset += piece.size()) {
     TRY(check_wanted(go_on));
     piece.resize(std::min<uint64_t>(piece.size(), range.end() - offset));
     TRY(read_at(fd, piece, offset));
     hasher.write(offset, piece);
+    if (on_read) TRY(on_read(offset, piece));
   }
   return {};
 }
@@ -184,9 +185,9 @@ Result<Checksum> checksum_file(int fd, uint64_t size_bytes, const GoOn& go_on) {
 }
 
 Result<Checksum> checksum_extents(int fd, uint64_t size_bytes, std::span<const Extent> data,
-                                  const GoOn& go_on) {
+                                  const GoOn& go_on, const OnRead& on_read) {
   FileHasher hasher;
-  for (const Extent range : data) TRY(feed(hasher, fd, range, go_on));
+  for (const Extent range : data) TRY(feed(hasher, fd, range, go_on, on_read));
   hasher.resize(size_bytes);
   return hasher.finish(fd);
 }

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstdint>
+#include <functional>
 #include <map>
 #include <optional>
 #include <span>
@@ -72,8 +73,10 @@ class FileHasher {
 /// error ENODATA.
 Result<Checksum> checksum_file(int fd, uint64_t size_bytes, const GoOn& go_on = {});
 
+using OnRead = std::function<Result<>(uint64_t offset, Bytes piece)>;
+
 /// The same, but it reads `data`, which ascends, and takes all else for zeros.
 Result<Checksum> checksum_extents(int fd, uint64_t size_bytes, std::span<const Extent> data,
-                                  const GoOn& go_on = {});
+                                  const GoOn& go_on = {}, const OnRead& on_read = {});
 
 }  // namespace penstock

@@ -8,6 +8,7 @@
 #include "base/attributes.h"
 #include "base/digest.h"
 #include "base/fd.h"
+#include "base/stamp.h"
 
 // What a receiver tells a sender who browses its export.
 
@@ -55,6 +56,9 @@ struct Findings {
   std::vector<Block> blocks;
   /// Ascending, the stretches of a file that may hold data. The last of kMostStretches reaches its end.
   std::vector<Extent> data;
+
+  /// One for each stamp.
+  std::vector<Likeness> likenesses;
 
   static constexpr size_t kMostBlocks = 256;
   static constexpr size_t kMostStretches = 1024;

@@ -1,5 +1,6 @@
 #include "base/text.h"
 
+#include <openssl/evp.h>
 #include <sys/random.h>
 
 #include <array>
@@ -53,6 +54,41 @@ std::string to_hex(std::string_view bytes) {
   std::string hex;
   for (const char byte : bytes) hex += {kDigits[(byte >> 4) & 0xf], kDigits[byte & 0xf]};
   return hex;
+}
+
+std::string to_base64(std::string_view bytes) {
+  std::string text((bytes.size() + 2) / 3 * 4 + 1, '\0');
+  text.resize(EVP_EncodeBlock(reinterpret_cast<unsigned char*>(text.data()),
+                              reinterpret_cast<const unsigned char*>(bytes.data()),
+                              static_cast<int>(bytes.size())));
+  return text;
+}
+
+std::string json_string(std::string_view printable_text) {
+  std::string quoted = "\"";
+  for (const char character : printable_text) {
+    if (character == '"' || character == '\\') quoted += '\\';
+    quoted += character;
+  }
+  return quoted + '"';
+}
+
+std::string json_object(const std::map<std::string, std::string>& members) {
+  std::string object = "{";
+  for (const auto& [key, value] : members)
+    object.append(object.size() > 1 ? "," : "")
+        .append(json_string(key))
+        .append(":")
+        .append(json_string(value));
+  return object + '}';
+}
+
+std::vector<char*> argument_vector(std::vector<std::string>& words) {
+  std::vector<char*> pointers;
+  pointers.reserve(words.size() + 1);
+  for (std::string& word : words) pointers.push_back(word.data());
+  pointers.push_back(nullptr);
+  return pointers;
 }
 
 std::string random_bytes(size_t count) {

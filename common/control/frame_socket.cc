@@ -4,6 +4,7 @@
 #include <poll.h>
 #include <sys/resource.h>
 #include <sys/socket.h>
+#include <unistd.h>
 
 #include <algorithm>
 #include <array>
@@ -88,6 +89,11 @@ Result<FrameSocket> FrameSocket::connect(const std::string& path) {
                 code == EACCES ? "Check the permissions of the directories above the socket."
                                : "Start penstockd, or name its socket with --socket or PENSTOCK_SOCKET.");
   }
+  ucred peer{};
+  socklen_t length = sizeof peer;
+  if (is_private_socket(path) &&
+      (::getsockopt(socket.get(), SOL_SOCKET, SO_PEERCRED, &peer, &length) != 0 || peer.uid != ::geteuid()))
+    return fail(kGone, "another user answers at {}", printable(path));
   return FrameSocket(std::move(socket));
 }
 

@@ -32,6 +32,9 @@ constexpr size_t kMaxPutsOut = 2048;
 /// The ranges that one connection of a get may have unanswered, and the size of its memory.
 constexpr size_t kMaxRangesOut = 16;
 constexpr size_t kMaxGetMemoryBytes = 256 * kMiB;
+/// The requests that one connection of a comparison may have unanswered.
+constexpr size_t kMaxComparisonsOut = 4;
+
 constexpr const char* kDefaultSocket = "/run/penstock/control.sock";
 
 /// The `code` of an Error when the other end has gone or is not there.
@@ -41,6 +44,10 @@ constexpr int kGone = EHOSTDOWN;
 using Deadline = std::optional<Instant>;
 inline Instant after(Duration duration) { return steady_time() + duration; }
 inline bool has_passed(Deadline deadline) { return deadline && steady_time() >= *deadline; }
+
+/// Whether `path` names no file, but a socket in the abstract namespace. Anybody may take or call such a
+/// name, so both ends insist on their own user.
+inline bool is_private_socket(const std::string& path) { return path.starts_with('\0'); }
 
 /// Fails with ENAMETOOLONG for a path that does not fit.
 Result<sockaddr_un> socket_address(const std::string& path);

@@ -28,6 +28,9 @@ std::string_view without_trailing_slashes(std::string_view path) {
 
 Result<std::string> resolve_fully(const std::string& path) {
   if (path.empty()) return fail(ENOENT, "an empty path names nothing");
+  if (is_address(path))
+    return fail(EINVAL, "{} is an address. Only the DEST of `put` and the SRC of `get` can be one.",
+                printable(path));
   if (path.find('\0') != std::string::npos) return fail(EINVAL, "{} holds a NUL byte", printable(path));
   std::string known(without_trailing_slashes(path));
   std::string rest;
@@ -39,6 +42,11 @@ Result<std::string> resolve_fully(const std::string& path) {
     known = std::string(without_trailing_slashes(directory_of(known)));
   }
   return join_path(real.data(), rest);
+}
+
+std::string daemon_program() {
+  const std::string beside = join_path(parent_of(resolve_fully("/proc/self/exe").value_or("")), "penstockd");
+  return ::access(beside.c_str(), F_OK) == 0 ? beside : "penstockd";
 }
 
 bool leads_into(const std::string& path, std::string_view directory) {

@@ -21,6 +21,13 @@ Result<std::string> resolve(const std::string& path, const std::function<bool(co
 /// Whether resolving `path` would enter the canonical `directory`. It does not enter that itself.
 bool leads_into(const std::string& path, std::string_view directory);
 
+/// What begins with this is no local path, but the address of a place in an export.
+constexpr std::string_view kAddressScheme = "penstock://";
+inline bool is_address(std::string_view path) { return path.starts_with(kAddressScheme); }
+
+/// The `penstockd` that lies beside this program, or else just that name, for $PATH to find.
+std::string daemon_program();
+
 /// "/" stays as it is.
 std::string_view without_trailing_slashes(std::string_view path);
 

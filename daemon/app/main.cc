@@ -7,6 +7,7 @@
 #include <string>
 
 #include "app/doctor.h"
+#include "app/one_off.h"
 #include "app/supervisor.h"
 #include "base/result.h"
 #include "base/text.h"
@@ -29,13 +30,66 @@ It stays in the foreground and logs to standard error. SIGTERM drains and stops 
 See penstockd(8) and penstock.toml(5).
 )";
 
-constexpr std::array<option, 7> kOptions = {{{"config", required_argument, nullptr, 'c'},
-                                             {"check", no_argument, nullptr, 't'},
-                                             {"doctor", no_argument, nullptr, 'd'},
-                                             {"keygen", required_argument, nullptr, 'k'},
-                                             {"help", no_argument, nullptr, 'h'},
-                                             {"version", no_argument, nullptr, 'V'},
-                                             {}}};
+// Those from --serve on are for `penstock` to pass.
+constexpr std::array<option, 15> kOptions = {{{"config", required_argument, nullptr, 'c'},
+                                              {"check", no_argument, nullptr, 't'},
+                                              {"doctor", no_argument, nullptr, 'd'},
+                                              {"keygen", required_argument, nullptr, 'k'},
+                                              {"help", no_argument, nullptr, 'h'},
+                                              {"version", no_argument, nullptr, 'V'},
+                                              {"serve", required_argument, nullptr, 's'},
+                                              {"send-to", required_argument, nullptr, 'S'},
+                                              {"with-key", required_argument, nullptr, 'K'},
+                                              {"listen", required_argument, nullptr, 'l'},
+                                              {"encrypt", no_argument, nullptr, 'e'},
+                                              {"for-command", required_argument, nullptr, 'f'},
+                                              {"sum", required_argument, nullptr, 'u'},
+                                              {"json", no_argument, nullptr, 'j'},
+                                              {}}};
+
+struct Invocation {
+  int action = 0;
+  std::string operand;  ///< Of the action.
+  std::string config_file = config::kDefaultFile;
+  config::OneOff one_off;
+  std::string listen = std::to_string(link::kDefaultPort);
+  std::string command;
+  SumKinds sums;
+  bool json = false;
+
+  void take(int letter, const char* value) {
+    switch (letter) {
+      case 'c':
+        config_file = value;
+        break;
+      case 'K':
+        one_off.key_file = value;
+        break;
+      case 'l':
+        listen = value;
+        break;
+      case 'e':
+        one_off.encrypt = true;
+        break;
+      case 'f':
+        command = value;
+        break;
+      case 'j':
+        json = true;
+        break;
+      case 'u':
+        if (const Result<SumKind> kind = parse_sum_kind(value)) {
+          sums.add(*kind);
+        } else {
+          action = '?';
+        }
+        break;
+      default:
+        action = letter;
+        if (value != nullptr) operand = value;
+    }
+  }
+};
 
 Result<> say(const std::string& text) {
   if (std::fputs(text.c_str(), stdout) < 0 || std::fflush(stdout) != 0)
@@ -50,16 +104,28 @@ Result<> check(const std::string& file) {
   return say(config::describe(config));
 }
 
-Result<> doctor(const std::string& file) {
+std::string as_text(const Finding& finding) {
+  constexpr std::array kGrades = {"ok", "warn", "FAIL"};
+  return fmt::format("{:<5} {:<9} {}\n", kGrades.at(static_cast<size_t>(finding.grade)), finding.check,
+                     finding.message);
+}
+
+std::string as_json(const Finding& finding) {
+  constexpr std::array kGrades = {"ok", "warning", "failure"};
+  return json_object({{"grade", kGrades.at(static_cast<size_t>(finding.grade))},
+                      {"check", std::string(finding.check)},
+                      {"message", printable_message(finding.message)}});
+}
+
+Result<> doctor(const std::string& file, bool json) {
+  size_t findings = 0;
   size_t failures = 0;
-  Result<> said;
+  Result<> said = say(json ? R"({"checks": [)" : "");
   examine(file, [&](const Finding& finding) {
-    constexpr std::array kGrades = {"ok", "warn", "FAIL"};
     if (finding.grade == Finding::Grade::failure) ++failures;
-    if (!said) return;
-    said = say(fmt::format("{:<5} {:<9} {}\n", kGrades.at(static_cast<size_t>(finding.grade)), finding.check,
-                           finding.message));
+    if (said) said = say(json ? (findings++ == 0 ? "\n  " : ",\n  ") + as_json(finding) : as_text(finding));
   });
+  if (said && json) said = say(fmt::format("\n], \"ok\": {}}}\n", failures == 0));
   return failures == 0 ? said : fail(EINVAL, "{} of the checks failed", failures);
 }
 
@@ -68,40 +134,40 @@ Result<> keygen(const std::string& file) {
   return say(fmt::format("Wrote {}. Copy it to the other end, and keep it private.\n", printable(file)));
 }
 
-Result<> act(int action, const std::string& config_file, const std::string& key_file) {
-  switch (action) {
+Result<> act(const Invocation& asked) {
+  switch (asked.action) {
     case 'h':
       return say(kUsage);
     case 'V':
       return say("penstockd " PENSTOCK_VERSION "\n");
     case 't':
-      return check(config_file);
+      return check(asked.config_file);
     case 'd':
-      return doctor(config_file);
+      return doctor(asked.config_file, asked.json);
     case 'k':
-      return keygen(key_file);
+      return keygen(asked.operand);
+    case 's':
+      return serve_directory(asked.one_off, asked.listen, asked.operand);
+    case 'S':
+      return send_directly(asked.one_off, asked.operand, asked.command, asked.sums);
     default:
-      return supervise(TRY(config::read(config_file)));
+      return supervise(TRY(config::read(asked.config_file)));
   }
 }
 
 int run(int argc, char** argv) {
-  std::string config_file = config::kDefaultFile;
-  std::string key_file;
-  int action = 0;
-  while (action != '?') {
+  Invocation asked;
+  while (asked.action != '?') {
     // NOLINTNEXTLINE(concurrency-mt-unsafe): there is one thread yet.
     const int letter = ::getopt_long(argc, argv, "c:h", kOptions.data(), nullptr);
     if (letter == -1) break;
-    if (letter == 'k') key_file = optarg;
-    if (letter == 'c') config_file = optarg;
-    if (letter != 'c') action = letter;
+    asked.take(letter, optarg);
   }
-  if (action == '?' || optind != argc) {
+  if (asked.action == '?' || optind != argc) {
     std::fputs(kUsage, stderr);
     return 2;
   }
-  const Result<> done = act(action, config_file, key_file);
+  const Result<> done = act(asked);
   if (!done) std::fprintf(stderr, "%s: %s\n", program_invocation_short_name, done.error().message.c_str());
   return done ? 0 : 1;
 }

@@ -232,6 +232,8 @@ std::string describe(const Config& config) {
         fmt::format("mount {} -> {}, {}\n  spool {}, limit {}, rate limit {}\n", printable(mount.path),
                     printable(mount.to), over(mount.send.link), printable(mount.spool.directory),
                     limit(mount.spool.limit_bytes, ""), limit(mount.send.rate_limit_bytes_per_second, "/s"));
+    for (const SumKind kind : mount.spool.sums.list())
+      text += fmt::format("  each file gets its {}\n", to_string(kind));
     if (const std::optional<Duration> lifetime = mount.spool.receipt_lifetime)
       text += fmt::format("  delivered names are forgotten after {}\n", format_duration(*lifetime));
   }

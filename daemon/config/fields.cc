@@ -86,6 +86,15 @@ Reader words(std::vector<std::string>& out, size_t most) {
   };
 }
 
+Reader sum_kinds(SumKinds& out) {
+  return [&out](const Setting& setting) -> Result<> {
+    std::vector<std::string> names;
+    TRY(words(names)(setting));
+    for (const std::string& name : names) out.add(TRY(parse_sum_kind(name)));
+    return {};
+  };
+}
+
 Reader path(std::string& out, std::string directory) {
   return [&out, directory = std::move(directory)](const Setting& setting) -> Result<> {
     TRY(check_single(setting));

@@ -14,6 +14,7 @@
 #include "base/clock.h"
 #include "base/result.h"
 #include "base/suggestion.h"
+#include "base/sums.h"
 #include "config/document.h"
 
 namespace penstock::config {
@@ -38,6 +39,7 @@ Reader flag(bool& out);
 Reader word(std::string& out);
 /// They take the place of the default.
 Reader words(std::vector<std::string>& out, size_t most = SIZE_MAX);
+Reader sum_kinds(SumKinds& out);
 /// Relative to `directory`; without doubled or trailing slashes.
 Reader path(std::string& out, std::string directory);
 Reader size(uint64_t& out);

@@ -166,6 +166,7 @@ Fields mount_fields(Mount& mount, const std::string& directory) {
                            {"markers", words(mount.spool.markers, kMaxMarkerPatterns)},
                            {"live", words(mount.spool.live)},
                            {"live_interval", duration(mount.spool.live_interval, 10ms)},
+                           {"checksums", sum_kinds(mount.spool.sums)},
                            {"close", choice(mount.spool.deliver_on_close, {"queue", "deliver"})},
                            {"hold_on_failed_exit", flag(mount.spool.hold_on_failed_exit)},
                            {"replace_unseen", flag(mount.spool.replace_unseen)},

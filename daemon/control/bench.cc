@@ -14,6 +14,7 @@ std::string bench_json(const std::string& mount, const bench::Report& report) {
   const auto& [found, diagnosis] = report;
   const nlohmann::ordered_json document = {
       {"mount", printable(mount)},
+      {"mount_base64", to_base64(mount)},
       {"address", printable(found.address)},
       {"transport", transport_name(found.transport)},
       {"connections", found.connections},

@@ -145,6 +145,8 @@ Result<> serve_request(Exchange& exchange, Duration request_timeout) {
   const Request& request = received.request;
   if (request.command() == Request::PUT) return serve_put(exchange, std::move(received));
   if (request.command() == Request::GET) return serve_get(exchange, std::move(received));
+  if (std::optional<Result<>> served = exchange.host().serve_own(exchange, received))
+    return std::move(*served);
   if (!received.descriptors.empty()) return fail(EBADMSG, "only a put or a get takes descriptors");
   switch (request.command()) {
     case Request::STATUS:
@@ -158,6 +160,9 @@ Result<> serve_request(Exchange& exchange, Duration request_timeout) {
       return serve_wait(exchange, request);
     case Request::LIST:
       return serve_list(exchange, request);
+    case Request::COMPARE:
+      return serve_compare(exchange, request);
+    case Request::VERIFY_SUMS:
     case Request::VERIFY:
       return serve_verify(exchange, request);
     case Request::BENCH:

@@ -10,6 +10,7 @@
 #include "base/path.h"
 #include "base/text.h"
 #include "base/units.h"
+#include "common/control/paths.h"
 #include "common/control/words.h"
 
 namespace penstock::control {
@@ -28,6 +29,7 @@ constexpr int kMaxObstacles = 16;
 constexpr size_t kMaxObstacleBytes = 2 * kKiB;
 
 bool is_canonical(std::string_view path) {
+  if (protocol::is_address(path)) path.remove_prefix(protocol::kAddressScheme.size() - 1);
   if (!path.starts_with('/') || path.find('\0') != std::string_view::npos) return false;
   if (path.size() > 1 && path.ends_with('/')) return false;
   for (path.remove_prefix(1); !path.empty();) {
@@ -107,6 +109,7 @@ void Exchange::describe(protocol::File& entry, const ServedMount& mount, const s
   entry.set_skipped_holes(file.skipped_holes);
   entry.set_atime_ns(file.attributes.atime_ns);
   entry.set_mtime_ns(file.attributes.mtime_ns);
+  if (!file.sums.empty()) entry.set_sums(file.sums.encode());
   reply_bytes_ += entry.ByteSizeLong() + 4;
 }
 

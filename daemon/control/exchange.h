@@ -38,6 +38,8 @@ struct Place {
 /// What the commands share while they serve one connection. For one thread.
 class Exchange {
  public:
+  /// For a client of a put, a get or a comparison that is walking a slow file system, or is suspended.
+  static constexpr Duration kIdleTimeout = std::chrono::hours(1);
   /// How often a long command reports, which is also how it notices that its client has gone.
   static constexpr Duration kReportInterval = std::chrono::milliseconds(200);
 
@@ -107,5 +109,6 @@ Result<> serve_bench(Exchange& exchange, const protocol::Request& request);
 Result<> serve_verify(Exchange& exchange, const protocol::Request& request);
 Result<> serve_put(Exchange& exchange, ReceivedRequest first);
 Result<> serve_get(Exchange& exchange, ReceivedRequest first);
+Result<> serve_compare(Exchange& exchange, const protocol::Request& first);
 
 }  // namespace penstock::control

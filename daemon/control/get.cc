@@ -9,9 +9,6 @@
 namespace penstock::control {
 namespace {
 
-/// For a client that is walking a slow file system, or is suspended.
-constexpr Duration kIdleGetTimeout = std::chrono::hours(1);
-
 class GetStream {
  public:
   GetStream(Exchange& exchange, SharedMemory memory) : exchange_(exchange), memory_(std::move(memory)) {}
@@ -43,6 +40,13 @@ class GetStream {
     TRY(exchange_.await_closes({place_}));
     get_ = TRY(place_.mount->admin().get(exchange_.caller(), place_.path));
     TRY(exchange_.add_file(*place_.mount, get_->file()));
+    const std::optional<std::vector<Extent>> data = get_->data();
+    exchange_.reply().set_has_holes(data.has_value());
+    for (const Extent& stretch : data.value_or(std::vector<Extent>())) {
+      protocol::Range& range = *exchange_.reply().add_data();
+      range.set_offset(stretch.offset);
+      range.set_length(stretch.length);
+    }
     return exchange_.flush();
   }
 
@@ -86,7 +90,7 @@ Result<> serve_get(Exchange& exchange, ReceivedRequest first) {
     if (stream.unanswered() > 0 && !exchange.has_request()) {
       TRY(stream.answer());
     } else {
-      TRY(stream.take(TRY(exchange.receive(kIdleGetTimeout)).request));
+      TRY(stream.take(TRY(exchange.receive(Exchange::kIdleTimeout)).request));
     }
   }
 }

@@ -13,6 +13,9 @@
 
 namespace penstock::control {
 
+class Exchange;
+struct ReceivedRequest;
+
 /// A spool that does not answer.
 struct Stall {
   std::string cause;        ///< With the remedy.
@@ -72,6 +75,11 @@ class Host {
   virtual void give_up_stray_spools(const std::string& mount) = 0;
   /// Accepts the file systems on which the exports lie now, if there are any.
   virtual Result<> acknowledge_exports() = 0;
+
+  /// Serves a command that only this kind of host has. Nothing for any other.
+  virtual std::optional<Result<>> serve_own(Exchange& /*exchange*/, ReceivedRequest& /*received*/) {
+    return std::nullopt;
+  }
 };
 
 }  // namespace penstock::control

@@ -22,8 +22,6 @@ constexpr size_t kMaxVerificationsOut = 64;
 /// pause doubles while nothing happens.
 constexpr Duration kShortestPause = 2ms;
 constexpr Duration kLongestPause = 100ms;
-/// For a client that is walking a slow file system, or is suspended.
-constexpr Duration kIdlePutTimeout = 1h;
 
 /// The jobs of one connection in one mount. Destroying it cancels those that are unfinished.
 class JobStream {
@@ -63,7 +61,9 @@ class JobStream {
  private:
   Result<> report_failure(uint64_t ticket, spool::FileReport file, const Error& error) {
     file.cause = error.message;
-    return exchange_.add_failure(mount_, file, ticket);
+    TRY(exchange_.add_failure(mount_, file, ticket));
+    exchange_.reply().mutable_failures()->rbegin()->set_error(error.code);
+    return {};
   }
 
   void add_progress() {
@@ -111,6 +111,12 @@ size_t most_puts_out(const ReceivedRequest& latest) {
   return is_ample ? protocol::kMaxPutsOut : protocol::kMaxPutsOnTheirWay;
 }
 
+spool::PutTerms terms_of(const protocol::Request& request, ptrdiff_t index) {
+  if (index >= request.terms_size()) return {};
+  const protocol::PutTerms& terms = request.terms(static_cast<int>(index));
+  return {terms.may_be_there(), terms.spares_other()};
+}
+
 Result<> start_puts(Exchange& exchange, const ServedMount& mount, JobStream& stream, ReceivedRequest batch,
                     uint64_t& next_ticket) {
   if (batch.request.command() != protocol::Request::PUT ||
@@ -124,7 +130,8 @@ Result<> start_puts(Exchange& exchange, const ServedMount& mount, JobStream& str
     const Place place = TRY(exchange.locate(path));
     if (place.mount != &mount) return fail(EXDEV, "one put cannot go to two mounts");
     if (const Result<uint64_t> size_bytes = examine(exchange, *source)) {
-      puts.push_back({next_ticket, place.path, std::move(*source)});
+      puts.push_back({next_ticket, place.path, std::move(*source),
+                      terms_of(batch.request, source - batch.descriptors.begin())});
       files.emplace_back(next_ticket, spool::FileReport{.path = place.path, .size_bytes = *size_bytes});
     } else {
       TRY(stream.track(next_ticket, {.path = place.path}, fail(size_bytes.error())));
@@ -139,24 +146,25 @@ Result<> start_puts(Exchange& exchange, const ServedMount& mount, JobStream& str
   return exchange.flush();
 }
 
-Result<> start_verification(JobStream& stream, uint64_t ticket, const spool::FileReport& file) {
+Result<> start_verification(JobStream& stream, uint64_t ticket, const spool::FileReport& file,
+                            SumKinds kinds) {
   while (stream.unfinished() >= kMaxVerificationsOut) TRY(stream.send_results(Exchange::kReportInterval));
   if (file.state == spool::FileState::delivered) {
-    return stream.track(ticket, file, stream.jobs().verify(ticket, file.path));
+    return stream.track(ticket, file, stream.jobs().verify(ticket, file.path, kinds));
   }
   return stream.track(ticket, file,
                       fail(EAGAIN, "it is {}, so it has no receipt yet. See `penstock wait`.",
                            protocol::kStateNames.at(static_cast<size_t>(file.state))));
 }
 
-Result<> verify_in(Exchange& exchange, ServedMount& mount, const std::vector<Place>& places) {
+Result<> verify_in(Exchange& exchange, ServedMount& mount, const std::vector<Place>& places, SumKinds kinds) {
   JobStream stream(exchange, mount);
   uint64_t next_ticket = 0;
   for (const Place& place : places) {
     if (place.mount != &mount) continue;
     Result<> going;
     TRY(mount.admin().list(exchange.caller(), place.path, std::nullopt, [&](const spool::FileReport& file) {
-      if (S_ISREG(file.attributes.mode)) going = start_verification(stream, next_ticket++, file);
+      if (S_ISREG(file.attributes.mode)) going = start_verification(stream, next_ticket++, file, kinds);
       return going.has_value();
     }));
     TRY(going);
@@ -187,7 +195,7 @@ Result<> serve_put(Exchange& exchange, ReceivedRequest first) {
     pause = ended > 0 ? kShortestPause : std::min(2 * pause, kLongestPause);
     if (stream.unfinished() > 0 && !(more_waiting && has_room)) continue;
 
-    ReceivedRequest batch = TRY(exchange.receive(kIdlePutTimeout));
+    ReceivedRequest batch = TRY(exchange.receive(Exchange::kIdleTimeout));
     if (exchange.host().draining()) return Exchange::stopping();
     most_out = most_puts_out(batch);
     TRY(start_puts(exchange, mount, stream, std::move(batch), next_ticket));
@@ -196,10 +204,13 @@ Result<> serve_put(Exchange& exchange, ReceivedRequest first) {
 }
 
 Result<> serve_verify(Exchange& exchange, const protocol::Request& request) {
+  const SumKinds kinds = SumKinds::known_in(request.sums());
+  if (kinds.bits != request.sums())
+    return fail(ENOSYS, "the daemon does not know this checksum. Restart it after an upgrade.");
   const std::vector<Place> places = TRY(exchange.scope(request));
   TRY(exchange.await_closes(places));
   for (ServedMount* mount : exchange.mounts()) {
-    if (std::ranges::count(places, mount, &Place::mount) > 0) TRY(verify_in(exchange, *mount, places));
+    if (std::ranges::count(places, mount, &Place::mount) > 0) TRY(verify_in(exchange, *mount, places, kinds));
   }
   return exchange.finish();
 }

@@ -59,6 +59,14 @@ Result<> remove_stale_socket(const std::string& path) {
 
 }  // namespace
 
+Result<Fd> bind_socket(const std::string& path) {
+  const sockaddr_un address = TRY(protocol::socket_address(path));
+  Fd socket(::socket(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0));
+  if (!socket || ::bind(socket.get(), reinterpret_cast<const sockaddr*>(&address), sizeof address) != 0)
+    return fail_errno("cannot create the socket {}", printable(path));
+  return socket;
+}
+
 Result<Fd> lock_file(const std::string& path) {
   Fd file = TRY(open_path(path, O_RDWR | O_CREAT | O_NOFOLLOW, 0600));
   if (::flock(file.get(), LOCK_EX | LOCK_NB) == 0) return file;
@@ -67,15 +75,16 @@ Result<Fd> lock_file(const std::string& path) {
 }
 
 Result<std::unique_ptr<Server>> Server::bind(const std::string& path, Limits limits) {
-  const sockaddr_un address = TRY(protocol::socket_address(path));
+  TRY(protocol::socket_address(path));
+  if (protocol::is_private_socket(path))
+    return std::unique_ptr<Server>(new Server(path, limits, Fd(), TRY(bind_socket(path))));
   TRY(make_directories(std::string(parent_of(path)), 0755));
   Result<Fd> lock = lock_file(path + ".lock");
   if (!lock) return lock.error().code == EBUSY ? in_use(path) : fail(lock.error());
   TRY(remove_stale_socket(path));
 
-  Fd listener(::socket(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0));
-  if (!listener || ::bind(listener.get(), reinterpret_cast<const sockaddr*>(&address), sizeof address) != 0 ||
-      ::chmod(path.c_str(), 0666) != 0) {
+  Fd listener = TRY(bind_socket(path));
+  if (::chmod(path.c_str(), 0666) != 0) {
     return fail_errno("cannot create the socket {}", printable(path));
   }
   return std::unique_ptr<Server>(new Server(path, limits, std::move(*lock), std::move(listener)));
@@ -160,6 +169,8 @@ Result<> Server::check_room(uint32_t uid) const {
 
 void Server::admit(Host& host, protocol::FrameSocket socket) {
   Result<spool::Caller> caller = identify(socket.fd());
+  if (caller && protocol::is_private_socket(path_) && caller->user.uid != ::geteuid())
+    caller = fail(EPERM, "this socket is another user's");
   if (!caller) {
     refuse(socket, caller.error());
     return;

@@ -23,6 +23,9 @@ namespace penstock::control {
 /// Fails with EBUSY if it is taken.
 Result<Fd> lock_file(const std::string& path);
 
+/// A stream socket with this name. Fails with EADDRINUSE if that is taken.
+Result<Fd> bind_socket(const std::string& path);
+
 struct Limits {
   size_t clients = 512;           ///< For all ordinary users together.
   size_t clients_per_user = 128;  ///< Enough for each task of a job to run its own `wait`.
@@ -30,8 +33,8 @@ struct Limits {
   Duration request_timeout = std::chrono::seconds(10);
 };
 
-/// The control socket. Every local user may connect; each connection gets a thread, and the credentials that
-/// the kernel gives for it decide what it may see.
+/// The control socket. Every local user may connect, unless it is private; each connection gets a thread, and
+/// the credentials that the kernel gives for it decide what it may see.
 class Server {
  public:
   /// Takes the socket's name, but refuses connections until start(). A socket that a dead daemon left is

@@ -81,10 +81,12 @@ Json to_json(const std::string& mount_path, const std::vector<spool::FileReport>
   Json list = Json::array();
   for (const spool::FileReport& file : files) {
     list.push_back({{"path", printable(join_path(mount_path, file.path))},
+
                     {"state", protocol::kStateNames.at(static_cast<size_t>(file.state))},
                     {"size", file.size_bytes},
                     {"done_bytes", file.done_bytes},
-                    {"error", text_or_null(file.cause)}});
+                    {"error", text_or_null(file.cause)},
+                    {"path_base64", to_base64(join_path(mount_path, file.path))}});
   }
   return list;
 }
@@ -148,6 +150,7 @@ Json to_json(const MountSnapshot& mount, int64_t now_ns) {
   const int64_t oldest_ns = mount.spool.oldest_undelivered_ns;
   return {
       {"path", printable(mount.path)},
+      {"path_base64", to_base64(mount.path)},
       {"to", printable(mount.to)},
       {"transport", sender.transport ? Json(transport_name(*sender.transport)) : Json()},
       {"transport_note", transport_note(mount.wanted_transport, sender.fallback_reason)},
@@ -210,6 +213,7 @@ Json to_json(const ReceiverSnapshot& receiver) {
   for (const receive::ExportStatus& exported : status.exports) {
     exports.push_back({{"name", printable(exported.name)},
                        {"path", printable(exported.path)},
+                       {"path_base64", to_base64(exported.path)},
                        {"free_bytes", exported.free_bytes ? Json(*exported.free_bytes) : Json()}});
   }
   Json transports = Json::array();
@@ -301,6 +305,7 @@ std::string status_json(const Snapshot& snapshot) {
                          {"state", snapshot.draining ? "draining" : "running"},
                          {"started_at", time_or_null(snapshot.started_ns)},
                          {"config", printable(snapshot.config_file)},
+                         {"config_base64", to_base64(snapshot.config_file)},
                          {"problems", to_json(all_problems(snapshot))},
                          {"mounts", mounts},
                          {"receiver", snapshot.receiver ? to_json(*snapshot.receiver) : Json()}};

@@ -75,18 +75,19 @@ Result<Checksum> reread(int fd, uint64_t size_bytes, const std::atomic<bool>& ca
   return checksum_file(fd, size_bytes, [&] { return !cancelled; });
 }
 
-Result<Checksum> reread_from_disk(int fd, uint64_t size_bytes, const std::atomic<bool>& cancelled) {
+Result<Checksum> reread_from_disk(int fd, uint64_t size_bytes, const std::atomic<bool>& cancelled,
+                                  std::span<Summer> summers) {
   // Only clean pages can be dropped. A read-only file system has no others, and says so in one of two ways.
   if (Result<> synced = sync_fd(fd);
       !synced && synced.error().code != EROFS && synced.error().code != EINVAL) {
     return fail(std::move(synced.error()));
   }
   ::posix_fadvise(fd, 0, 0, POSIX_FADV_DONTNEED);
-  if (size_bytes >= kDirectFromBytes) {
+  if (size_bytes >= kDirectFromBytes && summers.empty()) {
     Result<Checksum> checksum = reread_directly(fd, size_bytes, [&] { return !cancelled; });
     if (checksum || checksum.error().code != EINVAL) return checksum;
   }
-  Result<Checksum> checksum = reread(fd, size_bytes, cancelled);
+  Result<Checksum> checksum = read_into(summers, fd, 0, size_bytes, [&] { return !cancelled; });
   ::posix_fadvise(fd, 0, 0, POSIX_FADV_DONTNEED);
   return checksum;
 }

@@ -15,6 +15,7 @@ penstock_layer(receive
     served_link.cc
     small_files.cc
     stream.cc
+    sum_feeder.cc
     worker_pools.cc
   USES penstock_link penstock_disk penstock_receive_export
   PRIVATE penstock_wire)

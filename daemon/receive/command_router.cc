@@ -13,6 +13,7 @@
 #include "base/task.h"
 #include "receive/export.h"
 #include "receive/export/browse.h"
+#include "receive/export/compare.h"
 #include "receive/export/export_binding.h"
 #include "receive/export/fence.h"
 #include "receive/export/guard.h"
@@ -115,7 +116,7 @@ void CommandRouter::take(wire::Request& request, std::vector<wire::Request>& fil
   } else if (request.action == Action::fetch) {
     ServedFetch& fetch = fetches_.emplace_back(context_, std::move(request));
     if (fetches_stopped_) fetch.stop();
-  } else if (wire::is_browsing(request.action)) {
+  } else if (wire::is_browsing(request.action) || request.action == Action::compare) {
     start_browsing(std::move(request));
   } else {
     start_operation(std::move(request));
@@ -149,9 +150,12 @@ void CommandRouter::start_browsing(wire::Request request) {
   ++operations_;
   const auto shared = std::make_shared<const wire::Request>(std::move(request));
   WorkerPools& pools = context_.destination().pools();
+  const bool compares = shared->action == Action::compare;
   context_.run(
-      shared->fingerprint ? pools.reading() : pools.browsing(),
-      [&binding = context_.binding(), shared] { return browse(binding, *shared); },
+      shared->fingerprint || compares ? pools.reading() : pools.browsing(),
+      [&binding = context_.binding(), shared, compares] {
+        return compares ? compare(binding, *shared) : browse(binding, *shared);
+      },
       [this, shared](Result<Findings> findings) {
         --operations_;
         context_.answer_reader(
@@ -211,8 +215,10 @@ void CommandRouter::finish_operation(const wire::Request& request, const Perform
   --operations_;
   if (uses_temporary(request.action)) versions_in_use_.erase(request.version);
   if (performed.result) {
-    context_.reply(
-        wire::Answer{.id = request.id, .kind = wire::AnswerKind::done, .was_there = performed.was_there});
+    context_.reply(wire::Answer{.id = request.id,
+                                .kind = wire::AnswerKind::done,
+                                .was_there = performed.was_there,
+                                .sums = performed.sums});
   } else {
     context_.answer(request, performed.result, performed.maybe_done);
   }

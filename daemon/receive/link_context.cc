@@ -101,7 +101,7 @@ void LinkContext::reply(const wire::Command& command) {
 
 void LinkContext::answer(const wire::Request& request, const Result<>& result, bool maybe_done) {
   if (result) {
-    reply(wire::Answer{request.id, wire::AnswerKind::done});
+    reply(wire::Answer{.id = request.id, .kind = wire::AnswerKind::done, .sums = request.sums});
     return;
   }
   if (link_ == nullptr) return;

@@ -53,6 +53,8 @@ std::string_view verb_for(Action action) {
     case Action::digests:
     case Action::map:
       return "read";
+    case Action::compare:
+      return "compare files in";
     case Action::witness:
     case Action::check:
     case Action::verify:
@@ -113,7 +115,8 @@ Result<size_t> choose_export(const std::vector<ExportOptions>& exports, const wi
   const auto found = std::ranges::find(exports, hello.export_name, &ExportOptions::name);
   if (found == exports.end()) {
     return fail(ENXIO,
-                "the receiver has no export \"{}\". Correct `to` in the mount, or add the export there.",
+                "the receiver has no export \"{}\". Correct `to` in the mount or the address, or add the "
+                "export there.",
                 name);
   }
   if (!found->keys.empty() && std::ranges::find(found->keys, key_name) == found->keys.end()) {
@@ -131,7 +134,8 @@ Result<> admit_request(const ExportOptions& options, std::string_view subdirecto
   const Action action = request.action;
   const bool may_be_root =
       action == Action::directory || action == Action::release || action == Action::witness ||
-      action == Action::measure || wire::is_browsing(action) || (action == Action::fetch && request.kept) ||
+      action == Action::measure || action == Action::compare || wire::is_browsing(action) ||
+      (action == Action::fetch && request.kept) ||
       ((action == Action::attributes || action == Action::check) && S_ISDIR(request.attributes.mode));
   const auto resolve = [&](std::string& path) -> Result<> {
     if (path.empty() && !may_be_root) return fail(EINVAL, "the path is empty. Give it a name.");

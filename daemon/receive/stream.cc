@@ -55,17 +55,17 @@ void Stream::advance() {
     if (error_) {
       // Let go of the buffers at once.
       while (!steps_.empty() && holds_credit(steps_.front())) steps_.pop_front();
-      if (writes_ == 0) give_up();
+      if (!is_writing()) give_up();
       return;
     }
     if (guard_ && steps_.empty()) context_.dispose_of(take_guard());
-    if (park_ && file_ && writes_ == 0 && steps_.empty()) {
+    if (park_ && file_ && !is_writing() && steps_.empty()) {
       leave();
       return;
     }
     if ((inventory_ && !send_inventory()) || steps_.empty()) return;
     Step& step = steps_.front();
-    if (writes_ > 0 && !std::holds_alternative<Write>(step)) return;
+    if (is_writing() && !std::holds_alternative<Write>(step)) return;
     if (!std::visit([this](auto& alternative) { return take(alternative); }, step)) return;
     if (!holds_credit(step)) --free_steps_;
     steps_.pop_front();
@@ -150,7 +150,8 @@ void Stream::on_opened(Result<PartialFile::Opened> opened) {
     inventory_sent_ = 0;
     return;
   }
-  const wire::Request request = std::exchange(begin_, std::nullopt)->request;
+  wire::Request request = std::exchange(begin_, std::nullopt)->request;
+  if (opened) request.sums = std::move(opened->sums);
   context_.answer(request, opened ? Result<>() : fail(std::move(opened.error())));
 }
 
@@ -194,6 +195,9 @@ bool Stream::take(Write& write) {
   }
   next_offset_ = end;
   file_->note_written(data.offset, bytes, write.payload->block());
+  if (file_->sums().follow({data.offset, data.length})) {
+    for (Summer& summer : file_->sums().summers()) sums_.feed(summer, {data.offset, bytes, write.payload});
+  }
   start_write(std::move(write));
   return true;
 }
@@ -319,6 +323,10 @@ bool Stream::take(wire::End& end) {
 
 bool Stream::take(wire::Drop& drop) {
   begin_.reset();
+  if (drop.keeps_temporary) {
+    if (file_) put_aside(true);
+    return true;
+  }
   // Freeing a large file can take as long as a sync.
   run_alone(
       context_.destination().committing(),

@@ -15,6 +15,7 @@
 #include "receive/export/partial_file.h"
 #include "receive/link_context.h"
 #include "receive/payload.h"
+#include "receive/sum_feeder.h"
 #include "wire/messages.h"
 
 namespace penstock::receive {
@@ -42,7 +43,7 @@ class Stream {
   void abandon(bool park);
 
   bool is_over() const {
-    return !busy_ && writes_ == 0 && !file_ && !guard_ && !inventory_ && steps_.empty() && !error_;
+    return !busy_ && !is_writing() && !file_ && !guard_ && !inventory_ && steps_.empty() && !error_;
   }
   /// Queued steps that hold no credit, and itself.
   size_t load() const { return 1 + free_steps_; }
@@ -59,6 +60,7 @@ class Stream {
 
   template <class Work, class Done>
   void run_alone(disk::Workers& workers, Work work, Done done);
+  bool is_writing() const { return writes_ > 0 || !sums_.is_idle(); }
   std::unique_ptr<PartialFile> take_file();
   /// Sets about getting a guard and the sender's word after it. Returns false once it has both.
   bool awaits_guard();
@@ -78,6 +80,7 @@ class Stream {
   size_t free_steps_ = 0;
   bool busy_ = false;  ///< A step that runs alone is out, and has `file_`.
   size_t writes_ = 0;
+  SumFeeder sums_{context_};
 
   std::optional<wire::Begin> begin_;  ///< Of the request that has not been answered.
   std::unique_ptr<PartialFile> file_;

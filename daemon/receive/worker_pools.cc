@@ -17,6 +17,7 @@ namespace {
 constexpr size_t kWritingThreads = 4;
 constexpr size_t kReadingThreads = 16;
 constexpr size_t kBrowsingThreads = 16;
+constexpr size_t kSummingThreads = 32;
 
 constexpr size_t kStallSeconds = 10;
 /// A sync on a busy disk may sleep for seconds behind other files' data.
@@ -29,6 +30,7 @@ WorkerPools::WorkerPools(EventLoop& loop, std::unique_ptr<disk::Engine> engine, 
       committing_(loop, "commit", std::max<size_t>(commit_threads, 1)),
       reading_(loop, "reread", kReadingThreads),
       browsing_(loop, "browse", kBrowsingThreads),
+      summing_(loop, "sum", kSummingThreads),
       engine_(std::move(engine)) {}
 
 void WorkerPools::read(int fd, MutableBytes out, uint64_t offset, disk::Engine::Done done) {

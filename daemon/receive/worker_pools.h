@@ -24,6 +24,8 @@ class WorkerPools {
   disk::Workers& reading() { return reading_; }
   /// For looks and listings, and what is fetched by its fingerprint: somebody is waiting for each.
   disk::Workers& browsing() { return browsing_; }
+  /// For sums of received bytes, which need only the processor.
+  disk::Workers& summing() { return summing_; }
 
   /// As in disk::Engine.
   void read(int fd, MutableBytes out, uint64_t offset, disk::Engine::Done done);
@@ -47,6 +49,7 @@ class WorkerPools {
   disk::Workers committing_;
   disk::Workers reading_;
   disk::Workers browsing_;
+  disk::Workers summing_;
   Flow reads_;
   Flow writes_;
   const std::unique_ptr<disk::Engine> engine_;

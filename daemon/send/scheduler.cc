@@ -141,11 +141,12 @@ std::shared_ptr<OperationTransfer> Scheduler::transfer_for(spool::Operation oper
   const bool has_moved = was_sent_ahead && parent_of(operation.sent_ahead_to) != parent_of(operation.path);
   if (has_moved) send_soon(wire::Drop{operation.version, operation.sent_ahead_to, operation.user});
   // Only a stream waits its turn behind a batch.
-  const bool needs_stream = was_sent_ahead || operation.kept || operation.borrows || operation.extends;
+  const bool needs_stream =
+      was_sent_ahead || operation.kept || operation.borrows || operation.extends || operation.may_be_there;
   if (!needs_stream && operation.size_bytes <= kMaxSmallFileBytes)
     return make_small_file(*this, std::move(operation));
   const bool resume = (operation.attempted && operation.size_bytes > spool::kLargeContentBytes) ||
-                      (was_sent_ahead && !has_moved) || operation.kept;
+                      (was_sent_ahead && !has_moved) || operation.kept || operation.may_be_there;
   return make_upload(*this, std::move(operation), {.resume = resume});
 }
 

@@ -4,6 +4,7 @@ target_include_directories(penstock_spool_api INTERFACE ${api_root})
 target_link_libraries(penstock_spool_api INTERFACE penstock_base)
 
 # Each folder uses only those before it.
+add_subdirectory(source)
 add_subdirectory(ledger)
 add_subdirectory(names)
 add_subdirectory(store)

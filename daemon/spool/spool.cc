@@ -144,7 +144,8 @@ class AttachedSpool final : public Spool {
   HoldUps hold_ups_{sender_, in_flight_};
   RemoteCalls calls_{disposal_, kernel_, in_flight_};
   SideOperations side_{ledger_, alarm_};
-  Streams streams_{{ledger_, alarm_, tree_, planner_, blobs_, account_, sender_, in_flight_, side_}};
+  Streams streams_{
+      {ledger_, alarm_, tree_, planner_, blobs_, account_, sender_, in_flight_, side_, options_.sums}};
   KeptFiles kept_files_{{ledger_, alarm_, planner_, sender_, calls_, side_,
                          [this](Id version)
                              REQUIRES(spool_lock) { return streams_.is_moving_out(version); }}};
@@ -200,7 +201,8 @@ class AttachedSpool final : public Spool {
        {options_, ledger_, tree_, planner_, sender_, hold_ups_, calls_, open_files_, reporter_, overlay_},
        claims_,
        old_names_,
-       {options_, view_, open_files_, lookups_, remote_files_}}};
+       {options_, view_, open_files_, lookups_, remote_files_},
+       {options_, ledger_, overlay_, sender_, inquiries_}}};
 
   FileCalls file_calls_{{options_, ledger_, tree_, kernel_, blobs_, account_, planner_, space_,
                          remote_blocks_, open_files_, waiter_, handles_, waits_}};

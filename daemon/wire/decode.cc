@@ -19,6 +19,21 @@ Result<Digest> get_digest(const std::string& raw) {
   return malformed("a digest of the wrong length");
 }
 
+Result<Sums> get_sums(const std::string& encoded) {
+  if (std::optional<Sums> sums = Sums::decode(encoded)) return std::move(*sums);
+  return malformed("a checksum of an unknown kind or of the wrong length");
+}
+
+Result<std::vector<Stamp>> get(google::protobuf::RepeatedPtrField<pb::Stamp>& from) {
+  if (static_cast<size_t>(from.size()) > Stamp::kMost) return malformed("too many names to compare");
+  std::vector<Stamp> stamps;
+  stamps.reserve(from.size());
+  for (pb::Stamp& stamp : from)
+    stamps.push_back({std::move(*stamp.mutable_path()), stamp.mode(), stamp.size_bytes(), stamp.mtime_ns(),
+                      stamp.target()});
+  return stamps;
+}
+
 Result<SentContent> get(const pb::SentContent& from) {
   const Digest digest = TRY(get_digest(from.digest()));
   return SentContent{from.size_bytes(), from.mtime_ns(), digest};
@@ -74,7 +89,7 @@ Result<std::vector<std::string>> get(const pb::Merge& from) {
 Result<Request> get(pb::Request& from) {
   if (from.id() == 0) return malformed("a request without an id");
   if (from.action() < static_cast<uint32_t>(Action::file) ||
-      from.action() > static_cast<uint32_t>(Action::map)) {
+      from.action() > static_cast<uint32_t>(Action::compare)) {
     return malformed("an unknown action");
   }
   if (from.size_bytes() > kMaxFileBytes || !fits_within(from.offset(), from.length(), kMaxFileBytes)) {
@@ -96,7 +111,11 @@ Result<Request> get(pb::Request& from) {
       .fenced_writer = from.fenced_writer(),
       .length = from.length(),
       .rehearsal = from.rehearsal(),
-      .cursor = from.cursor()};
+      .cursor = from.cursor(),
+      .wanted_sums = SumKinds::known_in(from.wanted_sums())};
+  // They are only for the log, and may be of kinds that a later release has added.
+  request.sums = Sums::decode(from.sums()).value_or(Sums());
+  request.stamps = TRY(get(*from.mutable_stamps()));
   if (from.has_fingerprint()) {
     const pb::Fingerprint& print = from.fingerprint();
     request.fingerprint =
@@ -197,6 +216,7 @@ Result<Findings> get(const pb::Findings& from) {
   for (const pb::Sighting& sighting : from.sightings()) findings.sightings.push_back(TRY(get(sighting)));
   findings.blocks = TRY(get_blocks(from.blocks()));
   findings.data = TRY(get(from.data()));
+  std::ranges::transform(from.likenesses(), std::back_inserter(findings.likenesses), likeness_of);
   return findings;
 }
 
@@ -237,6 +257,7 @@ Result<Command> get(const pb::Answer& from) {
                 .was_there = from.was_there()};
   if (from.has_findings()) answer.findings = TRY(get(from.findings()));
   if (!from.digest().empty()) answer.digest = TRY(get_digest(from.digest()));
+  answer.sums = TRY(get_sums(from.sums()));
   return answer;
 }
 
@@ -278,8 +299,10 @@ Result<Command> get(pb::Command& from, size_t payload_bytes) {
     case pb::Command::kBorrow:
       return get(from.borrow());
     case pb::Command::kDrop:
-      return Drop{
-          from.drop().version(), from.drop().path(), {from.drop().user_uid(), from.drop().user_gid()}};
+      return Drop{from.drop().version(),
+                  from.drop().path(),
+                  {from.drop().user_uid(), from.drop().user_gid()},
+                  from.drop().keeps_temporary()};
     case pb::Command::kCancel:
       return Cancel{from.cancel().id()};
     case pb::Command::kWelcome: {

@@ -76,6 +76,16 @@ void put(const Findings& from, pb::Findings& to) {
   if (from.cursor) to.set_cursor(*from.cursor);
   to.set_blocks(encode_blocks(from.blocks));
   for (const Extent& range : from.data) put(range, *to.add_data());
+  for (const Likeness likeness : from.likenesses)
+    to.mutable_likenesses()->push_back(static_cast<char>(likeness));
+}
+
+void put(const Stamp& from, pb::Stamp& to) {
+  to.set_path(from.path);
+  to.set_mode(from.mode);
+  to.set_size_bytes(from.size_bytes);
+  to.set_mtime_ns(from.mtime_ns);
+  if (!from.target.empty()) to.set_target(from.target);
 }
 
 void put(const Request& from, pb::Request& to) {
@@ -106,6 +116,9 @@ void put(const Request& from, pb::Request& to) {
   to.set_rehearsal(from.rehearsal);
   if (from.fingerprint) put(*from.fingerprint, *to.mutable_fingerprint());
   to.set_cursor(from.cursor);
+  to.set_wanted_sums(from.wanted_sums.bits);
+  if (!from.sums.empty()) to.set_sums(from.sums.encode());
+  for (const Stamp& stamp : from.stamps) put(stamp, *to.add_stamps());
   if (from.extension) {
     put(from.extension->of, *to.mutable_extension()->mutable_of());
     to.mutable_extension()->set_digest(std::string(from.extension->digest.raw()));
@@ -177,6 +190,7 @@ struct Encoder {
     to.set_path(from.path);
     to.set_user_uid(from.user.uid);
     to.set_user_gid(from.user.gid);
+    to.set_keeps_temporary(from.keeps_temporary);
   }
   void operator()(const Cancel& from) const { command.mutable_cancel()->set_id(from.id); }
   void operator()(const Welcome& from) const {
@@ -198,6 +212,7 @@ struct Encoder {
     if (from.findings) put(*from.findings, *to.mutable_findings());
     if (from.digest) to.set_digest(std::string(from.digest->raw()));
     to.set_was_there(from.was_there);
+    if (!from.sums.empty()) to.set_sums(from.sums.encode());
     if (from.kind == AnswerKind::done) return;
     to.set_code(from.error.code);
     to.set_maybe_done(from.maybe_done);
@@ -234,9 +249,11 @@ size_t encoded_size_bound(const Request& request) {
   const size_t owners = request.provenance.former_owners.size() + request.provenance.directory_owners.size();
   const size_t precondition_bytes = request.precondition ? 48 + 48 * request.precondition->own.size() : 0;
   const size_t merge_bytes = request.merge_last ? 8 + (kMaxNameBytes + 3) * request.merge_last->size() : 0;
+  size_t stamp_bytes = 0;
+  for (const Stamp& stamp : request.stamps) stamp_bytes += stamp.bytes();
   return request.path.size() + request.source.size() + request.fenced_writer.size() + precondition_bytes +
          merge_bytes + 16 * owners + (request.kept ? 48 : 0) + (request.extension ? 80 : 0) +
-         (request.fingerprint ? 48 : 0) + 224;
+         (request.fingerprint ? 48 : 0) + (request.sums.empty() ? 0 : 96) + stamp_bytes + 232;
 }
 
 }  // namespace penstock::wire

@@ -14,6 +14,8 @@
 #include "base/findings.h"
 #include "base/kept_name.h"
 #include "base/precondition.h"
+#include "base/stamp.h"
+#include "base/sums.h"
 
 namespace penstock::wire {
 
@@ -77,9 +79,11 @@ enum class Action : uint32_t {
   list = 17,     ///< One page of a directory, from `cursor` on.
   digests = 18,  ///< Of the blocks in a range of the file with `fingerprint`.
   map = 19,      ///< Where that file has data, from `offset` on.
+
+  compare = 20,  ///< How what has their paths stands to `stamps`. Needs Capability::compare.
 };
 
-inline bool is_browsing(Action action) { return action >= Action::look; }
+inline bool is_browsing(Action action) { return action >= Action::look && action <= Action::map; }
 
 /// For a file that is to grow in place. Only the blocks from the one in which `of` ends are sent.
 struct Extension {
@@ -127,6 +131,12 @@ struct Request {
   /// The file that is to be read, with the user's own rights. It is refused if it is another, or changes.
   std::optional<Fingerprint> fingerprint;
   uint64_t cursor = 0;
+
+  /// For `file` and `verify`: those that the Answer is to have. Needs Capability::sums.
+  SumKinds wanted_sums;
+  /// For the commit log. The receiver takes those of a `file` itself.
+  Sums sums;
+  std::vector<Stamp> stamps;
 };
 
 /// Opens the stream of `request.version`, or takes it over. Its Answer follows End, or comes early and ends
@@ -181,6 +191,7 @@ struct Drop {
   uint64_t version = 0;
   std::string path;
   User user;
+  bool keeps_temporary = false;  ///< For a later stream to resume. An older receiver removes it all the same.
 };
 
 /// Ends a fetch early. It is still answered.
@@ -226,6 +237,7 @@ struct Answer {
   /// For a `fetch` with a fingerprint, done or stopped: digest_of_blocks() of what was sent.
   std::optional<Digest> digest;
   bool was_there = false;  ///< For a `directory`: it did not have to be made.
+  Sums sums;
 };
 
 inline Digest digest_of_blocks(std::vector<Block> blocks) { return Checksum{0, std::move(blocks)}.digest(); }

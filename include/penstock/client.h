@@ -12,6 +12,7 @@
 #include <chrono>
 #include <cstdint>
 #include <functional>
+#include <map>
 #include <optional>
 #include <stdexcept>
 #include <string>
@@ -116,11 +117,63 @@ struct BatchResult {
   bool succeeded() const { return !timed_out && failure_count == 0; }
 };
 
+// The structures above are laid out as released programs expect. What came later extends them.
+
+/// Lower-case hexadecimal values by kind: "adler32", "crc32c", "md5", "sha256" or "xxh128".
+using Checksums = std::map<std::string, std::string>;
+
+struct Receipt : File {
+  std::string source;  ///< Of a put or a get, whose target is `path`.
+  Checksums checksums;
+};
+
+/// Called beside `on_file` and `on_failure`. An exception from any callback ends the call, as a timeout
+/// would.
+struct Reports {
+  std::function<void(const Receipt&)> on_receipt;
+  std::function<void(const std::string& path, const std::string& message)> on_path_failure;
+  std::function<void(const std::string& path, const std::string& message)> on_warning;
+};
+
+/// For an address, penstock://HOST[:PORT]/EXPORT/PATH, in place of a path in a mount. The call then needs no
+/// daemon, and runs a `penstockd` of its own: the one beside this program, or else the first in $PATH.
+struct DirectOptions {
+  std::string key_file;
+  bool encrypt = false;  ///< File data too.
+};
+
+struct FullPutOptions : PutOptions, Reports, DirectOptions {
+  /// Skip what the receiver confirms that it has, by size and time.
+  bool update = false;
+  /// Change nothing, and report the files and links that would be sent, as `queued`.
+  bool dry_run = false;
+  std::vector<std::string> excludes;  ///< As for rsync.
+  /// Only these paths, which are relative to the one source and keep their directories below the destination.
+  std::optional<std::vector<std::string>> listed;
+  std::vector<std::string> checksums;  ///< The kinds to take for an address. A mount has its own setting.
+};
+
+struct WatchOptions : FullPutOptions {
+  std::chrono::milliseconds min_age = std::chrono::seconds(10);
+};
+
+struct PutResult : BatchResult {
+  uint64_t skipped_files = 0;
+};
+
+struct FullGetOptions : GetOptions, Reports, DirectOptions {};
+
+struct FullVerifyOptions : BatchOptions, Reports {
+  std::vector<std::string> checksums;  ///< Kinds to take too. A receipt that lacks one gains it.
+};
+
 /// $PENSTOCK_SOCKET, or else /run/penstock/control.sock.
 std::string default_socket();
 
 /// The digest of a local file, as receipts show it. Needs no daemon.
 std::string digest_of(const std::string& path);
+/// The same for one of the standard checksums.
+std::string checksum_of(const std::string& path, const std::string& kind);
 
 /// Talks to one daemon. Each call has a connection of its own, so calls may run on several threads at once.
 ///
@@ -155,6 +208,9 @@ class Client {
   void list(const Scope& path, std::optional<State> state,
             const std::function<void(const File&)>& visit) const;
 
+  void list_receipts(const Scope& path, std::optional<State> state,
+                     const std::function<void(const Receipt&)>& visit) const;
+
   /// Each returns the number of files that it acted on.
   uint64_t publish(const std::string& path) const;
   uint64_t discard(const std::string& path) const;
@@ -178,14 +234,31 @@ class Client {
   [[nodiscard]] BatchResult put(const std::vector<std::string>& sources, const std::string& destination,
                                 const PutOptions& options = {}) const;
 
+  [[nodiscard]] PutResult put_with(const std::vector<std::string>& sources, const std::string& destination,
+                                   const FullPutOptions& options) const;
+
+  /// Reads the descriptor `input` to its end, and sends that as the file `destination`.
+  [[nodiscard]] PutResult put_from(int input, const std::string& destination,
+                                   const FullPutOptions& options = {}) const;
+
+  /// Keeps sending what is finished in the directory `source` into the directory `destination`, until the
+  /// timeout. It outlasts the daemon's restarts. The result's failures are those that stand at the end.
+  [[nodiscard]] PutResult watch(const std::string& source, const std::string& destination,
+                                const WatchOptions& options) const;
+
   /// The reverse: copies `sources`, which are in a mount, to `destination`, which is in none. Each file is
   /// checked, synced and then given its name. One that is cut short leaves a hidden part, from which the next
   /// call goes on. The mount's markers go last, and not at all if what they stand for has failed.
   [[nodiscard]] BatchResult get(const std::vector<std::string>& sources, const std::string& destination,
                                 const GetOptions& options = {}) const;
+  [[nodiscard]] BatchResult get_with(const std::vector<std::string>& sources, const std::string& destination,
+                                     const FullGetOptions& options) const;
+
   /// Has the receiver read the files again and compare them with their receipts.
   [[nodiscard]] BatchResult verify(const std::vector<std::string>& paths,
                                    const BatchOptions& options = {}) const;
+  [[nodiscard]] BatchResult verify_with(const std::vector<std::string>& paths,
+                                        const FullVerifyOptions& options) const;
 
  private:
   std::string socket_;

@@ -13,7 +13,7 @@ MIB = 1 << 20
 SFTP_SERVER = "/usr/lib/openssh/sftp-server"
 
 
-def _rsync(trial: Trial, options: str) -> None:
+def _rsync(trial: Trial, options: str, is_second_run: bool = False) -> None:
     trial.need(trial.receiver, "rsync")
     port = trial.receiver.free_port()
     is_root = trial.receiver.run("id -u").strip() == "0"
@@ -22,8 +22,11 @@ def _rsync(trial: Trial, options: str) -> None:
         f"hosts allow = {trial.sender_address()}", "[export]", f"path = {trial.export}", "read only = no", ""]))
     trial.serve(f"rsync --daemon --no-detach --address={trial.bench.address} --port={port} "
                 f"--config={trial.there}/rsyncd.conf --log-file=/dev/stderr").await_port(port)
+    command = f"rsync -rW {options} {trial.data.path} rsync://{trial.bench.address}:{port}/export/"
+    if is_second_run:
+        trial.sender.run(command)
     trial.pause()
-    trial.time(f"rsync -rW {options} {trial.data.path} rsync://{trial.bench.address}:{port}/export/")
+    trial.time(command)
 
 
 def rsync_fsync(trial: Trial) -> None:
@@ -34,6 +37,11 @@ def rsync_fsync(trial: Trial) -> None:
 def rsync_then_sync(trial: Trial) -> None:
     _rsync(trial, "")
     trial.time_sync()
+    trial.compare()
+
+
+def rsync_again(trial: Trial) -> None:
+    _rsync(trial, "-pt", is_second_run=True)
     trial.compare()
 
 

@@ -4,7 +4,7 @@ import statistics
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 
-from . import growth, others, penstock, stage_in, streaming, workload
+from . import growth, mover, others, penstock, stage_in, streaming, workload
 from .results import Results, Sample, median_detail, median_seconds
 from .trial import Trial
 
@@ -78,6 +78,12 @@ ROWS = {
         "sshfs-read": others.sshfs_read})),
     "view": Row("Small files into a new directory in each view, until durable", _on(SMALL, {
         "penstock-own": penstock.cp_then_wait, "penstock-destination": stage_in.cp_then_wait})),
+    "update": Row("A second run over files that have not changed", _on(Work(100_000, 100), {
+        "penstock-mount": mover.update_through_mount, "penstock-address": mover.update_to_address,
+        "rsync": others.rsync_again}), has_cpu_per_byte=False),
+    "mover": Row("One large file, put with checksums or to an address", _on(LARGE, {
+        "penstock-put": penstock.put, "penstock-adler32": mover.put_with_checksum("adler32"),
+        "penstock-sha256": mover.put_with_checksum("sha256"), "penstock-address": mover.put_to_address})),
     "rdma-memory": Row("RDMA into memory", _on(Work(1, 512 * MIB), {
         "penstock-put": penstock.put_to_tmpfs, "ib_send_bw": others.ib_send_bw}), needs_rdma=True),
     "rdma-disk": Row("RDMA, until durable", _on(OVER_RDMA, {
@@ -219,6 +225,16 @@ TARGETS = [
            _cost_ratio("stage-in", "penstock-read", "sshfs-read"), 1),
     Target("Small files, `cp -r` then `wait`: time with the destination's view against the own",
            _cost_ratio("view", "penstock-destination", "penstock-own"), 1.1),
+    Target("A second `put -r --update` through a mount: time against rsync",
+           _cost_ratio("update", "penstock-mount", "rsync"), 1.5),
+    Target("A second `put -r --update` to an address: time against rsync",
+           _cost_ratio("update", "penstock-address", "rsync"), 1.5),
+    Target("Large file, `put`: time with adler32 against none",
+           _cost_ratio("mover", "penstock-adler32", "penstock-put"), 1.1),
+    Target("Large file, `put`: time with sha256 against none",
+           _cost_ratio("mover", "penstock-sha256", "penstock-put"), None),
+    Target("Large file, `put`: time to an address against through a mount",
+           _cost_ratio("mover", "penstock-address", "penstock-put"), None),
     Target("RDMA, `put` to tmpfs: rate against `ib_send_bw`",
            _cost_ratio("rdma-memory", "ib_send_bw", "penstock-put"), 0.9, at_least=True),
     Target("RDMA, `put` to disk: time against NFS over RDMA", _cost_ratio("rdma-disk", "penstock-put", "nfs-rdma"), 1),

@@ -108,6 +108,9 @@ class FakeMount final : public control::ServedMount, public spool::Admin {
     TRY(note(caller, "acknowledge", ""));
     return {};
   }
+  Result<std::unique_ptr<spool::Comparison>> compare(const spool::Caller&, std::vector<Stamp>) override {
+    return fail(ENOTSUP, "it has no destination");
+  }
   std::unique_ptr<spool::Jobs> jobs(const spool::Caller&) override { return std::make_unique<Jobs>(*this); }
   Result<std::unique_ptr<spool::Get>> get(const spool::Caller& caller, const std::string& path) override {
     TRY(note(caller, "get", path));
@@ -160,7 +163,7 @@ class FakeMount final : public control::ServedMount, public spool::Admin {
       }
       return started;
     }
-    Result<> verify(uint64_t ticket, const std::string& path) override {
+    Result<> verify(uint64_t ticket, const std::string& path, SumKinds) override {
       return start("verify", ticket, {.path = path});
     }
     std::vector<spool::JobResult> collect(Duration longest) override {

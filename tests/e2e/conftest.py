@@ -8,7 +8,7 @@ import pytest
 
 pytest.register_assert_rewrite("harness")
 
-from harness import Site, environment  # noqa: E402
+from harness import Route, Site, environment, run  # noqa: E402
 from harness.must_fail import MustFail  # noqa: E402
 
 DEFAULT_DEADLINE_SECONDS = 180
@@ -100,3 +100,24 @@ def release_1():
 def source(site):
     """An empty directory outside every mount and export."""
     return site.directory("source")
+
+
+@pytest.fixture
+def hosts(site):
+    """The names of two network namespaces, at 192.0.2.1 and 192.0.2.2."""
+    environment.require_root()
+    names = [f"{site.root.name}-{number}" for number in (1, 2)]
+    for name in names:
+        run("ip", "netns", "add", name)
+        site.cleanup.callback(run, "ip", "netns", "delete", name)
+    run("ip", "-n", names[0], "link", "add", "wire", "type", "veth", "peer", "name", "wire", "netns", names[1])
+    for number, name in enumerate(names, 1):
+        run("ip", "-n", name, "address", "add", f"192.0.2.{number}/24", "dev", "wire")
+        run("ip", "-n", name, "link", "set", "wire", "up")
+    return names
+
+
+@pytest.fixture(params=["mount", "address"])
+def route(request, site):
+    """Each way by which a put reaches an export."""
+    return Route(site, request.param)

@@ -9,7 +9,7 @@ from xml.etree import ElementTree
 
 import pytest
 
-from harness import environment, require_root, require_tools, run
+from harness import environment,  require_tools, run
 from harness.spool import EXTENT_INDEX_BYTES
 
 
@@ -30,21 +30,6 @@ def script(path, text):
     path.write_text(f"#!/bin/sh\n{text}\n")
     path.chmod(0o755)
     return path
-
-
-@pytest.fixture
-def hosts(site):
-    """The names of two network namespaces, at 192.0.2.1 and 192.0.2.2."""
-    require_root()
-    names = [f"{site.root.name}-{number}" for number in (1, 2)]
-    for name in names:
-        run("ip", "netns", "add", name)
-        site.cleanup.callback(run, "ip", "netns", "delete", name)
-    run("ip", "-n", names[0], "link", "add", "wire", "type", "veth", "peer", "name", "wire", "netns", names[1])
-    for number, name in enumerate(names, 1):
-        run("ip", "-n", name, "address", "add", f"192.0.2.{number}/24", "dev", "wire")
-        run("ip", "-n", name, "link", "set", "wire", "up")
-    return names
 
 
 def test_benchmark_runs_between_two_hosts_with_contenders_taking_turns(site, hosts):

@@ -32,7 +32,7 @@ def on_terminal(site, command, until, columns=80, env=None):
 
 
 @pytest.mark.parametrize("arguments", [
-    [], ["stauts"], ["wait", "--timeout", "soon"], ["wait", "--timeout", "-1"], ["wait", "--json"], ["put", "one"],
+    [], ["stauts"], ["wait", "--timeout", "soon"], ["wait", "--timeout", "-1"], ["wait", "--jsn"], ["put", "one"],
     ["ls", "--state", "gone"], ["publish"], ["keygen", "a", "b"], ["status", "--", "extra"],
 ], ids=" ".join)
 def test_wrong_usage_is_2(arguments):

@@ -2,6 +2,7 @@
 
 import os
 import re
+import sys
 
 import pytest
 
@@ -36,6 +37,9 @@ def test_package_does_the_main_job(site, monkeypatch):
     run("cp", __file__, sender.mount / "file")
     sender.wait()
     run("cmp", __file__, receiver.export / "file")
+    run(sys.executable, "-c", "import penstock; penstock.wait(strict=True)",
+        cwd=site.root / "unpacked/usr/lib/python3/dist-packages",
+        env={"PATH": site.root / "unpacked/usr/bin", "PENSTOCK_SOCKET": sender.config["socket"]})
 
 
 def test_outside_project_links_the_library_and_waits(site, prefix, sender, receiver):

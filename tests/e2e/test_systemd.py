@@ -25,7 +25,7 @@ for name in sysinit basic shutdown sockets; do
   printf '[Unit]\\nDefaultDependencies=no\\n' >/run/units/$name.target
 done
 printf 'Wants=systemd-journald.service\\n' >>/run/units/basic.target
-cp /usr/lib/systemd/system/{penstock.service,systemd-journald.service,systemd-journald.socket} /run/units
+cp /usr/lib/systemd/system/{penstock{,-watch@}.service,systemd-journald.{service,socket}} /run/units
 export container=other SYSTEMD_UNIT_PATH=/run/units
 exec /lib/systemd/systemd --unit=basic.target --log-target=journal
 """
@@ -98,6 +98,17 @@ def test_service_delivers_restarts_reloads_and_drains(site, node, receiver, sour
     node.run("penstock", "resume")
     node.run(*AS_USER, "penstock", "wait")
     assert digest_of(receiver.export / "second") == digest
+
+    watched = site.directory("with space")
+    (watched / "f").write_text("data")
+    Path("/etc/penstock/watch").mkdir()
+    Path("/etc/penstock/watch/daq.conf").write_text(
+        f"SOURCE={watched}\nDESTINATION={mount['path']}\nOPTIONS=--min-age 0 --remove-source\n")
+    node.run("systemctl", "start", "penstock-watch@daq")
+    eventually(lambda: not any(watched.iterdir()), "the watch")
+    assert (receiver.export / "with space/f").read_text() == "data"
+    node.run("systemctl", "stop", "penstock-watch@daq")
+    assert "Result=success" in node.run("systemctl", "show", "penstock-watch@daq").stdout
 
     node.configure(mount=[mount | {"rate_limit": "fast"}])
     node.run("systemctl", "reload", "penstock", expect=1)

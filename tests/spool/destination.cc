@@ -233,6 +233,7 @@ Outcome Destination::carry_out(const Operation& operation) {
     case OperationKind::list:
     case OperationKind::digests:
     case OperationKind::map:
+    case OperationKind::compare:
       ADD_FAILURE() << "this was not to be handed to the sender: " << static_cast<int>(operation.kind);
       return {};
     case OperationKind::check:

@@ -5,6 +5,7 @@ penstock_layer(receive/export
     group_sync.cc
     commit.cc
     commit_log.cc
+    compare.cc
     directory.cc
     directory_syncs.cc
     export_access.cc
@@ -26,6 +27,7 @@ penstock_layer(receive/export
     partial_file.cc
     permissions.cc
     replace.cc
+    running_sums.cc
     storage.cc
     temporary.cc
     temporary_sweeper.cc

@@ -23,6 +23,7 @@
 #include "base/log.h"
 #include "base/path.h"
 #include "base/result.h"
+#include "base/summer.h"
 #include "base/text.h"
 #include "disk/reread.h"
 #include "receive/export/commit_log.h"
@@ -85,6 +86,9 @@ Bytes content_of(const PendingCommit& file, Bytes payload) {
 Result<> verify_bytes(PendingCommit& file, Bytes content) {
   FileHasher hasher;
   hasher.write(0, content);
+  std::vector<Summer> summers = TRY(make_summers(file.request.wanted_sums));
+  for (Summer& summer : summers) summer.feed(0, content);
+  file.request.sums = sums_of(summers);
   return verify(file, TRY(hasher.finish(-1)), *file.request.digest);
 }
 

@@ -19,7 +19,7 @@ namespace penstock::receive {
 
 /// A file on its way to being published.
 struct PendingCommit {
-  wire::Request request;  ///< With its digest.
+  wire::Request request;  ///< With its digest and, once it is verified, its sums.
   Instant received_at;    ///< When its last byte was known to be here.
   std::optional<Temporary> temporary;
   Result<> result;

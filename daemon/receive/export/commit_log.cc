@@ -25,15 +25,6 @@
 namespace penstock::receive {
 namespace {
 
-std::string json_string(std::string_view printable_text) {
-  std::string quoted = "\"";
-  for (const char character : printable_text) {
-    if (character == '"' || character == '\\') quoted += '\\';
-    quoted += character;
-  }
-  return quoted + '"';
-}
-
 std::string_view event_of(wire::Action action) {
   switch (action) {
     case wire::Action::file:
@@ -59,6 +50,7 @@ std::string line_for(const ExportBinding& binding, const wire::Request& request)
   if (!request.source.empty()) line += fmt::format(R"(,"source":{})", json_string(printable(request.source)));
   if (request.digest && !request.digest->is_unread() && !S_ISLNK(request.attributes.mode))
     line += fmt::format(R"(,"size":{},"digest":"{}")", request.size_bytes, request.digest->hex());
+  if (!request.sums.empty()) line += R"(,"checksums":)" + json_object(request.sums.named());
   return line + "}\n";
 }
 

@@ -15,6 +15,8 @@
 #include "receive/export/export_options.h"
 #include "receive/export/lenders.h"
 #include "receive/export/mount_record.h"
+#include "receive/export/running_sums.h"
+#include "receive/export/sync_marks.h"
 #include "receive/export/temporary_sweeper.h"
 #include "wire/messages.h"
 
@@ -40,6 +42,8 @@ struct ExportBinding {
   /// The link has ended: long reads should give up.
   std::atomic<bool> cancelled = false;
   const std::shared_ptr<Handovers> handovers = std::make_shared<Handovers>();
+  const std::unique_ptr<LiveSums> live_sums = std::make_unique<LiveSums>();
+  const std::unique_ptr<SyncMarks> sync_marks = std::make_unique<SyncMarks>();
 
   /// As MountRecord::open_root(). Also fails if the files would no longer go to `anchor`.
   Result<Directory> open_root() const;

@@ -62,6 +62,19 @@ Result<RegularFile> open_prefix(const ExportAccess& access, const wire::Request&
   return file;
 }
 
+/// Of the file that has grown. It reads only the new blocks if the sums of the others are still known.
+Result<Sums> sum_grown(const ExportBinding& binding, const wire::Request& request, int fd) {
+  const wire::Extension& extension = *request.extension;
+  std::vector<Summer> summers = TRY(binding.live_sums->take(extension.of.digest, request.wanted_sums));
+  const bool goes_on = summers.front().position() > 0;
+  const Checksum read = TRY(read_into(summers, fd, goes_on ? extension.start() : 0, request.size_bytes,
+                                      [&] { return !binding.cancelled; }));
+  if (read.digest() != (goes_on ? extension.digest : *request.digest)) return no_prefix();
+  Sums sums = sums_of(summers);
+  binding.live_sums->keep(*request.digest, std::move(summers));
+  return sums;
+}
+
 Result<> append(const ExportAccess& access, PendingCommit& pending, const Temporary& tail) {
   const wire::Request& request = pending.request;
   if (!access.binding().may_overwrite_for(request)) return would_overwrite();
@@ -87,6 +100,8 @@ Result<> append(const ExportAccess& access, PendingCommit& pending, const Tempor
     TRY(read_back(access.binding(), pending, file.fd.get()));
     TRY(pending.result);
   }
+  if (!request.wanted_sums.empty())
+    pending.request.sums = TRY(sum_grown(access.binding(), request, file.fd.get()));
   TRY(access.sync_ancestors(entry.directory));
   const std::optional<struct stat> now = TRY(entry.look_up());
   if (!now || id_of(*now) != id_of(file.status) || static_cast<uint64_t>(now->st_size) != request.size_bytes)

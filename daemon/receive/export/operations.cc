@@ -298,10 +298,12 @@ Result<RegularFile> open_delivered(const ExportAccess& access, const Request& re
   return file;
 }
 
-Result<> verify(const ExportAccess& access, const Request& request) {
+Result<> verify(const ExportAccess& access, const Request& request, Sums& sums) {
   const RegularFile file = TRY(open_delivered(access, request));
+  std::vector<Summer> summers = TRY(make_summers(request.wanted_sums));
   const Checksum content =
-      TRY(disk::reread_from_disk(file.fd.get(), file.size_bytes(), access.binding().cancelled));
+      TRY(disk::reread_from_disk(file.fd.get(), file.size_bytes(), access.binding().cancelled, summers));
+  sums = sums_of(summers);
   if (content.digest() == request.digest) return {};
   return fail(ESTALE, "its content there differs from what was delivered. Write it again, or forget it.");
 }
@@ -333,7 +335,7 @@ Result<> check(const ExportAccess& access, const Request& request) {
   return there->confirm_same(TRY(found.entry().look_up()));
 }
 
-Result<> carry_out(const ExportAccess& access, const Request& request) {
+Result<> carry_out(const ExportAccess& access, const Request& request, Sums& sums) {
   switch (request.action) {
     case wire::Action::directory:
       return make_directory(access, request, false);
@@ -348,7 +350,7 @@ Result<> carry_out(const ExportAccess& access, const Request& request) {
     case wire::Action::attributes:
       return change_attributes(access, request);
     case wire::Action::verify:
-      return verify(access, request);
+      return verify(access, request, sums);
     case wire::Action::check:
       return check(access, request);
     case wire::Action::keep:
@@ -364,6 +366,7 @@ Result<> carry_out(const ExportAccess& access, const Request& request) {
     case wire::Action::list:
     case wire::Action::digests:
     case wire::Action::map:
+    case wire::Action::compare:
       break;
   }
   return fail(EINVAL, "this action moves content");
@@ -374,13 +377,15 @@ Result<> carry_out(const ExportAccess& access, const Request& request) {
 Performed perform(const ExportBinding& binding, const Request& request) {
   Performed performed;
   if (const Result<ExportAccess> access = ExportAccess::begin(binding, request.user)) {
-    performed.result = carry_out(*access, request);
+    performed.result = carry_out(*access, request, performed.sums);
     performed.maybe_done = access->take_effect();
     performed.was_there = access->has_met_existing();
   } else {
     performed.result = fail(access.error());
   }
-  if (performed.result) performed = {log_commits(binding, std::array{&request}), true, performed.was_there};
+  if (!performed.result) return performed;
+  performed.result = log_commits(binding, std::array{&request});
+  performed.maybe_done = true;
   return performed;
 }
 

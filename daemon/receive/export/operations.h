@@ -10,7 +10,8 @@ namespace penstock::receive {
 struct Performed {
   Result<> result;
   bool maybe_done = false;  ///< In spite of an error.
-  bool was_there = false;   ///< As in wire::Answer.
+  bool was_there = false;   ///< As in wire::Answer, as is the next.
+  Sums sums;
 };
 
 /// Carries out a request that moves no content, and returns once its effect is durable. Doing it again is

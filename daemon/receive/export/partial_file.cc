@@ -75,7 +75,8 @@ Result<> check_foreign(const ExportAccess& access, const wire::Begin& begin, con
 }
 
 /// Finishes a replay whose file is there already. Returns false if the file has to be sent after all.
-Result<bool> adopt(const ExportAccess& access, const wire::Request& request, const Entry& target) {
+Result<bool> adopt(const ExportAccess& access, const wire::Request& request, const Entry& target,
+                   Sums& sums) {
   const Result<RegularFile> file = target.directory.open_regular(target.name, O_RDONLY);
   if (!file || file->size_bytes() != request.size_bytes) return false;
   // New attributes must not reach another name of the file, or another user's file.
@@ -87,7 +88,10 @@ Result<bool> adopt(const ExportAccess& access, const wire::Request& request, con
   // A commit sets the time before the name, so a file with another time is not worth reading.
   const bool is_same_age = file->status.st_mtim.tv_sec == to_timespec(request.attributes.mtime_ns).tv_sec;
   if (may_overwrite && (!is_own || !is_same_age)) return false;
-  const auto content = disk::reread_from_disk(file->fd.get(), request.size_bytes, access.binding().cancelled);
+  std::vector<Summer> summers = TRY(make_summers(request.wanted_sums));
+  const auto content =
+      disk::reread_from_disk(file->fd.get(), request.size_bytes, access.binding().cancelled, summers);
+  sums = sums_of(summers);
   if (content && content->digest() != request.digest && !may_overwrite) return would_overwrite();
   if (!content || content->digest() != request.digest || !is_own) return false;
   // What was written to it during that long read must not be given the time of the delivered file.
@@ -150,6 +154,7 @@ Result<std::unique_ptr<PartialFile>> PartialFile::reopen(const ExportAccess& acc
   auto file = std::make_unique<PartialFile>(std::move(*left));
   file->length_ = static_cast<uint64_t>(TRY(examine(file->fd())).st_size);
   file->is_unread_ = true;
+  file->sums_.note_unseen(0);
   return file;
 }
 
@@ -182,7 +187,8 @@ Result<PartialFile::Opened> PartialFile::open(const ExportBinding& binding, cons
       if (!read) give_up();
     }
     if (there) TRY(check_target(access, begin, *there));
-    if (there && begin.resume && !file && request.digest && TRY(adopt(access, request, target))) return {};
+    if (there && begin.resume && !file && request.digest && TRY(adopt(access, request, target, opened.sums)))
+      return {};
     if (there) TRY(check_foreign(access, begin, target));
     if (!file)
       file = std::make_unique<PartialFile>(TRY(Temporary::create(access, directory, request.version)));
@@ -196,7 +202,10 @@ Result<PartialFile::Opened> PartialFile::open(const ExportBinding& binding, cons
     if (result.error().code != ECANCELED) give_up();
     return fail(std::move(result.error()));
   }
-  if (!file) TRY(log_commits(binding, std::array{&request}));
+  if (file) return opened;
+  wire::Request adopted = request;
+  adopted.sums = opened.sums;
+  TRY(log_commits(binding, std::array<const wire::Request*, 1>{&adopted}));
   return opened;
 }
 
@@ -220,7 +229,10 @@ Result<> PartialFile::rehash(const ExportBinding& binding, const wire::Begin& be
 Result<> PartialFile::prepare(const wire::Begin& begin) {
   parked_ctime_ns_.reset();
   set_direct(false);
+  // Those of an extension are taken when it is in place.
+  TRY(sums_.want(begin.request.extension ? SumKinds() : begin.request.wanted_sums));
   if (begin.growing) return {};
+  sums_.note_zeros(begin.request.size_bytes);
   hasher_.resize(begin.request.size_bytes);
   return set_length(begin.request.size_bytes);
 }
@@ -274,6 +286,7 @@ Result<> PartialFile::set_length(uint64_t length) {
 
 Result<> PartialFile::clear(Extent range) {
   hasher_.zero(range);
+  sums_.note_zeros(range.offset);
   range.length = std::min(range.end(), std::max(length_, range.offset)) - range.offset;
   if (punch_hole(fd(), range)) return {};
   const bool was_direct = direct_;
@@ -296,6 +309,7 @@ Result<> PartialFile::borrow(const ExportBinding& binding, const wire::Request& 
   set_direct(false);
   for (const Extent& range : borrow.ranges) {
     TRY(clear(range));
+    sums_.note_unseen(range.offset);
     const uint64_t end = std::min(range.end(), static_cast<uint64_t>(status.st_size));
     for (uint64_t at = range.offset; const std::optional<Extent> data = next_data(lender.get(), at, end);) {
       if (binding.cancelled) return fail(ECANCELED, "the link has ended. It will be tried again.");
@@ -330,6 +344,19 @@ Result<std::vector<Block>> PartialFile::confirm(const ExportBinding& binding, Us
   return std::move(held.blocks);
 }
 
+Result<> PartialFile::take_sums(const ExportBinding& binding, PendingCommit& file, const Checksum& content) {
+  std::optional<Sums> sums = TRY(sums_.finish(fd(), content, [&] { return !binding.cancelled; }));
+  if (sums) {
+    file.request.sums = std::move(*sums);
+    return {};
+  }
+  hasher_.make_stale({0, content.size_bytes});
+  file.mismatch = true;
+  return fail(EBADMSG,
+              "it arrived whole, but had other content when it was read for its checksums. Check the "
+              "receiver's disk.");
+}
+
 PendingCommit PartialFile::finish(const ExportBinding& binding, wire::Request request) {
   PendingCommit file{std::move(request)};
   set_direct(false);
@@ -342,10 +369,15 @@ PendingCommit PartialFile::finish(const ExportBinding& binding, wire::Request re
       TRY(verify(file, TRY(hasher_.finish(fd())), file.request.extension->digest));
       return extend_in_place(binding, file, *temporary_);
     }
-    TRY(verify(file, TRY(hasher_.finish(fd())), *file.request.digest));
+    const Checksum content = TRY(hasher_.finish(fd()));
+    TRY(verify(file, content, *file.request.digest));
+    TRY(take_sums(binding, file, content));
     if (!binding.options.read_back) return {};
     const Checksum stored = TRY(read_back(binding, file, fd()));
-    if (file.mismatch) hasher_ = FileHasher(stored);  // So the sender repeats just the blocks that differ.
+    if (file.mismatch) {
+      hasher_ = FileHasher(stored);  // So the sender repeats just the blocks that differ.
+      sums_.note_unseen(0);
+    }
     return file.result;
   }();
   // A link that ends during a long read leaves the temporary to be resumed.

@@ -14,6 +14,7 @@
 #include "receive/export/commit.h"
 #include "receive/export/export_binding.h"
 #include "receive/export/kept_file.h"
+#include "receive/export/running_sums.h"
 #include "receive/export/temporary.h"
 #include "wire/messages.h"
 
@@ -26,6 +27,7 @@ class PartialFile {
   struct Opened {
     std::unique_ptr<PartialFile> file;  ///< None if the destination has this very file, now durable.
     std::vector<Block> inventory;
+    Sums sums;  ///< Without a file: those of the one that is there.
   };
 
   /// Starts a stream. `earlier` is what is known of the same version, if anything: it is carried on if that
@@ -39,6 +41,8 @@ class PartialFile {
   int fd() const { return kept_ ? kept_->fd() : temporary_->fd(); }
   /// Call with each piece that is written to fd(), in order. `hashed` is as for FileHasher.
   void note_written(uint64_t offset, Bytes data, const std::optional<HashedBlock>& hashed = {});
+
+  RunningSums& sums() { return sums_; }
 
   /// While this holds, only pieces that suit O_DIRECT may be written.
   bool is_direct() const { return direct_; }
@@ -71,12 +75,14 @@ class PartialFile {
   Result<> prepare(const wire::Begin& begin);
   Result<> speed_up(const wire::Begin& begin);
   Result<std::vector<Block>> inventory();
+  Result<> take_sums(const ExportBinding& binding, PendingCommit& file, const Checksum& content);
 
   /// One of these.
   std::optional<Temporary> temporary_;
   std::optional<KeptFile> kept_;
   /// For a kept file, it knows only the blocks of this batch.
   FileHasher hasher_;
+  RunningSums sums_;
   /// Nobody knows what it held when it was opened. A batch does not wait for that to be read.
   bool is_unread_ = false;
   uint64_t length_ = 0;  ///< Of the temporary, which runs ahead of a growing file.

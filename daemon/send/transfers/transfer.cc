@@ -41,6 +41,8 @@ wire::Action action_for(spool::OperationKind kind) {
       return wire::Action::digests;
     case spool::OperationKind::map:
       return wire::Action::map;
+    case spool::OperationKind::compare:
+      return wire::Action::compare;
     case spool::OperationKind::reveal:  // These two are never sent as requests.
     case spool::OperationKind::drop:
     case spool::OperationKind::fence:
@@ -97,7 +99,10 @@ wire::Request OperationTransfer::make_request(uint64_t id) const {
           .length = operation_.range.length,
           .rehearsal = operation_.rehearsal,
           .fingerprint = operation_.fingerprint,
-          .cursor = operation_.cursor};
+          .cursor = operation_.cursor,
+          .wanted_sums = operation_.wanted_sums,
+          .sums = operation_.sums,
+          .stamps = operation_.stamps};
 }
 
 std::optional<spool::Content> OperationTransfer::open_content() {
@@ -122,12 +127,19 @@ void OperationTransfer::finish(const wire::Answer& answer, std::optional<Checksu
     finish(spool::Outcome{.kind = Kind::refused, .error = answer.error, .maybe_done = answer.maybe_done});
     return;
   }
+  if (operation_.kind != spool::OperationKind::batch && !answer.sums.kinds().covers(operation_.wanted_sums)) {
+    finish(spool::Outcome{.kind = Kind::refused,
+                          .error = {EOPNOTSUPP, "the receiver has not taken its checksums. Upgrade it."},
+                          .maybe_done = true});
+    return;
+  }
   report_progress(operation_.size_bytes);
   finish(spool::Outcome{.kind = Kind::done,
                         .checksum = std::move(checksum),
                         .skipped_holes = skipped_holes,
                         .was_there = answer.was_there,
-                        .findings = answer.findings.value_or(Findings())});
+                        .findings = answer.findings.value_or(Findings()),
+                        .sums = answer.sums});
 }
 
 Kind kind_of_failure(const Error& cause) { return is_shortage(cause.code) ? Kind::postponed : Kind::damaged; }

@@ -95,6 +95,7 @@ class Upload final : public OperationTransfer {
   State state_ = State::unopened;
   bool resume_;
   bool kept_is_new_;
+  bool has_sent_ = false;
   int mismatches_;
   spool::Content content_;
   Checksum known_;  ///< Complete for the blocks before `known_blocks_`.
@@ -169,6 +170,7 @@ void Upload::open() {
   const bool hash = mismatches_ > 0 || (resume_ && known_blocks_ == 0);
   // A spooled file has a digest, so a hole that is none shows as a mismatch.
   if (hash || source_device()) start_survey(hash);
+  resume_ |= operation_.is_resumable;
 }
 
 void Upload::start_survey(bool hash) {
@@ -265,6 +267,12 @@ Result<> Upload::on_inventory(const wire::Inventory& inventory) {
   if (state_ != State::comparing) return Transfer::on_inventory(inventory);
   for (const Block& block : inventory.blocks) TRY(plan_.compare(block, known_, known_blocks_));
   if (!inventory.last) return {};
+  // An earlier put has left something, and only the digests of the source tell how much of that is of use.
+  if (is_hashing() && known_blocks_ == 0 && !has_sent_ && !plan_.to_clear().empty()) {
+    context_.forget(request_.id);
+    start_survey(true);
+    return {};
+  }
   // These have been asked for twice.
   if (const std::vector<spool::Loan> failed = plan_.open_loans(); mismatches_ > 1 && !failed.empty()) {
     const spool::Outcome failure = failure_of(failed.front());
@@ -278,6 +286,7 @@ Result<> Upload::on_inventory(const wire::Inventory& inventory) {
 
 void Upload::start_sending() {
   state_ = State::sending;
+  has_sent_ = true;
   to_borrow_ = borrowings(request_.version, plan_.open_loans());
   if (is_hashing()) hasher_ = FileHasher(plan_.kept_content());
 }
@@ -441,7 +450,8 @@ void Upload::give_up(Kind kind, Error error) {
   const bool leaves_temporary = kind == Kind::postponed && request_.id == 0;
   if (is_batch() && request_.id != 0) context_.send_soon(wire::EndBatch{request_.version, request_.id});
   if (resume_ && !leaves_temporary)
-    context_.send_soon(wire::Drop{request_.version, request_.path, request_.user});
+    context_.send_soon(wire::Drop{request_.version, request_.path, request_.user,
+                                  operation_.is_resumable && kind == Kind::interrupted});
   finish(kind, std::move(error));
 }
 

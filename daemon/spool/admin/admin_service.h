@@ -6,6 +6,7 @@
 #include <string>
 #include <vector>
 
+#include "spool/admin/comparison.h"
 #include "spool/admin/delivery_wait.h"
 #include "spool/admin/file_commands.h"
 #include "spool/admin/get.h"
@@ -34,6 +35,7 @@ class AdminService final : public Admin {
     NameClaims& claims;
     OldNames::Parts old_names;
     GetParts gets;
+    ComparisonParts comparisons;
   };
 
   explicit AdminService(const Parts& parts) : parts_(parts) {}
@@ -54,6 +56,9 @@ class AdminService final : public Admin {
   std::unique_ptr<Jobs> jobs(const Caller& caller) override;
   Result<std::unique_ptr<Get>> get(const Caller& caller, const std::string& path) override {
     return begin_get(parts_.gets, caller, path);
+  }
+  Result<std::unique_ptr<Comparison>> compare(const Caller& caller, std::vector<Stamp> stamps) override {
+    return begin_comparison(parts_.comparisons, caller, std::move(stamps));
   }
   void probe_lock() override;
   void probe_round() override;

@@ -6,9 +6,9 @@
 
 #include "base/path.h"
 #include "base/text.h"
-#include "spool/admin/put_source.h"
 #include "spool/names/hidden_names.h"
 #include "spool/queue/queue.h"
+#include "spool/source/put_source.h"
 #include "spool/store/versions.h"
 
 namespace penstock::spool {
@@ -41,8 +41,8 @@ std::vector<Result<>> ClientJobs::put(std::vector<Put> files) {
   for (Put& file : files) {
     const Result<struct stat> status = examine_source(file.source.get());
     if (status) {
-      sources.emplace_back(
-          Source{file.ticket, std::move(file.path), *status, content_of(std::move(file.source), *status)});
+      sources.emplace_back(Source{file.ticket, std::move(file.path), *status,
+                                  content_of(std::move(file.source), *status), file.terms});
     } else {
       sources.emplace_back(fail(status.error()));
     }
@@ -122,6 +122,7 @@ Result<> ClientJobs::start_put(Transaction& tx, const Source& source) {
           .is_put = true,
           .file = {.path = source.path, .attributes = step.attributes, .size_bytes = node.size_bytes}};
   job.call->content = source.content;
+  job.call->terms = source.terms;
   start(tx, step, std::move(job));
   return {};
 }
@@ -160,7 +161,7 @@ Result<Name> ClientJobs::place_for_put(Transaction& tx, const std::string& path,
   return tx.names.get(name->id);
 }
 
-Result<> ClientJobs::verify(uint64_t ticket, const std::string& path) {
+Result<> ClientJobs::verify(uint64_t ticket, const std::string& path, SumKinds kinds) {
   return parts_.ledger.transact([&](Transaction& tx) REQUIRES(spool_lock) -> Result<> {
     const Name name = TRY(rights_.resolve(tx, path));
     if (tx.nodes.get(name.node).stands_for_loss()) return displaced();
@@ -172,7 +173,9 @@ Result<> ClientJobs::verify(uint64_t ticket, const std::string& path) {
     }
     Step step = parts_.planner.step_for(tx, OperationKind::verify, name, tx.nodes.get(name.node));
     step.lane = Queue::lane_for(file->size_bytes);
-    start(tx, step, {.ticket = ticket, .file = *file});
+    Job job{.ticket = ticket, .file = *file};
+    job.call->wanted_sums = kinds;
+    start(tx, step, std::move(job));
     return {};
   });
 }
@@ -222,13 +225,9 @@ void ClientJobs::take_ended(std::vector<JobResult>& results) {
 Result<FileReport> ClientJobs::result_of(Job& job, const Outcome& outcome) const {
   if (outcome.kind != Outcome::Kind::done) return fail(outcome.error);
   FileReport file = std::move(job.file);
-  if (!job.is_put) return file;
-  if (!outcome.checksum) return fail(EIO, "the sender reported no digest");
-  file.state = FileState::delivered;
-  file.digest = outcome.checksum->digest();
-  file.skipped_holes = outcome.skipped_holes;
-  file.delivered_ns = parts_.ledger.runtime().wall_ns();
-  return file;
+  if (job.is_put) return receipt_of_put(std::move(file), outcome, parts_.ledger.runtime().wall_ns());
+  if (file.sums.merge(outcome.sums)) return file;
+  return fail(ESTALE, "its checksum there differs from that of its receipt. Write it again, or forget it.");
 }
 
 std::optional<Error> ClientJobs::obstacle_to(Transaction& tx, Blockers& blockers, const Step& step, Id since,

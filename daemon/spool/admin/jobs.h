@@ -42,7 +42,7 @@ class ClientJobs final : public Jobs {
   ~ClientJobs() override;
 
   std::vector<Result<>> put(std::vector<Put> files) override;
-  Result<> verify(uint64_t ticket, const std::string& path) override;
+  Result<> verify(uint64_t ticket, const std::string& path, SumKinds kinds) override;
   /// Has the receiver confirm that a name is there, once its changes so far have arrived. Whoever owns it.
   Result<> check(Transaction& tx, uint64_t ticket, Id name_id);
 
@@ -63,6 +63,7 @@ class ClientJobs final : public Jobs {
     std::string path;
     struct stat status{};
     Content content;
+    PutTerms terms;
     Id since = 0;
   };
 

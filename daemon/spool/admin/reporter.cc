@@ -95,6 +95,7 @@ std::optional<FileReport> Reporter::report(Transaction& tx, const Rights& rights
   const std::optional<Version> shown = tx.versions.find(node->shown());
   if (shown && shown->status == VersionStatus::sealed && shown->joint_at == 0 && !shown->is_unread())
     report.digest = shown->digest;
+  if (shown) report.sums = shown->sums();
   // Until a new draft is sealed, the loss of what was closed before it stands.
   const auto sealed = report.state == FileState::writing ? tx.versions.find(node->sealed) : std::nullopt;
   const bool hides_loss = sealed && sealed->status == VersionStatus::lost;

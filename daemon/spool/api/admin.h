@@ -11,6 +11,8 @@
 #include "base/attributes.h"
 #include "base/clock.h"
 #include "base/digest.h"
+#include "base/stamp.h"
+#include "base/sums.h"
 #include "spool/api/types.h"
 
 namespace penstock::spool {
@@ -36,6 +38,7 @@ struct FileReport {
   /// Why it is blocked, held or lost, with the remedy. While it is queued: what a barrier waits for.
   std::string cause;
   bool skipped_holes = false;  ///< For a `put`, as in Outcome.
+  Sums sums;                   ///< Once it is delivered.
 };
 
 struct Summary {
@@ -79,6 +82,7 @@ struct Put {
   uint64_t ticket = 0;
   std::string path;
   Fd source;  ///< A regular file, open for reading.
+  PutTerms terms;
 };
 
 /// A `put` or a `verify` of one file.
@@ -99,8 +103,10 @@ class Jobs {
   /// peer is away it waits.
   virtual std::vector<Result<>> put(std::vector<Put> files) = 0;
 
-  /// Has the receiver read a delivered file again and compare it with the receipt.
-  virtual Result<> verify(uint64_t ticket, const std::string& path) = 0;
+  /// Has the receiver read a delivered file again and compare it with the receipt. It takes the sums of
+  /// `kinds` too,
+  /// and the receipt gains those that it lacks.
+  virtual Result<> verify(uint64_t ticket, const std::string& path, SumKinds kinds) = 0;
 
   /// The jobs that have ended, waiting up to `longest` for the first.
   virtual std::vector<JobResult> collect(Duration longest) = 0;
@@ -117,11 +123,22 @@ class Get {
   /// In the state `delivered` all of it is at the destination, and may be asked for. Otherwise only the mount
   /// has it.
   virtual const FileReport& file() const = 0;
+  /// Ascending, where it may have data, if that is known without the mount.
+  virtual std::optional<std::vector<Extent>> data() const { return std::nullopt; }
   /// `range` begins on a block. Without `memory`, which is as long as that, only its digests are wanted.
   virtual void ask(Extent range, std::shared_ptr<std::byte> memory) = 0;
   /// The checked digests of the oldest range that is unanswered, if it has come within `longest`. While the
   /// peer is away it waits. ESTALE: the destination no longer has this version.
   virtual Result<std::optional<std::vector<Block>>> collect(Duration longest) = 0;
+};
+
+/// A question of `put --update`. Destroying it gives it up. Use it from one thread, and destroy it before the
+/// spool.
+class Comparison {
+ public:
+  virtual ~Comparison() = default;
+  /// One for each stamp, if the answer has come within `longest`. While the peer is away it waits.
+  virtual Result<std::optional<std::vector<Likeness>>> collect(Duration longest) = 0;
 };
 
 /// The spool as the control socket sees it. Thread-safe. A path covers all below it; "" is the whole mount.
@@ -161,6 +178,9 @@ class Admin {
   virtual std::unique_ptr<Jobs> jobs(const Caller& caller) = 0;
   /// For any file that the caller could read through the mount.
   virtual Result<std::unique_ptr<Get>> get(const Caller& caller, const std::string& path) = 0;
+  /// Asks the receiver. A name is the `same` only if a put of it would change nothing, there or in the mount,
+  /// and `absent` only if nothing is on its way to it.
+  virtual Result<std::unique_ptr<Comparison>> compare(const Caller& caller, std::vector<Stamp> stamps) = 0;
 
   /// For finding out what is stuck, so neither has a deadline. One returns when it has had the spool's lock,
   /// the other when a round of delivery, with its syncs, has ended.

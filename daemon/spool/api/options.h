@@ -5,6 +5,7 @@
 #include <vector>
 
 #include "base/clock.h"
+#include "base/sums.h"
 #include "base/units.h"
 
 namespace penstock::spool {
@@ -45,6 +46,9 @@ struct Options {
   /// writer.
   std::vector<std::string> live;
   Duration live_interval = std::chrono::seconds(10);
+  /// The receiver takes these of each file, for its receipt.
+  SumKinds sums;
+
   /// Where it is mounted, which tells what an absolute symbolic link points to.
   std::string mount_path;
   /// close = "deliver".

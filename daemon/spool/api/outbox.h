@@ -13,6 +13,8 @@
 #include "base/findings.h"
 #include "base/kept_name.h"
 #include "base/precondition.h"
+#include "base/stamp.h"
+#include "base/sums.h"
 #include "spool/api/types.h"
 
 namespace penstock::spool {
@@ -71,6 +73,15 @@ struct Operation {
 
   /// For a large `file`: the receiver is to do all but publish it.
   bool rehearsal = false;
+
+  /// For a `put`: its temporary outlasts a cancellation, and one from an earlier put may be there.
+  bool is_resumable = false;
+  bool may_be_there = false;  ///< As in PutTerms.
+
+  // As in wire::Request.
+  SumKinds wanted_sums;
+  Sums sums;
+  std::vector<Stamp> stamps;
 
   std::optional<Precondition> precondition;
   Provenance provenance;
@@ -131,6 +142,7 @@ struct Outcome {
   /// For a `directory`: it did not have to be made.
   bool was_there = false;
   Findings findings;
+  Sums sums;  ///< All that were wanted.
 };
 
 enum class PeerState {

@@ -28,6 +28,12 @@ struct FileCount {
 /// Indexed by FileState.
 using FileCounts = std::array<FileCount, kFileStateCount>;
 
+/// What a `put` knows, or asks, about the file that has its name at the destination.
+struct PutTerms {
+  bool may_be_there = false;  ///< It probably has this content, which then need not be sent.
+  bool spares_other = false;  ///< If it has any other, and is not empty, the put is refused with EEXIST.
+};
+
 enum class OperationKind {
   file = 0,        ///< Publish a version under `path`.
   directory = 1,   ///< Make sure that `path` is a directory; a new one gets the attributes.
@@ -50,6 +56,7 @@ enum class OperationKind {
   list = 17,     ///< Give a page of the directory `path`.
   digests = 18,  ///< Give those of a range of a file.
   map = 19,      ///< Tell where a file has data.
+  compare = 20,  ///< Tell how what has their paths stands to `stamps`.
 };
 
 }  // namespace penstock::spool

@@ -4,6 +4,7 @@
 #include <utility>
 
 #include "base/path.h"
+#include "spool/source/put_source.h"
 
 namespace penstock::spool {
 namespace {
@@ -32,13 +33,19 @@ Operation fence_for(const Attempt& attempt) {
 
 }  // namespace
 
+Id temporary_of(const Step& step) {
+  if (step.kind != OperationKind::file) return step.id;
+  const bool is_resumable = step.has_caller && step.size_bytes >= kResumableFromBytes;
+  return is_resumable ? lasting_temporary(step.user.uid, step.path) : step.version;
+}
+
 void Fences::record_attempt(Transaction& tx, const Step& step) {
   if (step.only_reads()) return;
   tx.attempts.insert({.id = tx.next_id(),
                       .writer_id = tx.meta().writer_id,
                       .path = step.path,
                       .source = step.source,
-                      .temporary = step.kind == OperationKind::file ? step.version : step.id,
+                      .temporary = temporary_of(step),
                       .user = step.user},
                      {});
 }
@@ -62,9 +69,9 @@ Fences::Work Fences::take_work(Transaction& tx) {
     const auto known = fences_.find(attempt.id);
     Fence fence = known == fences_.end() ? Fence{attempt} : known->second;
     // Under the present id a fence only tidies up, where nothing is going to use the temporary again.
-    const bool is_needed =
-        attempt.writer_id != tx.meta().writer_id ||
-        (!fence.refusal && !tx.versions.has(attempt.temporary) && !tx.steps.has(attempt.temporary));
+    const bool is_needed = attempt.writer_id != tx.meta().writer_id ||
+                           (!fence.refusal && !is_lasting_temporary(attempt.temporary) &&
+                            !tx.versions.has(attempt.temporary) && !tx.steps.has(attempt.temporary));
     if (!fence.in_flight && (!is_needed || !peer.capabilities.has(Capability::fence))) {
       // Should another receiver take over from this one, it will have to be fenced after all.
       if (peer.has_earlier_work) continue;

@@ -13,6 +13,9 @@
 
 namespace penstock::spool {
 
+/// With the writer id, names the temporary or the guard of a step.
+Id temporary_of(const Step& step);
+
 /// Keeps a receiver that has been left behind from undoing its successor's work:
 ///
 ///   echo 1 > f    # the first receiver stalls just before its rename, and `to` is changed

@@ -43,6 +43,14 @@ std::string Inquiries::problem() const {
   return options_.shows_destination && has_met_peer_ ? refusal() : "";
 }
 
+std::string Inquiries::refusal_of(const Operation& operation) const {
+  if (operation.kind != OperationKind::compare)
+    return !reads_content(operation) || operation.fingerprint ? refusal() : "";
+  if (report_.peer.capabilities.has(Capability::compare)) return "";
+  return "the receiver is of an older release, which cannot tell what it has. Upgrade it, or do without "
+         "--update and --watch.";
+}
+
 std::string Inquiries::refusal() const {
   if (!report_.peer.capabilities.has(Capability::browse))
     return "the receiver is of an older release, so the mount cannot show the destination. Upgrade it, or "
@@ -82,7 +90,7 @@ std::vector<Operation> Inquiries::take() {
   std::erase_if(waiting_, [&](const SharedState& state) REQUIRES(mutex_) {
     const bool is_read = reads_content(state->operation);
     // An older receiver would end the link at a request that it does not know.
-    if (const std::string cause = refusal(); !cause.empty() && (!is_read || state->operation.fingerprint)) {
+    if (const std::string cause = refusal_of(state->operation); !cause.empty()) {
       state->outcome = {.kind = Outcome::Kind::refused, .error = {EHOSTDOWN, cause}};
       if (state->wake) state->wake();
       news_.notify_all();

@@ -58,6 +58,7 @@ class Inquiries {
   using SharedState = std::shared_ptr<State>;
 
   std::string refusal() const REQUIRES(mutex_);
+  std::string refusal_of(const Operation& operation) const REQUIRES(mutex_);
   Result<> check_answer_may_come(State& state) REQUIRES(mutex_);
   bool is_worth_retrying(State& state) REQUIRES(mutex_);
 

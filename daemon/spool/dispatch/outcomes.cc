@@ -14,8 +14,9 @@
 namespace penstock::spool {
 namespace {
 
-void record_receipt(Transaction& tx, const Step& upload) {
+void record_receipt(Transaction& tx, const Step& upload, const Sums& sums) {
   Versions::record_receipt(tx, upload.version);
+  Versions::add_sums(tx, upload.version, sums);
   if (std::optional<Node> node = tx.nodes.find(upload.node)) {
     node->receipt = upload.version;
     Tree::save(tx, *node);
@@ -69,7 +70,7 @@ void Outcomes::apply(Transaction& tx, Id step_id, const Outcome& outcome) {
     calls_.end(tx, step, outcome);
   } else if (outcome.kind == Kind::done) {
     Queue::erase(tx, step.id);
-    if (step.kind == OperationKind::file) record_receipt(tx, step);
+    if (step.kind == OperationKind::file) record_receipt(tx, step, outcome.sums);
     end_blindness(tx, step, outcome);
     if (step.fate != Fate::wanted) tx.cancellations.drop_for(step.id);
   } else if (step.fate != Fate::wanted) {

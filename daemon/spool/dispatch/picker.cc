@@ -10,6 +10,7 @@
 #include "spool/queue/preconditions.h"
 #include "spool/queue/queue.h"
 #include "spool/queue/residue.h"
+#include "spool/source/put_source.h"
 
 namespace penstock::spool {
 namespace {
@@ -77,6 +78,12 @@ std::optional<Outcome> Picker::outcome_without_sending(Transaction& tx, const St
                     "the receiver is of an older release, which cannot confirm that files are there. "
                     "Upgrade it, or use `penstock verify`."}};
   }
+  if (!wanted_sums(step).empty() && !sender_.report().peer.capabilities.has(Capability::sums)) {
+    return Outcome{Outcome::Kind::refused,
+                   {EOPNOTSUPP,
+                    "the receiver is of an older release, which takes no checksums. Upgrade it, or do "
+                    "without `checksums`."}};
+  }
   const std::optional<Version> version =
       step.kind == OperationKind::file ? tx.versions.find(step.version) : std::nullopt;
   if (version && version->joint_at != 0) return await_joint_(step);
@@ -89,6 +96,11 @@ std::optional<Outcome> Picker::outcome_without_sending(Transaction& tx, const St
                     "it. Upgrade the receiver."}};
   }
   return std::nullopt;
+}
+
+SumKinds Picker::wanted_sums(const Step& step) const {
+  if (step.kind == OperationKind::file) return options_.sums;
+  return step.kind == OperationKind::verify ? calls_.at(step.id).wanted_sums : SumKinds();
 }
 
 Handoff Picker::handoff_for(Transaction& tx, const Step& step) {
@@ -109,6 +121,9 @@ Handoff Picker::handoff_for(Transaction& tx, const Step& step) {
                                 .digest = version ? version->digest : std::nullopt,
                                 .precondition = precondition_of(tx, options_, step, peer.clock_ahead_ns),
                                 .provenance = provenance_of(tx, step)}};
+  handoff.operation.wanted_sums = wanted_sums(step);
+  if (version && (step.kind == OperationKind::rename || step.kind == OperationKind::link))
+    handoff.operation.sums = version->sums();
   // The receiver knows a symbolic link by its target. Release 1 would only log the digest, as a file's.
   if (S_ISLNK(step.attributes.mode) && peer.capabilities.has(Capability::preconditions)) {
     if (const std::optional<Node> node = tx.nodes.find(step.node))
@@ -132,6 +147,9 @@ Handoff Picker::handoff_for(Transaction& tx, const Step& step) {
     const RemoteCall& call = calls_.at(step.id);
     handoff.content = call.content;
     handoff.operation.progress = call.progress;
+    apply_terms(call.terms, handoff.operation);
+    handoff.operation.is_resumable = is_lasting_temporary(temporary_of(step));
+    if (handoff.operation.is_resumable) handoff.operation.version = temporary_of(step);
     return handoff;
   }
   handoff.operation.progress = std::make_shared<Progress>();

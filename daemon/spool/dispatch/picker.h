@@ -50,6 +50,7 @@ class Picker {
   std::vector<Step> next_steps(Transaction& tx, Lane lane, size_t room) REQUIRES(spool_lock);
   std::optional<Outcome> outcome_without_sending(Transaction& tx, const Step& step) const
       REQUIRES(spool_lock);
+  SumKinds wanted_sums(const Step& step) const REQUIRES(spool_lock);
   Handoff handoff_for(Transaction& tx, const Step& step) REQUIRES(spool_lock);
 
   const Options& options_;

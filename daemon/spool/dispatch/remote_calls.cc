@@ -27,6 +27,7 @@ void RemoteCalls::end(Transaction& tx, const Step& step, const Outcome& outcome)
       disposal_.drop_draft(tx, step.node);
     }
   }
+  Versions::add_sums(tx, step.version, outcome.sums);
   tx.after_commit([this, id = step.id, outcome = outcome]() REQUIRES(spool_lock) mutable {
     if (auto call = running_.extract(id)) ended_.emplace_back(std::move(call.mapped()), std::move(outcome));
   });

@@ -19,6 +19,8 @@ namespace penstock::spool {
 struct RemoteCall {
   Id step = 0;
   Content content;
+  PutTerms terms;
+  SumKinds wanted_sums;  ///< For a verification.
   std::shared_ptr<Progress> progress = std::make_shared<Progress>();
   /// Set once the step has left the queue and that is durable.
   std::optional<Outcome> outcome GUARDED_BY(spool_lock);

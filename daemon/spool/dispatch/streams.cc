@@ -32,12 +32,13 @@ constexpr uint64_t kShedStepBytes = 8 * kMiB;
 /// Pages that were still being written at one step are freed at a later one.
 constexpr uint64_t kShedAgainBytes = 256 * kMiB;
 
-Handoff batch_for(const Version& version, const Attributes& attributes, std::string path) {
+Handoff batch_for(const Version& version, const Attributes& attributes, std::string path, SumKinds sums) {
   return {.operation = {.kind = OperationKind::batch,
                         .path = std::move(path),
                         .attributes = attributes,
                         .user = {attributes.uid, attributes.gid},
-                        .version = version.id},
+                        .version = version.id,
+                        .wanted_sums = sums},
           .blob = version.blob};
 }
 
@@ -170,14 +171,14 @@ std::optional<Handoff> Streams::plan_ahead(Transaction& tx, const SharedEntry& e
   if (!is_wanted || entry->waiting() == 0) return std::nullopt;
   parts_.planner.enqueue_directory(tx, name->parent);
   if (is_in_motion(tx, directory.path)) return std::nullopt;
-  return batch_for(version, node.attributes, join_path(directory.path, name->text));
+  return batch_for(version, node.attributes, join_path(directory.path, name->text), parts_.sums);
 }
 
 std::optional<Handoff> Streams::plan_leaving(Transaction& tx, const Entry& entry, const Version& version) {
   const std::string path = entry.temporary_beside.empty()
                                ? parts_.tree.any_path_of(tx, version.node).value_or("a removed file")
                                : entry.temporary_beside;
-  Handoff handoff = batch_for(version, tx.nodes.get(version.node).attributes, path);
+  Handoff handoff = batch_for(version, tx.nodes.get(version.node).attributes, path, parts_.sums);
   const std::optional<KeptFile> own = KeptFiles::own_of(tx, version);
   const bool is_new = !own || (own->id != entry.made_kept_file && tx.away.versions_in(own->id).empty());
   // The batch that makes the kept file wipes out whatever has gone before it.

@@ -36,6 +36,7 @@ class Streams {
     const SenderState& sender;
     InFlight& in_flight;
     SideOperations& side;
+    SumKinds sums;
   };
 
   explicit Streams(const Parts& parts)

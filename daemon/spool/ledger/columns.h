@@ -62,11 +62,11 @@ struct Columns<Version> {
   static constexpr const char* kName = "versions";
   static constexpr const char* kColumns =
       "node, status, blob, blob_bytes, size_bytes, digest, mtime_ns, synced, delivered_ns, cause, "
-      "reach_bytes, consulted, pack, pack_index, pack_offset, is_partial, joint_at";
+      "reach_bytes, consulted, pack, pack_index, pack_offset, is_partial, joint_at, sums";
   static auto fields(auto& r) {
     return std::tie(r.node, r.status, r.blob, r.blob_bytes, r.size_bytes, r.digest, r.mtime_ns, r.synced,
                     r.delivered_ns, r.cause, r.reach.up_to_bytes, r.reach.consulted, r.slot.pack,
-                    r.slot.index, r.slot.offset, r.is_partial, r.joint_at);
+                    r.slot.index, r.slot.offset, r.is_partial, r.joint_at, r.encoded_sums);
   }
 };
 

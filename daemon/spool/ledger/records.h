@@ -13,6 +13,7 @@
 #include "base/digest.h"
 #include "base/kept_name.h"
 #include "base/result.h"
+#include "base/sums.h"
 #include "spool/api/types.h"
 #include "spool/ledger/name_state.h"
 
@@ -176,7 +177,9 @@ struct Version {
   /// Unless this is 0, bytes were appended here to a block that is away, and the blob has only those. Until
   /// the joint is filled, the digests are those of a file with zeros in place of the rest.
   uint64_t joint_at = 0;
+  std::string encoded_sums;  ///< As the receiver took them.
 
+  Sums sums() const { return Sums::decode(encoded_sums).value_or(Sums()); }
   bool is_delivered() const { return delivered_ns != 0; }
   /// Of a foreign file whose digests nobody has needed yet.
   bool is_unread() const { return digest && digest->is_unread(); }

@@ -206,9 +206,15 @@ UPDATE nodes SET subdirectories =
 ALTER TABLE names ADD standing DEFAULT 0;
 )sql";
 
+// Checksums for catalogues.
+constexpr const char* kFormat8 = R"sql(
+ALTER TABLE versions ADD sums DEFAULT x'';
+)sql";
+
 /// Each leads from the format before it to the next, and a new ledger takes them all. Add one whenever a
 /// stored meaning changes, and never edit one that has been released.
-constexpr std::array kMigrations = {kFormat1, kFormat2, kFormat3, kFormat4, kFormat5, kFormat6, kFormat7};
+constexpr std::array kMigrations = {kFormat1, kFormat2, kFormat3, kFormat4,
+                                    kFormat5, kFormat6, kFormat7, kFormat8};
 
 /// PRAGMA user_version.
 constexpr auto kVersion = static_cast<int64_t>(kMigrations.size());

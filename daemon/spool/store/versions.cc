@@ -84,6 +84,15 @@ void Versions::complete_put(Transaction& tx, Id id, const Checksum& checksum) {
   tx.versions.set_blocks(id, checksum, {});
 }
 
+void Versions::add_sums(Transaction& tx, Id id, const Sums& sums) {
+  if (sums.empty() || !tx.versions.has(id)) return;
+  amend(tx, id, [&](Version& version) {
+    Sums all = version.sums();
+    all.merge(sums);
+    version.encoded_sums = all.encode();
+  });
+}
+
 void Versions::declare_lost(Transaction& tx, Id id, const std::string& cause) {
   amend(tx, id, [&](Version& version) {
     version.status = VersionStatus::lost;

@@ -43,6 +43,8 @@ class Versions {
 
   static void record_receipt(Transaction& tx, Id id);
   static void complete_put(Transaction& tx, Id id, const Checksum& checksum);
+  /// Those that it has already stay.
+  static void add_sums(Transaction& tx, Id id, const Sums& sums);
   static void declare_lost(Transaction& tx, Id id, const std::string& cause);
 
   /// Another blob, in a file of its own, or with 0 none. `blob_bytes` stays unless it is given.

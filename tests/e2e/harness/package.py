@@ -11,7 +11,8 @@ def debian_package():
     if TESTING_RELEASE_1:
         return next(RELEASE_1.glob("penstock_*.deb"))
     require_tools("cpack", "dpkg-shlibdeps", "file")
-    inputs = [*BIN.iterdir(), *BUILD.glob("lib/*"), *REPOSITORY.glob("systemd/*"), *REPOSITORY.glob("packaging/**/*")]
+    inputs = [*BIN.iterdir(), *BUILD.glob("lib/*"), *REPOSITORY.glob("systemd/*"), *REPOSITORY.glob("packaging/**/*"),
+              *REPOSITORY.glob("python/penstock/*.py")]
     newest = max(path.stat().st_mtime for path in inputs)
     if not any(package.stat().st_mtime > newest for package in BUILD.glob("penstock_*.deb")):
         run("cpack", "--config", BUILD / "CPackConfig.cmake", timeout=300)

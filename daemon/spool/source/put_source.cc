@@ -1,9 +1,11 @@
-#include "spool/admin/put_source.h"
+#include "spool/source/put_source.h"
 
 #include <fcntl.h>
 #include <sys/sysmacros.h>
 #include <unistd.h>
 
+#include <array>
+#include <bit>
 #include <deque>
 #include <map>
 
@@ -18,6 +20,8 @@ namespace {
 
 /// Below this, filling the page cache costs little.
 constexpr uint64_t kDirectFromBytes = 8 * kMiB;
+/// Above every id.
+constexpr Id kFirstLastingTemporary = Id{1} << 62U;
 
 /// Closes the sources of one file system. On FUSE and NFS that waits for the server, and the last reference
 /// to a source may be dropped anywhere, even under the spool's lock. Thread-safe.
@@ -92,6 +96,30 @@ std::shared_ptr<const Fd> share(Fd source, dev_t device) {
 }
 
 }  // namespace
+
+void apply_terms(PutTerms terms, Operation& put) {
+  put.may_be_there = terms.may_be_there;
+  if (terms.spares_other) put.precondition = Precondition{.foreign_up_to_bytes = 0};
+}
+
+Result<FileReport> receipt_of_put(FileReport file, const Outcome& done, int64_t now_ns) {
+  if (!done.checksum) return fail(EIO, "the sender reported no digest");
+  file.state = FileState::delivered;
+  file.digest = done.checksum->digest();
+  file.sums = done.sums;
+  file.skipped_holes = done.skipped_holes;
+  file.delivered_ns = now_ns;
+  return file;
+}
+
+Id lasting_temporary(uint32_t uid, std::string_view path) {
+  Hash hash;
+  hash.update(bytes_of(fmt::format("{}/{}", uid, path)));
+  return std::bit_cast<std::array<Id, 2>>(hash.digest().bytes)[0] % kFirstLastingTemporary +
+         kFirstLastingTemporary;
+}
+
+bool is_lasting_temporary(Id temporary) { return temporary >= kFirstLastingTemporary; }
 
 Result<struct stat> examine_source(int fd) {
   const struct stat status = TRY(cached_status_of(fd));
