@@ -30,6 +30,7 @@ struct Services {
   Stats& stats;
   bool direct_io = true;
   bool has_several_exports = false;
+  bool has_workers = false;                                            ///< Besides the loop.
   std::function<uint64_t()> dirty_bytes = [] { return uint64_t{0}; };  ///< See Options.
   size_t lendable_buffers = SIZE_MAX;                                  ///< See Payload.
   std::string receiver_id;

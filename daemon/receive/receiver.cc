@@ -70,6 +70,7 @@ class Server final : public Receiver, private link::Listener::Handler {
     for (size_t index = 0; index < options_.exports.size(); ++index) TRY(add_export(index));
     if (options_.dirty_bytes) services_.dirty_bytes = options_.dirty_bytes;
     services_.receiver_id = TRY(derive_receiver_id(options_));
+    services_.has_workers = endpoint_.settings().workers > 1;
     if (services_.has_several_exports) {
       const size_t buffers = endpoint_.receive_pool().count();
       services_.lendable_buffers = buffers - buffers / options_.link.links;  // All but one window.

@@ -12,6 +12,11 @@ constexpr size_t kPiecesPerTurn = 3;
 }  // namespace
 
 void SumFeeder::feed(Summer& summer, Piece piece) {
+  // A loop that is the only worker has just hashed the piece, and these cost less than handing it over would.
+  if (!context_.services().has_workers && summer.kind() != SumKind::md5 && summer.kind() != SumKind::sha256) {
+    summer.feed(piece.offset, piece.bytes);
+    return;
+  }
   std::deque<Piece>& line = lines_[&summer];
   line.push_back(std::move(piece));
   if (line.size() == 1) start(summer);

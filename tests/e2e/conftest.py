@@ -1,5 +1,7 @@
 """Fixtures for tests that run real daemons. docs/testing.md lists the settings."""
 
+import collections
+import itertools
 import os
 import signal
 import zlib
@@ -16,6 +18,7 @@ DEFAULT_DEADLINE_SECONDS = 180
 
 def pytest_addoption(parser):
     parser.addoption("--must-fail", action="store_true", help="succeed only if every test fails")
+    parser.addoption("--one-in", type=int, default=1, metavar="N", help="run only every Nth test of each file")
     parser.addoption("--defer-semantics", metavar="FILE",
                      help="with --must-fail: list here the tests marked `semantics` that pass, for another kernel")
 
@@ -33,7 +36,11 @@ def pytest_report_header():
     return f"penstock: {environment.BIN}, over {environment.TRANSPORT} at {environment.ADDRESS}"
 
 
-def pytest_collection_modifyitems(items):
+def pytest_collection_modifyitems(config, items):
+    places = collections.defaultdict(itertools.count)
+    left_out = {item for item in items if next(places[item.path]) % config.getoption("--one-in")}
+    config.hook.pytest_deselected(items=list(left_out))
+    items[:] = [item for item in items if item not in left_out]
     for item in items:
         marker = item.get_closest_marker("deadline")
         item.deadline = (marker.args[0] if marker else DEFAULT_DEADLINE_SECONDS) * environment.PATIENCE
