@@ -64,9 +64,12 @@ Exit run_manifest(const Arguments& arguments) {
     const Result<std::string> top = protocol::resolve_fully(arguments.paths.front());
     if (!top) throw client::Error(top.error().code, top.error().message);
     bool is_complete = true;
+    bool has_files = false;
     arguments.daemon().list_receipts(*top, std::nullopt, [&](const client::Receipt& file) {
+      has_files |= S_ISREG(file.mode);
       if (S_ISREG(file.mode)) is_complete &= add_to_manifest(report, file, *top, arguments.checksums.front());
     });
+    if (!has_files) throw client::Error(ENOENT, "there is no file of yours there. See `penstock ls`.");
     return is_complete ? Exit::ok : Exit::failed;
   });
 }

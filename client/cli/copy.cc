@@ -6,6 +6,7 @@
 #include <algorithm>
 #include <array>
 #include <csignal>
+#include <cstdio>
 
 #include "base/fd.h"
 #include "base/text.h"
@@ -151,9 +152,15 @@ Exit run_watch(const Arguments& arguments) {
     const std::string obstacle = progress.obstacles.empty() ? "" : progress.obstacles.front();
     if (std::exchange(told, obstacle) != obstacle && !obstacle.empty()) complain("waiting: " + obstacle);
   };
-  const client::PutResult result = until_signal(options, [&] {
-    return arguments.daemon().watch(arguments.paths.front(), arguments.paths.back(), options);
-  });
+  client::PutResult result;
+  try {
+    result = until_signal(options, [&] {
+      return arguments.daemon().watch(arguments.paths.front(), arguments.paths.back(), options);
+    });
+  } catch (const client::Error& error) {
+    if (std::ferror(stdout) == 0) emit("failure", as_json(arguments.paths.front(), error.what()), "");
+    throw;
+  }
   if (result.timed_out)
     complain(
         fmt::format("timed out with {} left", protocol::count_of(result.progress.remaining_files, "name")));

@@ -83,9 +83,9 @@ std::optional<Gateway> Gateway::open(const Request& request, Progress& progress)
   }
   if (std::ranges::none_of(request.remote, protocol::is_address)) {
     if (!request.direct.key_file.empty() || request.direct.encrypt || !request.sums.empty()) {
-      throw Error(EINVAL,
-                  "--key, --encrypt and --checksum are for a penstock:// address. A mount has them in its "
-                  "configuration.");
+      throw Error(EINVAL, fmt::format("--key, --encrypt and --checksum are for a penstock:// address, and {} "
+                                      "is none. A mount has them in its configuration.",
+                                      printable(request.remote.empty() ? "" : request.remote.front())));
     }
     std::vector<std::string> paths = request.remote;
     paths.insert(paths.end(), request.local.begin(), request.local.end());

@@ -94,10 +94,16 @@ class Put {
     stream_.finish();
   }
 
+  /// Only its content can allow a source to be removed, and a marker may have anything in it.
+  bool may_skip(const Found& found) const {
+    const Finished* const finished = found.source.finished();
+    return !options_.remove_source && !(found.folder && found.is_marker) &&
+           (finished == nullptr || !finished->was_changed);
+  }
+
   void act_on(Found& found, Likeness there) {
     Source& source = found.source;
-    // Only its content can allow a source to be removed, and a marker may have anything in it.
-    if (there == Likeness::same && !options_.remove_source && !(found.folder && found.is_marker)) {
+    if (there == Likeness::same && may_skip(found)) {
       score_.result.skipped_files += tally_of(source).files;
       score_.expected.subtract(tally_of(source));
       return;

@@ -20,7 +20,7 @@ class PutScore {
   Tally postponed;
   PutResult result;
   FailedTargets failed;
-  /// The targets that were refused for what has their names.
+  /// The targets of a watch that were refused for what has their names. It will try others.
   std::set<std::string> occupied;
 
   void report_receipt(const Receipt& receipt);

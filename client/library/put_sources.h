@@ -29,6 +29,7 @@ struct Finished {
   struct stat status{};       ///< As its scan has found it. If it is otherwise now, it is not finished.
   std::string name;           ///< At the destination.
   bool spares_other = false;  ///< As in protocol::PutTerms.
+  bool was_changed = false;   ///< So that the same size and time prove nothing.
 };
 
 /// The part of a tree that is to be sent.
@@ -53,6 +54,7 @@ struct Source {
   const Finished* finished() const {
     return selection != nullptr && selection->finished ? &*selection->finished : nullptr;
   }
+  bool spares_other() const { return finished() != nullptr && finished()->spares_other; }
 };
 
 /// Whether two looks have found one file with nothing done to it in between.

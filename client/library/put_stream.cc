@@ -19,7 +19,7 @@ void PutStream::add(Source source, Fd data) {
   batch_.add_paths(source.target);
   protocol::PutTerms& terms = *batch_.add_terms();
   terms.set_may_be_there(source.may_be_there);
-  terms.set_spares_other(source.finished() != nullptr && source.finished()->spares_other);
+  terms.set_spares_other(source.spares_other());
   batch_data_.push_back(std::move(data));
   batch_bytes_ += source.status.st_size;
   unanswered_.emplace(next_ticket_++, std::move(source));
@@ -78,8 +78,12 @@ void PutStream::take_answer(const protocol::File& answer, bool delivered) {
   if (!entry) throw Error(EPROTO, "the daemon answered for a file that was not put");
   Source& source = entry.mapped();
   score_.expected.subtract({1, static_cast<uint64_t>(source.status.st_size)});
+  if (!delivered && answer.error() == EEXIST && source.spares_other()) {
+    score_.occupied.insert(source.target);
+    score_.failed.add(source.target);
+    return;
+  }
   if (!delivered) {
-    if (answer.error() == EEXIST) score_.occupied.insert(source.target);
     score_.report_failure(source, fmt::format("{} is not delivered: {}", printable(source.path),
                                               printable_message(answer.cause())));
     return;

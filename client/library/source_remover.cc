@@ -38,6 +38,8 @@ Result<int64_t> check_unchanged(const Source& source, const std::string& path) {
   if (::lstat(path.c_str(), &now) != 0) return fail_errno("{} is delivered, but cannot be removed", name);
   const int64_t ctime_ns = to_ns(std::exchange(now.st_ctim, then.st_ctim));
   if (is_untouched(now, then)) return ctime_ns;
+  if (now.st_ino != then.st_ino && now.st_size == then.st_size && to_ns(now.st_mtim) == to_ns(then.st_mtim))
+    return fail(ESTALE, "{} has been replaced by its like, so it is kept. Is it its own destination?", name);
   return fail(ESTALE, "{} has changed since it was read, so it is kept. Put it again.", name);
 }
 

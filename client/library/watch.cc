@@ -148,12 +148,12 @@ class DirectoryWatch {
     if (chosen.part > 1)
       warn(source.path, fmt::format("{} goes as {}, since the destination has an earlier file of its name",
                                     printable(source.path), printable(chosen.name)));
-    if (chosen.replaces_other)
-      warn(source.path,
-           fmt::format("the symbolic link {} replaces what has its name", printable(source.path)));
+    if (chosen.replaces_link)
+      warn(source.path, fmt::format("the symbolic link {} replaces an earlier one", printable(source.path)));
     Selection& selected = selection.at(std::string_view(source.target).substr(root.target.size()));
     if (source.target != root.target)
-      selected.finished = {source.status, chosen.name, options_.remove_source && !is_own_name};
+      selected.finished = {source.status, chosen.name, options_.remove_source && !is_own_name,
+                           file.was_changed};
     return target;
   }
 
@@ -161,13 +161,15 @@ class DirectoryWatch {
                 const PutScore& score) {
     if (!score.failed.at_or_above(target)) {
       file.state = Watched::State::done;
-      if (options_.remove_source && !S_ISDIR(file.source.status.st_mode)) tree_.forget(file);
+      if (options_.remove_source && !S_ISDIR(file.source.status.st_mode)) tree_.note_removal(file);
+      return;
+    }
+    if (score.occupied.contains(target)) {
+      file.parts_taken = chosen.part;
       return;
     }
     WatchedTree::note_failure(file);
-    if (!options_.remove_source) return;
-    if (is_delivered && is_still_there(file.source)) file.sent_as = chosen.name;
-    if (score.occupied.contains(target)) file.parts_taken = chosen.part;
+    if (options_.remove_source && is_delivered && is_still_there(file.source)) file.sent_as = chosen.name;
   }
 
   static bool is_still_there(const Source& source) {

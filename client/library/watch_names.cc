@@ -14,16 +14,16 @@ constexpr size_t kMostPartsPerTry = 256;
 
 std::string target_of_part(const Watched& file, size_t part) {
   const std::string_view name = name_of(file.source.target);
-  const std::string whole =
-      join_path(parent_of(file.source.target), SourceRemover::former_name(name).value_or(name));
-  return part == 1 ? whole : fmt::format("{}.part{}", whole, part);
+  const std::string suffix = part == 1 ? "" : fmt::format(".part{}", part);
+  return join_path(parent_of(file.source.target),
+                   SourceRemover::former_name(name).value_or(name).substr(0, kMaxNameBytes - suffix.size())) +
+         suffix;
 }
 
 /// Whether this is its name, or else that the search cannot go on.
 bool ends_search(const Watched& file, Likeness there) {
   // An empty file has nothing to lose to another that is empty, so a marker that comes back keeps its name.
-  const bool may_be_its_like = file.source.status.st_size == 0 || S_ISLNK(file.source.status.st_mode);
-  return there != Likeness::other || may_be_its_like;
+  return there != Likeness::other || file.source.status.st_size == 0;
 }
 
 }  // namespace
@@ -68,7 +68,7 @@ std::optional<std::vector<PartName>> choose_part_names(const Gateway& gateway,
         const Likeness there = (*answers)[at];
         if (!ends_search(*files[index], there) || !taken.insert(stamps[at].path).second) continue;
         if (there != Likeness::unknown) chosen.name = name_of(stamps[at].path);
-        chosen.replaces_other = there == Likeness::other && S_ISLNK(stamps[at].mode);
+        chosen.replaces_link = there == Likeness::alike && S_ISLNK(stamps[at].mode);
         return true;
       }
       return false;

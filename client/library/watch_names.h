@@ -14,7 +14,7 @@ namespace penstock::client {
 struct PartName {
   std::string name;  ///< Empty if the destination could not tell.
   size_t part = 1;
-  bool replaces_other = false;  ///< For a symbolic link, which has no parts.
+  bool replaces_link = false;  ///< A symbolic link takes the place of another.
 };
 
 /// Once sources are removed, the destination has the only copy of whatever had their names before. So a file

@@ -46,6 +46,7 @@ void WatchedTree::scan(const PutWalk& walk, const CopyItem& root) {
                        },
                    .fail = fail});
 
+  warn_of_split_directories();
   waiting_inodes_.clear();
   for (auto entry = names_.begin(); entry != names_.end();) {
     Watched& name = entry->second;
@@ -59,11 +60,39 @@ void WatchedTree::scan(const PutWalk& walk, const CopyItem& root) {
   }
 }
 
+/// What has been taken out of a directory cannot follow its rename.
+void WatchedTree::warn_of_split_directories() const {
+  std::map<std::pair<dev_t, ino_t>, const Watched*> gone;
+  for (const auto& [target, name] : names_) {
+    if (name.has_given_up_files && name.last_scan != scans_) gone.emplace(inode_of(name.source), &name);
+  }
+  for (auto entry = names_.begin(); entry != names_.end() && !gone.empty(); ++entry) {
+    const Source& now = entry->second.source;
+    const auto before = gone.find(inode_of(now));
+    if (before == gone.end() || entry->second.last_scan != scans_ || !S_ISDIR(now.status.st_mode)) continue;
+    events_.on_warning(
+        now.path,
+        fmt::format(
+            "{} seems to be the renamed {}, whose earlier files stay in {}. Give such names to --exclude.",
+            printable(now.path), printable(before->second->source.path),
+            printable(before->second->source.target)));
+  }
+}
+
+void WatchedTree::note_removal(const Watched& name) {
+  const auto directory = names_.find(std::string(parent_of(name.source.target)));
+  if (directory != names_.end()) directory->second.has_given_up_files = true;
+  names_.erase(std::string(name.source.target));
+}
+
 Watched& WatchedTree::see(const Source& source) {
   Watched& name = names_[source.target];
   if (name.last_scan == 0 || inode_of(name.source) != inode_of(source)) {
     const auto earlier = waiting_inodes_.find(inode_of(source));
-    name = {.source = source, .first_scan = earlier == waiting_inodes_.end() ? scans_ : earlier->second};
+    uint64_t first_scan = earlier == waiting_inodes_.end() ? scans_ : earlier->second;
+    if (name.last_scan != 0 && name.state != Watched::State::done)
+      first_scan = std::min(first_scan, name.first_scan);
+    name = {.source = source, .first_scan = first_scan, .was_changed = name.last_scan != 0};
   }
   name.last_scan = scans_;
   return name;
@@ -78,6 +107,7 @@ void WatchedTree::see(const Found& found, const std::string& root_target) {
       name.changed_scan != 0 && (name.state == Watched::State::waiting || name.state == Watched::State::done);
   if (is_known && is_untouched(source.status, name.source.status)) return;
 
+  name.was_changed |= name.changed_scan != 0;
   name.source = source;
   name.link_text = found.link_text;
   name.is_marker = found.is_marker;

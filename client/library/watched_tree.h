@@ -35,11 +35,13 @@ struct Watched {
 
   State state = State::waiting;
   Instant due;
-  uint64_t first_scan = 0;    ///< That found its inode, under whichever name.
+  uint64_t first_scan = 0;    ///< That found its name, or its inode under another, since it was last done.
   uint64_t changed_scan = 0;  ///< That found it as it is.
   uint64_t last_scan = 0;
   int failures = 0;  ///< In a row.
   bool is_open = false;
+  bool was_changed = false;         ///< Since the watch first saw its name.
+  bool has_given_up_files = false;  ///< For a directory: some have been removed from it.
 
   /// The name under which this very file has been delivered and then kept, and which it may thus replace.
   std::optional<std::string> sent_as;
@@ -63,7 +65,8 @@ class WatchedTree {
   std::vector<Watched*> take_finished();
 
   static void note_failure(Watched& name);
-  void forget(const Watched& name) { names_.erase(std::string(name.source.target)); }
+  /// It is no longer valid afterwards.
+  void note_removal(const Watched& name);
 
   /// When a scan may find something finished although nothing has happened meanwhile.
   std::optional<Instant> next_due() const;
@@ -74,6 +77,7 @@ class WatchedTree {
  private:
   Watched& see(const Source& source);
   void see(const Found& found, const std::string& root_target);
+  void warn_of_split_directories() const;
   Duration age_of(const Found& found);
   bool is_closed(Watched& name);
   const Watched* obstacle_to(const Watched& name,

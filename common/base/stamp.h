@@ -32,8 +32,8 @@ enum class Likeness : uint8_t {
   unknown = 0,  ///< It could not be examined.
   absent = 1,
   other = 2,
-  alike = 3,  ///< It has the type; a file also size and time, and a symbolic link the target.
-  same = 4,   ///< It has the permissions too, and a directory the time.
+  alike = 3,  ///< It has the type, and a file also size and time.
+  same = 4,   ///< It has the permissions too, and a directory the time; a symbolic link has the target.
 };
 
 inline Likeness likeness_of(char number) {

@@ -37,6 +37,7 @@ std::unique_ptr<Errand> Errands::post(spool::Operation operation, spool::Content
 
   const Lock lock(mutex_);
   state->operation.id = ++last_id_;
+  has_given_up_ |= state->operation.kind == OperationKind::drop;
   lane_of(state->operation).waiting.emplace(last_id_, state);
   notify();
   return errand;

@@ -25,7 +25,8 @@ class Errands final : public spool::Outbox {
   std::unique_ptr<Errand> post(spool::Operation operation, spool::Content content = {}) EXCLUDES(mutex_);
   /// Returns how many have ended so far, once that is more than `seen` or `longest` has passed.
   uint64_t await_more_than(uint64_t seen, Duration longest) EXCLUDES(mutex_);
-  /// If any were given up, it allows the receiver a moment to hear of that and remove their temporaries.
+  /// If any were given up or dropped, it allows the receiver a moment to hear of that and remove their
+  /// temporaries.
   void wind_up() EXCLUDES(mutex_);
 
   std::string spool_id() const override { return writer_id_; }

@@ -112,7 +112,8 @@ Result<Request> get(pb::Request& from) {
       .length = from.length(),
       .rehearsal = from.rehearsal(),
       .cursor = from.cursor(),
-      .wanted_sums = SumKinds::known_in(from.wanted_sums())};
+      .wanted_sums = SumKinds::known_in(from.wanted_sums()),
+      .source_inode = from.source_inode()};
   // They are only for the log, and may be of kinds that a later release has added.
   request.sums = Sums::decode(from.sums()).value_or(Sums());
   request.stamps = TRY(get(*from.mutable_stamps()));

@@ -117,6 +117,7 @@ void put(const Request& from, pb::Request& to) {
   if (from.fingerprint) put(*from.fingerprint, *to.mutable_fingerprint());
   to.set_cursor(from.cursor);
   to.set_wanted_sums(from.wanted_sums.bits);
+  to.set_source_inode(from.source_inode);
   if (!from.sums.empty()) to.set_sums(from.sums.encode());
   for (const Stamp& stamp : from.stamps) put(stamp, *to.add_stamps());
   if (from.extension) {
@@ -253,7 +254,7 @@ size_t encoded_size_bound(const Request& request) {
   for (const Stamp& stamp : request.stamps) stamp_bytes += stamp.bytes();
   return request.path.size() + request.source.size() + request.fenced_writer.size() + precondition_bytes +
          merge_bytes + 16 * owners + (request.kept ? 48 : 0) + (request.extension ? 80 : 0) +
-         (request.fingerprint ? 48 : 0) + (request.sums.empty() ? 0 : 96) + stamp_bytes + 232;
+         (request.fingerprint ? 48 : 0) + (request.sums.empty() ? 0 : 96) + stamp_bytes + 244;
 }
 
 }  // namespace penstock::wire

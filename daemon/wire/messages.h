@@ -137,6 +137,9 @@ struct Request {
   /// For the commit log. The receiver takes those of a `file` itself.
   Sums sums;
   std::vector<Stamp> stamps;
+  /// Of the source of a `put`. A file with that number may be the source itself, which may be about to be
+  /// removed.
+  uint64_t source_inode = 0;
 };
 
 /// Opens the stream of `request.version`, or takes it over. Its Answer follows End, or comes early and ends

@@ -33,16 +33,20 @@ def _operands(paths: Paths | None) -> builtins.list[str]:
     return operands
 
 
-def _run(command: str, operands: builtins.list[str], given: bytes = b"", **options: Any) -> Any:
-    """An option is left out if it is None or False, and repeated if it is a list."""
-    words = [os.environ.get("PENSTOCK_PROGRAM") or "penstock", command, "--json"]
+def _flags(**flags: object) -> builtins.list[str]:
+    return ["--" + name.replace("_", "-") for name, is_set in flags.items() if is_set]
+
+
+def _options(timeout: float | None = None, **options: Paths | None) -> builtins.list[str]:
+    words = [] if timeout is None else ["--timeout", f"{timeout:f}"]
     for name, values in options.items():
-        flag = "--" + name.replace("_", "-")
-        for value in values if isinstance(values, builtins.list) else [values]:
-            if value is True:
-                words.append(flag)
-            elif value is not None and value is not False:
-                words += [flag, f"{value:f}" if isinstance(value, (int, float)) else os.fsdecode(value)]
+        for value in _each(() if values is None else values):
+            words += ["--" + name.replace("_", "-"), value]
+    return words
+
+
+def _run(command: str, options: builtins.list[str], operands: builtins.list[str], given: bytes = b"") -> Any:
+    words = [os.environ.get("PENSTOCK_PROGRAM") or "penstock", command, "--json", *options]
     try:
         ended = subprocess.run([*words, "--", *operands], input=given, capture_output=True, check=False)
     except OSError as error:
@@ -63,7 +67,7 @@ def wait(paths: Paths | None = None, *, strict: bool = False, timeout: float | N
 
     It returns the files that are still open. Use `strict` before removing the only other copy.
     """
-    report = _run("wait", _operands(paths), strict=strict, timeout=timeout, socket=socket)
+    report = _run("wait", _flags(strict=strict) + _options(timeout, socket=socket), _operands(paths))
     return tuple(map(File.from_json, report["open"]))
 
 
@@ -73,26 +77,26 @@ def put(sources: Paths, destination: Path, *, recursive: bool = False, parents: 
         timeout: float | None = None, socket: Path | None = None) -> Copy:
     """As `penstock put`. `files` is the list of --files-from, and `key` is for a penstock:// address."""
     listed = b"".join(os.fsencode(path) + b"\0" for path in _each(() if files is None else files))
-    return Copy.from_json(_run(
-        "put", _operands(sources) + _operands(destination), listed, recursive=recursive, parents=parents,
-        update=update, remove_source=remove_source, dry_run=dry_run, exclude=_each(exclude),
-        files_from=None if files is None else "-", from0=files is not None, key=key, encrypt=encrypt,
-        checksum=_each(checksums), timeout=timeout, socket=socket))
+    options = _flags(recursive=recursive, parents=parents, update=update, remove_source=remove_source, dry_run=dry_run,
+                     from0=files is not None, encrypt=encrypt)
+    options += _options(timeout, exclude=exclude, files_from=None if files is None else "-", key=key,
+                        checksum=checksums, socket=socket)
+    return Copy.from_json(_run("put", options, _operands(sources) + _operands(destination), listed))
 
 
 def get(sources: Paths, destination: Path, *, recursive: bool = False, parents: bool = False, key: Path | None = None,
         encrypt: bool = False, timeout: float | None = None, socket: Path | None = None) -> Copy:
     """As `penstock get`."""
-    return Copy.from_json(_run("get", _operands(sources) + _operands(destination), recursive=recursive,
-                               parents=parents, key=key, encrypt=encrypt, timeout=timeout, socket=socket))
+    options = _flags(recursive=recursive, parents=parents, encrypt=encrypt) + _options(timeout, key=key, socket=socket)
+    return Copy.from_json(_run("get", options, _operands(sources) + _operands(destination)))
 
 
 def list(paths: Paths | None = None, *, state: str | None = None, socket: Path | None = None) -> builtins.list[File]:
     """As `penstock ls`."""
-    return [File.from_json(entry) for entry in _run("ls", _operands(paths), state=state, socket=socket)]
+    return [File.from_json(entry) for entry in _run("ls", _options(state=state, socket=socket), _operands(paths))]
 
 
 def status(*, socket: Path | None = None) -> dict[str, Any]:
     """The document of `penstock status --json`."""
-    document: dict[str, Any] = _run("status", [], socket=socket)
+    document: dict[str, Any] = _run("status", _options(socket=socket), [])
     return document

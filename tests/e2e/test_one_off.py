@@ -141,19 +141,19 @@ def test_put_outlasts_a_killed_receiver(site, source):
     assert names_in(route.export, temporaries=True) == ["f"] and not (source / "f").exists()
 
 
-def test_sender_and_command_end_together(site, source):
+@pytest.mark.parametrize("victim", ["command", "sender"])
+def test_sender_and_command_end_together(site, source, victim):
     route = Route(site, "address", proxy=True)
     write_noise(source / "f", 8 * MIB)
-    for victim in ("command", "sender"):
-        route.proxy.limit_bytes = route.proxy.forwarded_bytes + MIB
-        put = route.start_put("--remove-source", source / "f", route.top)
-        eventually(lambda: route.proxy.forwarded_bytes >= route.proxy.limit_bytes, "the put to stall")
-        sender = int(Path(f"/proc/{put.pid}/task/{put.pid}/children").read_text())
-        ended = os.pidfd_open(sender)
-        os.kill(put.pid if victim == "command" else sender, signal.SIGKILL)
-        assert put.wait(30) == (-signal.SIGKILL if victim == "command" else 4)
-        assert select.select([ended], [], [], 30)[0] and (source / "f").exists()
-        os.close(ended)
+    route.proxy.limit_bytes = MIB
+    put = route.start_put("--remove-source", source / "f", route.top)
+    eventually(lambda: route.proxy.forwarded_bytes >= MIB, "the put to stall")
+    sender = int(Path(f"/proc/{put.pid}/task/{put.pid}/children").read_text())
+    ended = os.pidfd_open(sender)
+    os.kill(put.pid if victim == "command" else sender, signal.SIGKILL)
+    assert put.wait(30) == (-signal.SIGKILL if victim == "command" else 4)
+    assert select.select([ended], [], [], 30)[0] and (source / "f").exists()
+    os.close(ended)
 
 
 def test_the_same_command_twice_at_once(direct, source):

@@ -50,6 +50,11 @@ def test_interrupted_input_replaces_nothing_and_leaves_nothing(route):
     put.send_signal(signal.SIGINT)
     put.stdin.close()  # Ctrl-C ends the program before the pipe too.
     assert put.wait(30) == -signal.SIGINT
+    if route.kind == "address":
+        put = start(route, "-", f"{route.top}/f")
+        put.stdin.write(noise(20 * MIB))
+        put.kill()
+        put.wait()
     put = start(route, "--timeout", "0.5", "-", f"{route.top}/f")
     assert put.wait(30) == 3
     if route.kind == "mount":

@@ -168,3 +168,11 @@ def test_source_that_is_open_for_writing_gets_a_warning(route, source):
         report = route.put(source / "open", source / "closed", route.top)
     assert [warning["path"] for warning in report["warnings"]] == [f"{source}/open"]
     assert report["ok"] and "is open for writing" in report["stderr"]
+
+
+def test_file_that_is_its_own_destination_is_never_taken_for_its_copy(route):
+    (route.export / "f").write_text("the only copy")
+    report = route.put("--update", "--remove-source", route.export / "f", route.top, expect=1)
+    # Were it taken for the copy, only its change time would tell, which on some file systems is too coarse.
+    assert "Is it its own destination?" in report["stderr"]
+    assert (route.export / "f").read_text() == "the only copy"

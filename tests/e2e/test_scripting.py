@@ -65,7 +65,7 @@ def test_python_calls_return_only_on_success(penstock, site, source, receiver):
     for name in (ODD, "-", "skipped.o"):
         (source / name).write_text("data")
 
-    copy = penstock.put(source, sender.mount, recursive=True, exclude="*.o", **at)
+    copy = penstock.put(source, sender.mount, recursive=True, exclude="*.o", remove_source=0, **at)
     assert sorted(file.source for file in copy.files) == sorted([f"{source}/{ODD}", f"{source}/-"]) and copy.size == 8
     assert penstock.put(source, sender.mount / "source", files=[ODD], update=True, **at).skipped == 1
     assert penstock.put(source, sender.mount / "source", files=[], **at).files == ()

@@ -209,3 +209,43 @@ def test_random_writers_an_overflow_and_kills(site, source, kind):
     assert [path for writer in writers for path in writer.lost] == [] and len(written) == 120
     assert {name: (route.export / name).read_bytes() for name in names_in(route.export)
             if name.count("/") == 2} == written
+
+
+def test_marker_waits_for_a_file_that_is_replaced_before_it_has_gone(site, source):
+    route = Route(site, "address")
+    (source / "run").mkdir()
+    with open(source / "run/data", "w"), open(source.parent / "next", "w"):
+        (source / "run/DONE").touch()
+        watch(route, source)
+        let_a_scan_pass(route, source)
+        (source.parent / "next").replace(source / "run/data")
+        let_a_scan_pass(route, source)
+        assert names_in(route.export / "run") == []
+    await_names(route.export / "run", "DONE", "data")
+
+
+def test_change_that_keeps_size_and_time_goes_again(route, source):
+    shell("echo one >a; echo two >../b; touch -r a ../b", source)
+    watch(route, source)
+    await_names(route.export, "a")
+    (source.parent / "b").replace(source / "a")
+    eventually(lambda: (route.export / "a").read_text() == "two\n", "the change")
+
+
+def test_link_or_longest_name_that_comes_back_replaces_no_file(route, source):
+    longest = "n" * 255
+    watch(route, source, "--remove-source")
+    for step in (f"echo data >f; ln -s a latest; echo 1 >{longest}", f"ln -s b f; ln -s b latest; echo 22 >{longest}"):
+        shell(step, source)
+        await_names(source)
+    assert names_in(route.export) == sorted(["f", "f.part2", "latest", longest, longest[:-6] + ".part2"])
+    assert (route.export / "f").read_text() == "data\n" and os.readlink(route.export / "latest") == "b"
+
+
+def test_renamed_directory_that_has_given_up_files_gets_a_warning(site, source):
+    route = Route(site, "address")
+    shell("mkdir run.tmp; touch run.tmp/a", source)
+    watcher = watch(route, source, "--remove-source", stderr=subprocess.PIPE, text=True)
+    await_names(source, "run.tmp")
+    (source / "run.tmp").rename(source / "run")
+    assert "whose earlier files stay in" in watcher.stderr.readline()

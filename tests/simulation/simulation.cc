@@ -8,6 +8,7 @@
 #include <utility>
 
 #include "base/path.h"
+#include "base/summer.h"
 #include "base/units.h"
 #include "space_check.h"
 #include "spool/api/options.h"
@@ -28,6 +29,8 @@ constexpr Duration kAftermath = 2min;
 
 spool::Options pick_spool(Chance& chance, uint64_t seed, const std::vector<std::string>& markers) {
   spool::Options options{.markers = markers, .live = {std::string(kLivePath)}, .live_interval = 500ms};
+  if (seed % 2 == 0) options.sums.add(SumKind::crc32c);
+  if (seed % 4 == 0) options.sums.add(SumKind::md5);  // Which has a thread of its own.
   if (has_small_spool(seed)) options.limit_bytes = 4 * kMiB + chance.below(5) * kMiB / 2;
   return options;
 }
@@ -193,6 +196,7 @@ void Simulation::run(int steps) {
   drain();
   check_readers();
   check_trees();
+  check_sums();
   check_nothing_is_left();
   check_temporaries();
   story.note("the end, after {} messages", cluster.network().messages());
@@ -261,6 +265,19 @@ void Simulation::check_trees() {
       violation("{} has another time at the destination than in the mount", path);
     }
   }
+}
+
+void Simulation::check_sums() {
+  const SumKinds kinds = cluster.sender().spool_options().sums;
+  const auto check = [&](const spool::FileReport& file) {
+    if (!S_ISREG(file.attributes.mode)) return true;
+    std::vector<Summer> summers = testing::must(make_summers(kinds));
+    const std::string content = testing::read_file(join_path(cluster.export_root(), file.path));
+    for (Summer& summer : summers) summer.feed(0, bytes_of(content));
+    if (file.sums != sums_of(summers)) violation("the receipt of {} has wrong sums", file.path);
+    return true;
+  };
+  if (!kinds.empty()) testing::must(cluster.sender().spool().admin().list({}, "", std::nullopt, check));
 }
 
 /// Only a file that was cut off or sent ahead may leave a temporary, and only until the sweep.

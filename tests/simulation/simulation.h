@@ -108,6 +108,7 @@ class Simulation {
   void drain();
   void check_readers();
   void check_trees();
+  void check_sums();
   void check_nothing_is_left();
   void check_temporaries();
 

@@ -46,7 +46,7 @@ class Comparer {
  private:
   static Likeness likeness_to(const Stamp& stamp, const Entry& entry, const struct statx& there) {
     if ((there.stx_mode & S_IFMT) != (stamp.mode & S_IFMT)) return Likeness::other;
-    if (S_ISLNK(stamp.mode)) return entry.read_link() == stamp.target ? Likeness::same : Likeness::other;
+    if (S_ISLNK(stamp.mode)) return entry.read_link() == stamp.target ? Likeness::same : Likeness::alike;
     const bool has_time =
         is_stored_as(stamp.mtime_ns, to_ns({there.stx_mtime.tv_sec, there.stx_mtime.tv_nsec}));
     if (S_ISREG(stamp.mode) && (!has_time || there.stx_size != stamp.size_bytes)) return Likeness::other;

@@ -78,7 +78,8 @@ Result<> check_foreign(const ExportAccess& access, const wire::Begin& begin, con
 Result<bool> adopt(const ExportAccess& access, const wire::Request& request, const Entry& target,
                    Sums& sums) {
   const Result<RegularFile> file = target.directory.open_regular(target.name, O_RDONLY);
-  if (!file || file->size_bytes() != request.size_bytes) return false;
+  if (!file || file->size_bytes() != request.size_bytes || file->status.st_ino == request.source_inode)
+    return false;
   // New attributes must not reach another name of the file, or another user's file.
   const bool is_to_change_hands = access.binding().options.owners == Owners::preserve &&
                                   file->status.st_uid != current_user().uid &&

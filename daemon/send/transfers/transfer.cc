@@ -68,6 +68,7 @@ OperationTransfer::OperationTransfer(TransferContext& context, Lane lane, spool:
   if (operation_.kind != spool::OperationKind::file || operation_.digest) return;
   const Result<spool::Content> content = context_.outbox().open(operation_);
   source_device_ = content ? content->device : 0;
+  source_inode_ = content ? content->inode : 0;
 }
 
 void OperationTransfer::cancel() {
@@ -102,7 +103,8 @@ wire::Request OperationTransfer::make_request(uint64_t id) const {
           .cursor = operation_.cursor,
           .wanted_sums = operation_.wanted_sums,
           .sums = operation_.sums,
-          .stamps = operation_.stamps};
+          .stamps = operation_.stamps,
+          .source_inode = source_inode_};
 }
 
 std::optional<spool::Content> OperationTransfer::open_content() {

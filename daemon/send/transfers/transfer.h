@@ -131,6 +131,9 @@ class OperationTransfer : public Transfer {
   void finish(const wire::Answer& answer, std::optional<Checksum> checksum = {}, bool skipped_holes = false);
 
   const spool::Operation operation_;
+
+ private:
+  uint64_t source_inode_ = 0;
 };
 
 /// A read error as the reason why an operation fails.

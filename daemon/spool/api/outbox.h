@@ -114,6 +114,7 @@ struct Content {
   /// For a `put`: the file system of `data`. Any call on it may hang, and so may `confirm_unchanged`;
   /// dropping it does not.
   uint64_t device = 0;
+  uint64_t inode = 0;
   /// For a `put`, if set: opens the source again, for O_DIRECT. It gives null unless that is the quicker way
   /// to read it. It may hang like any call on `data`.
   std::function<std::shared_ptr<const Fd>()> open_past_cache;

@@ -80,6 +80,7 @@ Result<struct stat> cached_status_of(int fd) {
   const auto convert = [](const statx_timestamp& time) { return timespec{time.tv_sec, time.tv_nsec}; };
   struct stat status{};
   status.st_dev = makedev(cached.stx_dev_major, cached.stx_dev_minor);
+  status.st_ino = cached.stx_ino;
   status.st_mode = cached.stx_mode;
   status.st_nlink = cached.stx_nlink;
   status.st_size = static_cast<off_t>(cached.stx_size);
@@ -146,7 +147,8 @@ Content content_of(Fd source, const struct stat& before) {
     if (char beyond = 0; ::pread(data->get(), &beyond, 1, before.st_size) <= 0) return {};
     return fail(ESTALE, "the source has more bytes than its size says, as files in /proc do. Use cp.");
   };
-  Content content{.data = data, .confirm_unchanged = confirm, .device = before.st_dev};
+  Content content{
+      .data = data, .confirm_unchanged = confirm, .device = before.st_dev, .inode = before.st_ino};
   // A file server's own read-ahead does better than direct reads.
   if (major(before.st_dev) == 0 || static_cast<uint64_t>(before.st_size) < kDirectFromBytes) return content;
   content.open_past_cache = [data, before]() -> std::shared_ptr<const Fd> {
