@@ -25,9 +25,12 @@ volatile std::sig_atomic_t caught_signal = 0;
 template <class Put>
 client::PutResult until_signal(client::Patience& options, const Put& put) {
   struct Stopped {};
+  const auto note = [](int caught) {
+    caught_signal = caught;
+    std::signal(caught, SIG_DFL);  // A second one ends even a write that waits for space.
+  };
   for (const int number : {SIGINT, SIGTERM, SIGHUP}) {
-    if (std::signal(number, [](int caught) { caught_signal = caught; }) == SIG_IGN)
-      std::signal(number, SIG_IGN);
+    if (std::signal(number, note) == SIG_IGN) std::signal(number, SIG_IGN);
   }
   options.on_progress = [report = std::move(options.on_progress)](const client::Progress& progress) {
     if (caught_signal != 0) throw Stopped();
@@ -37,7 +40,7 @@ client::PutResult until_signal(client::Patience& options, const Put& put) {
     return put();
   } catch (const Stopped&) {
     ProgressBar::erase();
-    std::signal(caught_signal, SIG_DFL);
+
     std::raise(caught_signal);
     throw client::Error(EINTR, "it was stopped");
   }

@@ -94,6 +94,7 @@ class DirectoryWatch {
     PutScore score(options);
     Selection selection;
     std::vector<std::string> targets;
+    targets.reserve(files.size());
     for (size_t index = 0; index < files.size(); ++index)
       targets.push_back(select(*files[index], (*names)[index], root, selection, score));
 

@@ -8,7 +8,7 @@ import zlib
 
 import pytest
 
-from harness import KIB, MIB, eventually, noise, require_tools, run, shell, write_noise
+from harness import KIB, MIB, Route, eventually, noise, require_tools, run, shell, write_noise
 
 KINDS = ["adler32", "crc32c", "md5", "sha256", "xxh128"]
 CHECKERS = {"md5": "md5sum", "sha256": "sha256sum", "xxh128": "xxhsum"}
@@ -96,6 +96,26 @@ def test_file_that_comes_in_order_is_not_read_again(site, source, receiver):
     sender.wait()
     assert read_bytes() - before < 12 * MIB
     run("sha256sum", "-c", input=manifest(sender, "sha256").stdout, cwd=receiver.export)
+
+
+def test_damage_in_what_is_read_again_is_mended_and_not_summed(site, source):
+    route = Route(site, "mount", proxy=True, mount={"checksums": ["md5"]})
+    with open(source / "f", "wb") as file:
+        file.seek(70 * MIB)
+        file.write(noise(12 * MIB))
+    route.proxy.limit_bytes = 8 * MIB
+    put = route.start_put(source / "f", route.top)
+
+    def damage_first_block():
+        for temporary in route.export.iterdir():
+            with open(temporary, "r+b") as file:
+                return any(os.pread(file.fileno(), 99, 70 * MIB)) and os.pwrite(file.fileno(), b"damage", 70 * MIB)
+
+    eventually(damage_first_block, "the first block")
+    route.proxy.limit_bytes = None
+    assert put.wait(60) == 0
+    for directory in (source, route.export):
+        run("md5sum", "-c", input=manifest(route.sender, "md5").stdout, cwd=directory)
 
 
 def test_commit_log_has_them_also_for_a_rename_and_receipts_outlast_a_restart(site):

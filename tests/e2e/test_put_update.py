@@ -176,3 +176,16 @@ def test_file_that_is_its_own_destination_is_never_taken_for_its_copy(route):
     # Were it taken for the copy, only its change time would tell, which on some file systems is too coarse.
     assert "Is it its own destination?" in report["stderr"]
     assert (route.export / "f").read_text() == "the only copy"
+
+
+def test_what_is_skipped_survives_a_power_cut(site, source):
+    disk = site.loop_disk("disk", 32 * MIB)
+    route = Route(site, "address", export={"path": disk.path / "data"})
+    disk.sync()
+    digest = write_noise(source / "f", MIB)
+    run("cp", "-p", source / "f", route.export)
+    assert route.put("--update", source / "f", route.top)["skipped_count"] == 1
+    disk.cut_power()
+    route.receiver.kill()
+    disk.restore_power()
+    assert digest_of(route.export / "f") == digest
