@@ -137,6 +137,13 @@ class DirectoryWatch {
     const Source& source = file.source;
     // If the round ends in an exception, the file may be gone, and its inode another's.
     const bool is_own_name = std::exchange(file.sent_as, std::nullopt).has_value();
+    // It may be this very file, from a watch that was killed.
+    if (chosen.is_changing) {
+      warn(source.path, fmt::format("{} waits for an undelivered change of its name in the mount",
+                                    printable(source.path)));
+      score.failed.add(source.target);
+      return source.target;
+    }
     if (chosen.name.empty()) {
       score.report_failure(
           source,

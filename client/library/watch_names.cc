@@ -67,7 +67,8 @@ std::optional<std::vector<PartName>> choose_part_names(const Gateway& gateway,
       for (size_t at = std::exchange(first, first + tries); at < first; ++at, ++chosen.part) {
         const Likeness there = (*answers)[at];
         if (!ends_search(*files[index], there) || !taken.insert(stamps[at].path).second) continue;
-        if (there != Likeness::unknown) chosen.name = name_of(stamps[at].path);
+        chosen.is_changing = there == Likeness::changing;
+        if (there != Likeness::unknown && !chosen.is_changing) chosen.name = name_of(stamps[at].path);
         chosen.replaces_link = there == Likeness::alike && S_ISLNK(stamps[at].mode);
         return true;
       }

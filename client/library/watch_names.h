@@ -12,7 +12,8 @@ namespace penstock::client {
 
 /// The name under which one file of a watch goes.
 struct PartName {
-  std::string name;  ///< Empty if the destination could not tell.
+  std::string name;          ///< Empty if the destination could not tell.
+  bool is_changing = false;  ///< Then, whether that is because something is on its way to the name.
   size_t part = 1;
   bool replaces_link = false;  ///< A symbolic link takes the place of another.
 };

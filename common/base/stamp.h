@@ -29,11 +29,12 @@ struct Stamp {
 
 /// How what has a name stands to a Stamp. These numbers are on the wire.
 enum class Likeness : uint8_t {
-  unknown = 0,  ///< It could not be examined.
-  absent = 1,
-  other = 2,
-  alike = 3,  ///< It has the type, and a file also size and time.
-  same = 4,   ///< It has the permissions too, and a directory the time; a symbolic link has the target.
+  unknown = 0,   ///< It could not be examined.
+  changing = 1,  ///< A change of it is on its way through the mount. No receiver says this.
+  absent = 2,
+  other = 3,
+  alike = 4,  ///< It has the type, and a file also size and time.
+  same = 5,   ///< It has the permissions too, and a directory the time; a symbolic link has the target.
 };
 
 inline Likeness likeness_of(char number) {

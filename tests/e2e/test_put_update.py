@@ -109,14 +109,14 @@ def test_interrupted_file_goes_on_where_it_was(site, source, kind, changed):
     route.proxy.limit_bytes = None
     if kind == "address":
         eventually(lambda: not route.receiver.status()["receiver"]["senders"], "the link to end")
-    eventually(lambda: route.received_bytes() >= 20 * MIB, "what was on its way")
+    eventually(lambda: route.received_bytes() >= 12 * MIB, "what was on its way")
     assert names_in(route.export) == []
     if changed:
         shell("printf changed | dd of=f bs=1 seek=5000000 conv=notrunc; truncate -s 94M f", source)
 
     before = route.received_bytes()
     receipt, = route.put(*arguments)["files"]
-    assert route.received_bytes() - before <= 80 * MIB
+    assert route.received_bytes() - before <= 88 * MIB
     assert digest_of(route.export / "f") == digest_of(source / "f")
     assert receipt["checksums"]["sha256"] == run("sha256sum", source / "f").stdout.split()[0]
     assert names_in(route.export, temporaries=True) == ["f"]

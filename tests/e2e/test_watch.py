@@ -1,5 +1,6 @@
 """`put --watch`."""
 
+import contextlib
 import json
 import os
 import random
@@ -21,6 +22,10 @@ def watch(route, source, *flags, min_age="50ms", **options):
 
 def await_names(directory, *names):
     eventually(lambda: names_in(directory) == sorted(names), f"{directory} to have {names}")
+
+
+def await_message(watcher, text):
+    assert any(text in line for line in watcher.stderr)
 
 
 def let_a_scan_pass(route, source):
@@ -74,7 +79,7 @@ def test_markers_and_links_wait_for_what_was_there_before_them(route, source):
     with open(source / "run/sub/early.part", "w"):
         shell("touch DONE; ln -s sub/early link; mkdir inner.done; touch inner.done/f", source / "run")
         watcher = watch(route, source, stderr=subprocess.PIPE, text=True)
-        assert "early.part, which is open for writing" in watcher.stderr.readline()
+        await_message(watcher, "early.part, which is open for writing")
         let_a_scan_pass(route, source)
         (source / "run/sub/early.part").rename(source / "run/sub/early")
         let_a_scan_pass(route, source)
@@ -133,14 +138,47 @@ def test_appends_that_race_with_the_removal_are_not_lost(site, source):
     assert arrived == set(lines)
 
 
+def test_file_that_is_opened_in_the_moment_of_its_removal_comes_back(site, source):
+    route = Route(site, "address")
+    watch(route, source, "--remove-source", min_age="0")
+
+    def open_hidden(name):
+        (source / name).write_text("early\n")
+        while os.listdir(source):
+            with contextlib.suppress(FileNotFoundError):
+                late = open(os.open(source / f".{name}.penstock-sent", os.O_WRONLY | os.O_APPEND), "w")
+                eventually(lambda: os.listdir(source) in ([], [name]), "the watch to decide")
+                return late if os.listdir(source) else late.close()
+
+    # On a busy machine the moment may be missed.
+    name, late = next((name, late) for name in map(str, range(50)) if (late := open_hidden(name)))
+    with late:
+        late.write("late\n")
+    await_names(source)
+    assert (route.export / name).read_text() == "early\nlate\n"
+
+
+def test_file_that_a_killed_watch_has_on_its_way_is_not_doubled(site, source):
+    route = Route(site, "mount")
+    (source / "f").write_text("data")
+    route.sender.cli("pause")
+    put = route.start_put(source / "f", route.top)
+    eventually(route.sender.ls, "the put to be taken")
+    watcher = watch(route, source, "--remove-source", min_age="0", stderr=subprocess.PIPE, text=True)
+    await_message(watcher, "waits for an undelivered change")
+    route.sender.cli("resume")
+    await_names(source)
+    assert put.wait(30) == 0 and names_in(route.export) == ["f"]
+
+
 def test_file_whose_writers_cannot_be_seen_is_kept(site, source):
     require_root()
     route = Route(site, "address")
     (source / "f").write_text("data")
     os.chown(source / "f", 60001, 60001)
-    watcher = site.spawn("setpriv", "--bounding-set", "-lease", *route.command(
-        "put", "--watch", "--min-age", "0", "--remove-source", f"{source}/.", route.top), stderr=subprocess.PIPE)
-    assert any(b"is delivered, but is kept" in line for line in watcher.stderr)
+    command = route.command("put", "--watch", "--min-age", "0", "--remove-source", f"{source}/.", route.top)
+    watcher = site.spawn("setpriv", "--bounding-set", "-lease", *command, stderr=subprocess.PIPE, text=True)
+    await_message(watcher, "is delivered, but is kept")
     assert (source / "f").exists() and (route.export / "f").exists()
 
 
@@ -248,4 +286,4 @@ def test_renamed_directory_that_has_given_up_files_gets_a_warning(site, source):
     watcher = watch(route, source, "--remove-source", stderr=subprocess.PIPE, text=True)
     await_names(source, "run.tmp")
     (source / "run.tmp").rename(source / "run")
-    assert "whose earlier files stay in" in watcher.stderr.readline()
+    await_message(watcher, "whose earlier files stay in")

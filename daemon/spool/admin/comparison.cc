@@ -19,7 +19,7 @@ enum class Record {
 
 Likeness weigh(Record record, Likeness there) {
   if (record == Record::barred) return Likeness::unknown;
-  if (record == Record::changing && there == Likeness::absent) return Likeness::other;
+  if (record == Record::changing) return Likeness::changing;
   return record == Record::delivered ? there : std::min(there, Likeness::alike);
 }
 

@@ -178,8 +178,7 @@ class Admin {
   virtual std::unique_ptr<Jobs> jobs(const Caller& caller) = 0;
   /// For any file that the caller could read through the mount.
   virtual Result<std::unique_ptr<Get>> get(const Caller& caller, const std::string& path) = 0;
-  /// Asks the receiver. A name is the `same` only if a put of it would change nothing, there or in the mount,
-  /// and `absent` only if nothing is on its way to it.
+  /// Asks the receiver. A name is the `same` only if a put of it would change nothing, there or in the mount.
   virtual Result<std::unique_ptr<Comparison>> compare(const Caller& caller, std::vector<Stamp> stamps) = 0;
 
   /// For finding out what is stuck, so neither has a deadline. One returns when it has had the spool's lock,
