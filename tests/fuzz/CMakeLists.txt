@@ -24,7 +24,7 @@ penstock_fuzzer(control USES penstock_common_control penstock_library penstock_l
 target_include_directories(control_fuzz PRIVATE ../control
                                                 $<TARGET_PROPERTY:penstock_control,INCLUDE_DIRECTORIES>)
 if(PENSTOCK_FUZZ)
-  foreach(name bench commands exchange get jobs metrics status wait)
+  foreach(name bench commands compare exchange get jobs metrics status wait)
     target_sources(control_fuzz PRIVATE ${PROJECT_SOURCE_DIR}/daemon/control/${name}.cc)
   endforeach()
 endif()

@@ -13,6 +13,7 @@
 #include "space_check.h"
 #include "spool/api/options.h"
 #include "support/expect.h"
+#include "support/files.h"
 
 namespace penstock::simulation {
 namespace {
