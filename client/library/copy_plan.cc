@@ -1,7 +1,9 @@
 #include "library/copy_plan.h"
 
+#include <fcntl.h>
 #include <sys/stat.h>
 
+#include <array>
 #include <map>
 
 #include "base/path.h"
@@ -49,6 +51,13 @@ Result<CopyPlan> plan_copy(const std::vector<std::string>& sources, bool is_firs
 
   return CopyPlan{std::move(items),
                   into ? place : std::string(parent_of(place).empty() ? "/" : parent_of(place))};
+}
+
+Result<> copy_times(const struct stat& status, const std::string& target, int flags) {
+  const std::array times = {status.st_atim, status.st_mtim};
+  if (::utimensat(AT_FDCWD, target.c_str(), times.data(), flags) != 0)
+    return fail_errno("cannot set the times of {}", printable(target));
+  return {};
 }
 
 }  // namespace penstock::client

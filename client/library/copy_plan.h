@@ -1,5 +1,7 @@
 #pragma once
 
+#include <sys/stat.h>
+
 #include <string>
 #include <string_view>
 #include <vector>
@@ -36,5 +38,8 @@ Result<CopyPlan> plan_copy(const std::vector<std::string>& sources, bool is_firs
 Failure missing_directory(const std::string& path);
 
 Result<> require_directory(const std::string& path);
+
+/// `flags` are those of utimensat(2).
+Result<> copy_times(const struct stat& status, const std::string& target, int flags);
 
 }  // namespace penstock::client

@@ -125,7 +125,7 @@ Result<> Gateway::ask(const protocol::Request& request,
     });
   });
   if (!is_answered && is_answered.error().code == protocol::kGone) throw_error(is_answered.error());
-  if (!TRY(is_answered)) return fail(ETIMEDOUT, "time has run out");
+  if (!TRY(is_answered)) return out_of_time();
   return {};
 }
 

@@ -46,4 +46,6 @@ struct Gateway {
   std::unique_ptr<DirectSender> sender;
 };
 
+inline Failure out_of_time() { return fail(ETIMEDOUT, "time has run out"); }
+
 }  // namespace penstock::client

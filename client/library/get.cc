@@ -5,7 +5,6 @@
 #include <unistd.h>
 
 #include <algorithm>
-#include <array>
 #include <atomic>
 #include <list>
 
@@ -26,19 +25,12 @@ constexpr size_t kGetters = 4;
 constexpr size_t kMostFilesOut = 64;
 constexpr Duration kProgressInterval = std::chrono::milliseconds(200);
 
-Result<> copy_times_to(const std::string& target, const struct stat& status) {
-  const std::array times = {status.st_atim, status.st_mtim};
-  if (::utimensat(AT_FDCWD, target.c_str(), times.data(), AT_SYMLINK_NOFOLLOW) != 0)
-    return fail_errno("cannot set the times of {}", printable(target));
-  return {};
-}
-
 Result<> make_link(const std::string& text, const std::string& target, const struct stat& status) {
   const std::string temporary = fmt::format("{}/.penstock-link-{}", parent_of(target), ::gettid());
   ::unlink(temporary.c_str());
   if (::symlink(text.c_str(), temporary.c_str()) != 0)
     return fail_errno("cannot create {}", printable(target));
-  Result<> made = copy_times_to(temporary, status);
+  Result<> made = copy_times(status, temporary, AT_SYMLINK_NOFOLLOW);
   if (made && ::rename(temporary.c_str(), target.c_str()) != 0)
     made = fail_errno("cannot create {}", printable(target));
   if (!made) ::unlink(temporary.c_str());
@@ -173,7 +165,7 @@ class Get {
     if (!is_own || !has_time()) return {};
     if (::chmod(target, mode | (there.st_mode & S_ISGID)) != 0)
       return fail_errno("cannot set the mode of {}", printable(item.target));
-    return copy_times_to(item.target, item.status);
+    return copy_times(item.status, item.target, AT_SYMLINK_NOFOLLOW);
   }
 
   void start(const Item& item) {

@@ -5,7 +5,6 @@
 #include <unistd.h>
 
 #include <algorithm>
-#include <array>
 #include <charconv>
 
 #include "base/path.h"
@@ -16,14 +15,6 @@
 
 namespace penstock::client {
 namespace {
-
-Result<> copy_times(const Source& source, int flags) {
-  const std::array times = {source.status.st_atim, source.status.st_mtim};
-  if (::utimensat(AT_FDCWD, source.target.c_str(), times.data(), flags) != 0) {
-    return fail_errno("cannot set the times of {}", printable(source.target));
-  }
-  return {};
-}
 
 /// It gets its true permissions last, since they may not let us in.
 mode_t first_mode_of(const Source& directory) { return (directory.status.st_mode & ACCESSPERMS) | S_IRWXU; }
@@ -56,7 +47,7 @@ class MountWriter final : public NameWriter {
   }
 
   Result<> set_attributes(const Source& directory) override {
-    TRY(copy_times(directory, 0));
+    TRY(copy_times(directory.status, directory.target, 0));
     if (::chmod(directory.target.c_str(), directory.status.st_mode & ALLPERMS) != 0)
       return fail_errno("cannot set the mode of {}", printable(directory.target));
     return {};
@@ -67,7 +58,7 @@ class MountWriter final : public NameWriter {
     const auto make = [&] { return ::symlink(text.c_str(), target.c_str()) == 0; };
     if (!make() && (errno != EEXIST || ::unlink(target.c_str()) != 0 || !make()))
       return fail_errno("cannot create {}", printable(target));
-    return copy_times(source, AT_SYMLINK_NOFOLLOW);
+    return copy_times(source.status, source.target, AT_SYMLINK_NOFOLLOW);
   }
 
   bool catch_up() override { return true; }
@@ -93,7 +84,7 @@ class DirectWriter final : public NameWriter {
   Result<> require_directory(const std::string& path) override {
     const std::optional<std::vector<Likeness>> found =
         Comparer(gateway_).compare_all({{.path = path, .mode = S_IFDIR}});
-    if (!found) return fail(ETIMEDOUT, "time has run out");
+    if (!found) return out_of_time();
     if (found->front() >= Likeness::alike) return {};
     if (found->front() == Likeness::absent) return missing_directory(path);
     return fail(ENOTDIR, "{} is not a directory that the receiver may enter. It follows no symbolic link.",
@@ -107,7 +98,7 @@ class DirectWriter final : public NameWriter {
     Source made{.target = directory};
     made.status.st_atim = made.status.st_mtim = to_timespec(wall_time_ns());
     add(protocol::Request::MAKE, made, S_IFDIR | without_umask(ACCESSPERMS));
-    if (!catch_up()) return fail(ETIMEDOUT, "time has run out");
+    if (!catch_up()) return out_of_time();
     if (result_.failures.empty()) return {};
     return fail(EIO, "{}: {}", printable(directory), result_.failures.front().cause);
   }

@@ -27,10 +27,6 @@ namespace {
 /// Each stays open until its batch is answered.
 constexpr size_t kMostFoldersPerComparison = 64;
 
-Tally tally_of(const Source& source) {
-  return S_ISREG(source.status.st_mode) ? Tally{1, static_cast<uint64_t>(source.status.st_size)} : Tally();
-}
-
 class Put {
  public:
   Put(const Gateway& gateway, const FullPutOptions& options, const std::vector<CopyItem>& items,
@@ -65,9 +61,7 @@ class Put {
   }
 
   void ask_about(Found found) {
-    const struct stat& status = found.source.status;
-    Stamp stamp{found.source.target, status.st_mode, static_cast<uint64_t>(status.st_size),
-                to_ns(status.st_mtim), found.link_text};
+    Stamp stamp = stamp_of(found.source, found.source.target, found.link_text);
     if (!comparer_.has_room(stamp) || folders_in_batch_ == kMostFoldersPerComparison)
       take_answers(protocol::kMaxComparisonsOut - 1);
     comparer_.add(std::move(stamp));

@@ -64,7 +64,7 @@ Result<> stage(const Gateway& gateway, int input, const std::string& target) {
     TRY(write_at(draft.fd(), Bytes(buffer).first(count.value_or(0)), size_bytes));
     size_bytes += count.value_or(0);
   }
-  return fail(ETIMEDOUT, "time has run out");
+  return out_of_time();
 }
 
 /// Through the mount, it goes on while the peer is away for as long as the spool has room.
@@ -73,7 +73,7 @@ Result<Receipt> send_through_mount(const Gateway& gateway, int input, const std:
   TRY(stage(gateway, input, target));
   const WaitResult waited =
       wait_for(gateway.socket, protocol::Request::WAIT, {&target, 1}, gateway.deadline, gateway.on_progress);
-  if (waited.timed_out) return fail(ETIMEDOUT, "time has run out");
+  if (waited.timed_out) return out_of_time();
   if (!waited.failures.empty()) return fail(EIO, "{}", waited.failures.front().cause);
   if (!waited.delivered()) return fail(EIO, "{}", protocol::power_cut_notice(waited.missing_since_ns));
   Receipt receipt;
@@ -104,7 +104,7 @@ Result<Receipt> send_directly(const Gateway& gateway, int input, const std::stri
     return std::nullopt;
   });
   if (!receipt && receipt.error().code == protocol::kGone) throw_error(receipt.error());
-  if (!TRY(receipt)) return fail(ETIMEDOUT, "time has run out");
+  if (!TRY(receipt)) return out_of_time();
   return **receipt;
 }
 

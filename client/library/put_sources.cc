@@ -123,4 +123,13 @@ Result<> PutSources::return_to(const Bookmark& bookmark, const std::string& path
   return take(entry);
 }
 
+Tally tally_of(const Source& source) {
+  return S_ISREG(source.status.st_mode) ? Tally{1, static_cast<uint64_t>(source.status.st_size)} : Tally();
+}
+
+Stamp stamp_of(const Source& source, std::string target, std::string link_text) {
+  return {std::move(target), source.status.st_mode, static_cast<uint64_t>(source.status.st_size),
+          to_ns(source.status.st_mtim), std::move(link_text)};
+}
+
 }  // namespace penstock::client

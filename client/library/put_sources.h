@@ -13,6 +13,7 @@
 
 #include "base/fd.h"
 #include "base/result.h"
+#include "base/stamp.h"
 #include "library/call.h"
 
 namespace penstock::client {
@@ -69,6 +70,11 @@ struct Tally {
   /// Stops at zero.
   void subtract(Tally part);
 };
+
+Tally tally_of(const Source& source);
+
+/// For asking whether `target` has this source.
+Stamp stamp_of(const Source& source, std::string target, std::string link_text);
 
 /// Leads back to an Entry after its directory has been closed.
 struct Bookmark {

@@ -105,8 +105,7 @@ void PutWalk::descend(const Entry& entry, const std::shared_ptr<Folder>& folder,
 PutWalk::Visitor PutWalk::counting(Tally& tally) {
   return {.take =
               [&tally](const Found& found) {
-                if (S_ISREG(found.source.status.st_mode))
-                  tally.add({1, static_cast<uint64_t>(found.source.status.st_size)});
+                tally.add(tally_of(found.source));
                 return true;
               },
           .fail = [](const Source&, const penstock::Error&) {}};

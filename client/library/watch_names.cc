@@ -52,12 +52,9 @@ std::optional<std::vector<PartName>> choose_part_names(const Gateway& gateway,
   for (size_t tries = 1; !searching.empty(); tries = std::min(4 * tries, kMostPartsPerTry)) {
     std::vector<Stamp> stamps;
     for (const size_t index : searching) {
-      const struct stat& status = files[index]->source.status;
-      for (size_t part = names[index].part; part < names[index].part + tries; ++part) {
-        stamps.push_back({target_of_part(*files[index], part), status.st_mode,
-                          static_cast<uint64_t>(status.st_size), to_ns(status.st_mtim),
-                          files[index]->link_text});
-      }
+      const Watched& file = *files[index];
+      for (size_t part = names[index].part; part < names[index].part + tries; ++part)
+        stamps.push_back(stamp_of(file.source, target_of_part(file, part), file.link_text));
     }
     const std::optional<std::vector<Likeness>> answers = comparer.compare_all(stamps);
     if (!answers) return std::nullopt;

@@ -218,7 +218,7 @@ Progress WatchedTree::backlog() const {
   for (const auto& [target, name] : names_) {
     if (name.state != Watched::State::waiting) continue;
     ++left.remaining_files;
-    if (S_ISREG(name.source.status.st_mode)) left.remaining_bytes += name.source.status.st_size;
+    left.remaining_bytes += tally_of(name.source).bytes;
   }
   return left;
 }
