@@ -1,5 +1,8 @@
 """A file that matches `live` can be followed at the destination while it is open, and is never held for its writer."""
 
+import hashlib
+import os
+
 import pytest
 
 from harness import MIB, eventually
@@ -38,6 +41,21 @@ def test_open_log_grows_in_place_at_the_destination(site, sender, receiver):
     writer.write(b"last line\n").close().catch_up()
     assert_delivered(sender, receiver, {"job.log": writer.content})
     sender.cli("verify", sender.mount / "job.log")
+
+
+def test_checksum_of_a_grown_log_is_not_taken_of_a_damaged_start(site, receiver):
+    sender, log = small_sender(site, receiver, checksums=["md5"], **LIVE), receiver.export / "job.log"
+    writer = followed_log(site, sender, receiver, blocks(2 * BLOCK + 5))
+    receiver.kill()
+    before = log.stat()
+    with open(log, "r+b") as file:
+        file.write(b"damage")
+    os.utime(log, ns=(before.st_atime_ns, before.st_mtime_ns))
+    receiver.start()
+    writer.write(b"last line\n").close().catch_up()
+    assert_delivered(sender, receiver, {"job.log": writer.content}, after_kill=True)
+    manifest = sender.cli("manifest", "--checksum", "md5", sender.mount).stdout
+    assert manifest == f"{hashlib.md5(writer.content).hexdigest()}  job.log\n"
 
 
 def test_killed_writers_log_is_delivered_whole(site, sender, receiver):
