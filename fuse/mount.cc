@@ -32,8 +32,8 @@ void initialise(void* data, fuse_conn_info* connection) {
   connection->max_write = kMaxWriteBytes;
   // A release is a background request. With no other kind, and room for very many, each enters the kernel's
   // queue at once, which is what lets await_closes() queue up behind them all.
-  connection->want &=
-      ~(FUSE_CAP_ASYNC_READ | FUSE_CAP_ASYNC_DIO | FUSE_CAP_HANDLE_KILLPRIV | FUSE_CAP_AUTO_INVAL_DATA);
+  connection->want &= ~unsigned{FUSE_CAP_ASYNC_READ | FUSE_CAP_ASYNC_DIO | FUSE_CAP_HANDLE_KILLPRIV |
+                                FUSE_CAP_AUTO_INVAL_DATA};
   // A default ACL at the destination takes the place of the umask, so the spool must know the mode without
   // it.
   connection->want |= FUSE_CAP_DONT_MASK;

@@ -1,7 +1,7 @@
 penstock_layer(library
   SOURCES call.cc client.cc comparer.cc copy_plan.cc direct_sender.cc exclusions.cc gateway.cc get.cc get_file.cc
           get_part.cc get_sources.cc local_sums.cc mounts.cc name_writers.cc own_writers.cc put.cc put_failures.cc
-          put_input.cc put_names.cc put_order.cc put_plan.cc put_score.cc put_sources.cc put_stream.cc put_walk.cc
+          put_input.cc put_names.cc put_order.cc put_plan.cc put_tally.cc put_sources.cc put_stream.cc put_walk.cc
           source_remover.cc watch.cc watch_names.cc watched_tree.cc writers.cc
   PRIVATE penstock_common_control)
 target_include_directories(penstock_library PUBLIC ${PROJECT_SOURCE_DIR}/include)

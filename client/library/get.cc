@@ -2,6 +2,7 @@
 
 #include <fcntl.h>
 #include <sys/stat.h>
+#include <sys/syscall.h>
 #include <unistd.h>
 
 #include <algorithm>
@@ -26,7 +27,7 @@ constexpr size_t kMostFilesOut = 64;
 constexpr Duration kProgressInterval = std::chrono::milliseconds(200);
 
 Result<> make_link(const std::string& text, const std::string& target, const struct stat& status) {
-  const std::string temporary = fmt::format("{}/.penstock-link-{}", parent_of(target), ::gettid());
+  const std::string temporary = fmt::format("{}/.penstock-link-{}", parent_of(target), ::syscall(SYS_gettid));
   ::unlink(temporary.c_str());
   if (::symlink(text.c_str(), temporary.c_str()) != 0)
     return fail_errno("cannot create {}", printable(target));

@@ -7,6 +7,7 @@
 #include <array>
 
 #include "base/file_hasher.h"
+#include "base/name_sync.h"
 #include "base/page_cache.h"
 #include "base/path.h"
 #include "base/sparse.h"
@@ -112,6 +113,7 @@ Result<> Part::publish(const struct stat& source) {
   if (::renameat(directory_.get(), name_.c_str(), directory_.get(), std::string(name_of(target_)).c_str()) !=
       0)
     return fail_errno("cannot give {} its name", printable(target_));
+  if (names_need_file_sync(directory_.get())) TRY(sync_name_through_file(file_.get()));
   return sync_directory(directory_of(target_));
 }
 

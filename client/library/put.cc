@@ -30,12 +30,12 @@ constexpr size_t kMostFoldersPerComparison = 64;
 class Put {
  public:
   Put(const Gateway& gateway, const FullPutOptions& options, const std::vector<CopyItem>& items,
-      const Selection* selection, PutScore& score)
-      : gateway_(gateway), options_(options), items_(items), selection_(selection), score_(score) {}
+      const Selection* selection, PutTally& tally)
+      : gateway_(gateway), options_(options), items_(items), selection_(selection), tally_(tally) {}
 
   void run() {
     if (options_.measure_first) {
-      for (const CopyItem& item : items_) walk_.walk(item, PutWalk::counting(score_.expected));
+      for (const CopyItem& item : items_) walk_.walk(item, PutWalk::counting(tally_.expected));
     }
     for (const CopyItem& item : items_) {
       if (has_time()) walk_.walk(item, visitor_);
@@ -47,7 +47,7 @@ class Put {
   }
 
  private:
-  bool has_time() const { return !score_.result.timed_out; }
+  bool has_time() const { return !tally_.result.timed_out; }
 
   bool take(Found found) {
     const std::shared_ptr<Folder> folder = found.folder;
@@ -75,7 +75,7 @@ class Put {
     folders_in_batch_ = 0;
     while (has_time() && comparer_.batches_out() > most) {
       const std::optional<std::vector<Likeness>> answer = comparer_.receive();
-      score_.result.timed_out |= !answer;
+      tally_.result.timed_out |= !answer;
       for (const Likeness there : answer.value_or(std::vector<Likeness>())) {
         if (has_time()) act_on(unanswered_.front(), there);
         unanswered_.pop_front();
@@ -98,8 +98,8 @@ class Put {
   void act_on(Found& found, Likeness there) {
     Source& source = found.source;
     if (there == Likeness::same && may_skip(found)) {
-      score_.result.skipped_files += tally_of(source).files;
-      score_.expected.subtract(tally_of(source));
+      tally_.result.skipped_files += tally_of(source).files;
+      tally_.expected.subtract(tally_of(source));
       return;
     }
     source.may_be_there = there >= Likeness::alike;
@@ -110,13 +110,13 @@ class Put {
     } else if (make(found.parent.get())) {
       const bool comes_later = found.is_marker || S_ISLNK(source.status.st_mode);
       const Result<> done = comes_later ? postpone(found) : send(found.entry, source);
-      if (!done) score_.report_failure(source, done.error().message);
+      if (!done) tally_.report_failure(source, done.error().message);
     }
   }
 
   void foretell(const Source& source) {
     if (S_ISDIR(source.status.st_mode)) return;
-    score_.report_receipt(
+    tally_.report_receipt(
         {{.path = source.target, .mode = source.status.st_mode, .size_bytes = tally_of(source).bytes},
          source.path});
   }
@@ -132,7 +132,7 @@ class Put {
     const Result<> made = names_.make_directory(
         folder->source, selection_ == nullptr || folder->source.selection != selection_);
     if (made) folder->state = State::made;
-    if (!made) score_.report_failure(folder->source, made.error().message);
+    if (!made) tally_.report_failure(folder->source, made.error().message);
     return made.has_value();
   }
 
@@ -145,7 +145,7 @@ class Put {
     if (const Finished* const finished = source.finished()) {
       // Its turn comes again.
       if (is_open || !is_untouched(source.status, finished->status)) {
-        score_.failed.add(source.target);
+        tally_.failed.add(source.target);
         return {};
       }
     } else if (is_open && !options_.remove_source) {
@@ -162,7 +162,7 @@ class Put {
     if (!S_ISLNK(found.source.status.st_mode)) postponed.bookmark = TRY(PutSources::bookmark(found.entry));
     if (found.folder && options_.measure_first)
       walk_.descend(found.entry, found.folder, PutWalk::counting(postponed.size));
-    score_.postponed.add(postponed.size);
+    tally_.postponed.add(postponed.size);
     order_.add(std::move(postponed), found.is_marker);
     return {};
   }
@@ -178,11 +178,11 @@ class Put {
   }
 
   void resume(const Postponed& postponed, bool is_marker) {
-    score_.postponed.subtract(postponed.size);
+    tally_.postponed.subtract(postponed.size);
     const Result<> sent = send_postponed(postponed, is_marker);
     if (sent) return;
-    score_.expected.subtract(postponed.size);
-    score_.report_failure(postponed.source, sent.error().message);
+    tally_.expected.subtract(postponed.size);
+    tally_.report_failure(postponed.source, sent.error().message);
   }
 
   Result<> send_postponed(const Postponed& postponed, bool is_marker) {
@@ -193,7 +193,7 @@ class Put {
                   printable(source.path), relation, printable(failed));
     };
     if (is_marker) {
-      const std::optional<std::string> failed = score_.failed.affecting(parent_of(source.target));
+      const std::optional<std::string> failed = tally_.failed.affecting(parent_of(source.target));
       if (failed) return withheld("it is a marker and would announce", *failed);
     }
     if (S_ISLNK(source.status.st_mode)) {
@@ -213,44 +213,44 @@ class Put {
   std::optional<std::string> failure_behind(const Postponed& link) const {
     const Route route = order_.route_of(link);
     for (const std::string& passed : route.links) {
-      if (std::optional<std::string> found = score_.failed.at_or_above(passed)) return found;
+      if (std::optional<std::string> found = tally_.failed.at_or_above(passed)) return found;
     }
     // A link to a directory above the put, such as /, does not stand for what is in it.
-    const std::optional<std::string> found = score_.failed.affecting(route.end);
+    const std::optional<std::string> found = tally_.failed.affecting(route.end);
     const auto has_end = [&](const CopyItem& item) { return is_within(route.end, item.target); };
-    return found && std::ranges::any_of(items_, has_end) ? found : score_.failed.at_or_above(route.end);
+    return found && std::ranges::any_of(items_, has_end) ? found : tally_.failed.at_or_above(route.end);
   }
 
   const Gateway& gateway_;
   const FullPutOptions& options_;
   const std::vector<CopyItem>& items_;
   const Selection* const selection_;
-  PutScore& score_;
+  PutTally& tally_;
 
   const PutWalk walk_{options_, gateway_.mounts, selection_};
   const PutWalk::Visitor visitor_{
       .take = [this](Found found) { return take(std::move(found)); },
       .fail = [this](const Source& source,
-                     const penstock::Error& error) { score_.report_failure(source, error.message); },
+                     const penstock::Error& error) { tally_.report_failure(source, error.message); },
       .goes_on = [this] { return has_time(); }};
   Comparer comparer_{gateway_, [this](const protocol::Reply& reply) {
-                       score_.report_progress(from_message(reply.progress()), 0);
+                       tally_.report_progress(from_message(reply.progress()), 0);
                      }};
   std::deque<Found> unanswered_;
   size_t folders_in_batch_ = 0;
 
   const std::unique_ptr<NameWriter> writer_ = NameWriter::through(gateway_);
-  SourceRemover remover_{score_, gateway_.deadline};
-  PutStream stream_{gateway_, *writer_, score_, options_.remove_source ? &remover_ : nullptr};
-  PutNames names_{*writer_, items_, score_};
+  SourceRemover remover_{tally_, gateway_.deadline};
+  PutStream stream_{gateway_, *writer_, tally_, options_.remove_source ? &remover_ : nullptr};
+  PutNames names_{*writer_, items_, tally_};
   PutOrder order_;
 };
 
 }  // namespace
 
 void run_put(const Gateway& gateway, const FullPutOptions& options, const std::vector<CopyItem>& items,
-             const Selection* selection, PutScore& score) {
-  Put(gateway, options, items, selection, score).run();
+             const Selection* selection, PutTally& tally) {
+  Put(gateway, options, items, selection, tally).run();
 }
 
 std::optional<Gateway> open_for_put(const std::string& socket, const std::vector<std::string>& sources,
@@ -278,19 +278,19 @@ PutResult Client::put_with(const std::vector<std::string>& sources, const std::s
                            const FullPutOptions& options) const {
   if (options.listed && sources.size() != 1)
     throw Error(EINVAL, "a list of files needs one source, the directory that they are in");
-  PutScore score(options);
+  PutTally tally(options);
   const std::optional<Gateway> gateway =
-      open_for_put(socket_, sources, destination, options, deadline_of(options), score.result);
-  if (!gateway) return score.result;
+      open_for_put(socket_, sources, destination, options, deadline_of(options), tally.result);
+  if (!gateway) return tally.result;
   if (options.listed) {
     const Selection selection = or_throw(select(*options.listed));
     const std::string target = or_throw(place_of(*gateway, destination));
     run_put(*gateway, options, {or_throw(plan_selective_put(*gateway, sources.front(), target, options))},
-            &selection, score);
+            &selection, tally);
   } else {
-    run_put(*gateway, options, or_throw(plan_put(*gateway, sources, destination, options)), nullptr, score);
+    run_put(*gateway, options, or_throw(plan_put(*gateway, sources, destination, options)), nullptr, tally);
   }
-  return score.result;
+  return tally.result;
 }
 
 }  // namespace penstock::client

@@ -116,10 +116,10 @@ PutResult Client::put_from(int input, const std::string& destination, const Full
                 "--update, --dry-run, --files-from and --remove-source need a source that has a name");
   if (::fcntl(input, F_GETFD) < 0) throw Error(EBADF, "the input is closed");
   ::fcntl(input, F_SETPIPE_SZ, kBlockBytes);  // Only for speed, and only if it is a pipe.
-  PutScore score(options);
+  PutTally tally(options);
   const std::optional<Gateway> gateway =
-      open_for_put(socket_, {}, destination, options, deadline_of(options), score.result);
-  if (!gateway) return score.result;
+      open_for_put(socket_, {}, destination, options, deadline_of(options), tally.result);
+  if (!gateway) return tally.result;
 
   const std::string target = or_throw(place_of(*gateway, destination));
   const std::unique_ptr<NameWriter> names = NameWriter::through(*gateway);
@@ -132,14 +132,14 @@ PutResult Client::put_from(int input, const std::string& destination, const Full
       (gateway->is_direct() ? send_directly : send_through_mount)(*gateway, input, target);
   if (receipt) {
     receipt->source = "-";
-    score.report_receipt(*receipt);
+    tally.report_receipt(*receipt);
   } else if (protocol::has_passed(gateway->deadline)) {
-    score.result.timed_out = true;
+    tally.result.timed_out = true;
   } else {
-    score.report_failure({"-", target},
+    tally.report_failure({"-", target},
                          fmt::format("{} is not delivered: {}", printable(target), receipt.error().message));
   }
-  return score.result;
+  return tally.result;
 }
 
 }  // namespace penstock::client

@@ -39,7 +39,7 @@ void PutNames::complete() {
 }
 
 void PutNames::remove_link_sources(SourceRemover& remover) {
-  if (score_.result.timed_out || !reported_.empty() || has_unnamed_failures_) return;
+  if (tally_.result.timed_out || !reported_.empty() || has_unnamed_failures_) return;
   for (const Source& link : links_) remover.remove(link);
   remover.finish();
 }
@@ -49,7 +49,7 @@ void PutNames::set_attributes(const std::function<bool(const Source&)>& is_due) 
     if (!is_due(*directory)) continue;
     has_unconfirmed_ = true;
     const Result<> set = writer_.set_attributes(*directory);
-    if (!set) score_.report_failure(*directory, set.error().message);
+    if (!set) tally_.report_failure(*directory, set.error().message);
   }
   std::erase_if(directories_, is_due);
 }
@@ -61,8 +61,8 @@ void PutNames::await_delivery() {
     if (made_.contains(item.target)) trees.push_back(item.target);
   }
   const WaitResult waited =
-      writer_.await(trees, [&](const Progress& progress) { score_.report_wait(progress); });
-  score_.end_wait(waited);
+      writer_.await(trees, [&](const Progress& progress) { tally_.report_wait(progress); });
+  tally_.end_wait(waited);
   take_failures(waited, trees);
 }
 
@@ -74,18 +74,18 @@ void PutNames::take_failures(const WaitResult& waited, const std::vector<std::st
     const bool is_moved =
         std::ranges::none_of(trees, [&](const std::string& tree) { return is_within(failure.path, tree); });
     if ((!is_moved && !made_.contains(failure.path)) || !reported_.insert(failure.path).second) continue;
-    score_.report_failure({failure.path, failure.path}, printable(failure.path) + ": " + failure.cause);
+    tally_.report_failure({failure.path, failure.path}, printable(failure.path) + ": " + failure.cause);
     is_anywhere |= is_moved;
   }
   if (waited.failure_count > waited.failures.size() && !std::exchange(has_unnamed_failures_, true)) {
-    score_.report_failure(
+    tally_.report_failure(
         {trees.front(), trees.front()},
         fmt::format("{} names at the destination are blocked, held or lost. See `penstock ls`.",
                     waited.failure_count));
     is_anywhere = true;
   }
   if (!is_anywhere) return;
-  for (const std::string& tree : trees) score_.failed.add(tree);
+  for (const std::string& tree : trees) tally_.failed.add(tree);
 }
 
 }  // namespace penstock::client

@@ -8,7 +8,7 @@
 #include "base/result.h"
 #include "library/copy_plan.h"
 #include "library/name_writers.h"
-#include "library/put_score.h"
+#include "library/put_tally.h"
 #include "library/source_remover.h"
 
 namespace penstock::client {
@@ -16,8 +16,8 @@ namespace penstock::client {
 /// The directories and symbolic links of one put, from their making to their delivery. For one thread.
 class PutNames {
  public:
-  PutNames(NameWriter& writer, const std::vector<CopyItem>& items, PutScore& score)
-      : writer_(writer), items_(items), score_(score) {}
+  PutNames(NameWriter& writer, const std::vector<CopyItem>& items, PutTally& tally)
+      : writer_(writer), items_(items), tally_(tally) {}
 
   Result<> make_directory(const Source& source, bool takes_attributes);
   Result<> make_link(const Source& source, const std::string& text);
@@ -36,7 +36,7 @@ class PutNames {
 
   NameWriter& writer_;
   const std::vector<CopyItem>& items_;
-  PutScore& score_;
+  PutTally& tally_;
 
   std::set<std::string> made_;
   std::vector<Source> directories_;  ///< That lack their attributes, parents first.

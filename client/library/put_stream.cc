@@ -69,7 +69,7 @@ bool PutStream::take_reply(Deadline deadline) {
   for (const protocol::File& file : reply->files()) take_answer(file, true);
   for (const protocol::File& file : reply->failures()) take_answer(file, false);
   if (remover_ != nullptr) remover_->advance();
-  if (reply->has_progress()) score_.report_progress(from_message(reply->progress()), unanswered_.size());
+  if (reply->has_progress()) tally_.report_progress(from_message(reply->progress()), unanswered_.size());
   return true;
 }
 
@@ -77,21 +77,21 @@ void PutStream::take_answer(const protocol::File& answer, bool delivered) {
   auto entry = unanswered_.extract(answer.ticket());
   if (!entry) throw Error(EPROTO, "the daemon answered for a file that was not put");
   Source& source = entry.mapped();
-  score_.expected.subtract({1, static_cast<uint64_t>(source.status.st_size)});
+  tally_.expected.subtract({1, static_cast<uint64_t>(source.status.st_size)});
   if (!delivered && answer.error() == EEXIST && source.spares_other()) {
-    score_.occupied.insert(source.target);
-    score_.failed.add(source.target);
+    tally_.occupied.insert(source.target);
+    tally_.failed.add(source.target);
     return;
   }
   if (!delivered) {
-    score_.report_failure(source, fmt::format("{} is not delivered: {}", printable(source.path),
+    tally_.report_failure(source, fmt::format("{} is not delivered: {}", printable(source.path),
                                               printable_message(answer.cause())));
     return;
   }
   Receipt receipt = receipt_from(answer);
   receipt.mode |= S_IFREG;
   receipt.source = source.path;
-  score_.report_receipt(receipt);
+  tally_.report_receipt(receipt);
   if (remover_ == nullptr) return;
   // A daemon of release 1 does not tell.
   const bool has_holes =

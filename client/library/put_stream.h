@@ -10,7 +10,7 @@
 #include "library/call.h"
 #include "library/gateway.h"
 #include "library/name_writers.h"
-#include "library/put_score.h"
+#include "library/put_tally.h"
 #include "library/source_remover.h"
 
 namespace penstock::client {
@@ -20,8 +20,8 @@ namespace penstock::client {
 class PutStream {
  public:
   /// `remover` may be null.
-  PutStream(const Gateway& gateway, NameWriter& names, PutScore& score, SourceRemover* remover)
-      : gateway_(gateway), names_(names), score_(score), remover_(remover) {}
+  PutStream(const Gateway& gateway, NameWriter& names, PutTally& tally, SourceRemover* remover)
+      : gateway_(gateway), names_(names), tally_(tally), remover_(remover) {}
 
   /// May first wait for room. Does nothing once the deadline has passed.
   void add(Source source, Fd data);
@@ -37,9 +37,9 @@ class PutStream {
 
   const Gateway& gateway_;
   NameWriter& names_;
-  PutScore& score_;
+  PutTally& tally_;
   SourceRemover* const remover_;
-  bool& timed_out_ = score_.result.timed_out;
+  bool& timed_out_ = tally_.result.timed_out;
   std::optional<Call> call_;
   Instant last_flush_ = steady_time();
 

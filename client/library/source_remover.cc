@@ -76,7 +76,7 @@ void SourceRemover::remove(Source source, std::optional<std::string> unproven_re
 
 void SourceRemover::attempt(const Delivered& file) {
   if (const Result<> removed = remove_if_unchanged(file); !removed)
-    score_.report_failure(file.source, removed.error().message);
+    tally_.report_failure(file.source, removed.error().message);
 }
 
 void SourceRemover::advance() {
@@ -84,7 +84,7 @@ void SourceRemover::advance() {
     const Hidden file = std::move(hidden_.front());
     hidden_.pop_front();
     if (const Result<> removed = remove_or_restore(file); !removed)
-      score_.report_failure(file.source, removed.error().message);
+      tally_.report_failure(file.source, removed.error().message);
   }
 }
 
@@ -109,7 +109,7 @@ Result<> SourceRemover::compare_with_receipt(const Delivered& file) {
   const Result<Checksum> content = checksum_extents(data->get(), whole[0].length, whole,
                                                     [this] { return !protocol::has_passed(deadline_); });
   if (!content && content.error().code == ECANCELED) {
-    score_.result.timed_out = true;
+    tally_.result.timed_out = true;
     return fail(ETIMEDOUT, "{} is delivered, but is kept because time ran out while it was read again.",
                 name);
   }

@@ -10,7 +10,7 @@
 
 #include "base/result.h"
 #include "library/call.h"
-#include "library/put_score.h"
+#include "library/put_tally.h"
 
 namespace penstock::client {
 
@@ -21,7 +21,7 @@ namespace penstock::client {
 /// is removed only if nobody turns out to have opened it just before that.
 class SourceRemover {
  public:
-  SourceRemover(PutScore& score, Deadline deadline) : score_(score), deadline_(deadline) {}
+  SourceRemover(PutTally& tally, Deadline deadline) : tally_(tally), deadline_(deadline) {}
   SourceRemover(const SourceRemover&) = delete;
   SourceRemover& operator=(const SourceRemover&) = delete;
   ~SourceRemover();
@@ -53,7 +53,7 @@ class SourceRemover {
   Result<> remove_if_unchanged(const Delivered& file);
   static Result<> remove_or_restore(const Hidden& file);
 
-  PutScore& score_;
+  PutTally& tally_;
   const Deadline deadline_;
   /// Removing one name of a file changes its ctime, which would fail the put of another. So these go last.
   std::vector<Delivered> hard_links_;

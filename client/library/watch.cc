@@ -91,21 +91,21 @@ class DirectoryWatch {
     if (!names) return;
     std::set<std::string> delivered;
     const FullPutOptions options = options_for_round(delivered);
-    PutScore score(options);
+    PutTally tally(options);
     Selection selection;
     std::vector<std::string> targets;
     targets.reserve(files.size());
     for (size_t index = 0; index < files.size(); ++index)
-      targets.push_back(select(*files[index], (*names)[index], root, selection, score));
+      targets.push_back(select(*files[index], (*names)[index], root, selection, tally));
 
-    run_put(gateway, options, {root}, &selection, score);
-    totals_.files += score.result.files;
-    totals_.bytes += score.result.bytes;
-    totals_.skipped_files += score.result.skipped_files;
+    run_put(gateway, options, {root}, &selection, tally);
+    totals_.files += tally.result.files;
+    totals_.bytes += tally.result.bytes;
+    totals_.skipped_files += tally.result.skipped_files;
     for (size_t index = 0; index < files.size(); ++index) {
       const bool is_delivered = delivered.contains(targets[index]);
-      if (is_delivered || !score.result.timed_out)
-        conclude(*files[index], (*names)[index], targets[index], is_delivered, score);
+      if (is_delivered || !tally.result.timed_out)
+        conclude(*files[index], (*names)[index], targets[index], is_delivered, tally);
     }
   }
 
@@ -133,7 +133,7 @@ class DirectoryWatch {
 
   /// Returns its target.
   std::string select(Watched& file, const PartName& chosen, const CopyItem& root, Selection& selection,
-                     PutScore& score) {
+                     PutTally& tally) {
     const Source& source = file.source;
     // If the round ends in an exception, the file may be gone, and its inode another's.
     const bool is_own_name = std::exchange(file.sent_as, std::nullopt).has_value();
@@ -141,11 +141,11 @@ class DirectoryWatch {
     if (chosen.is_changing) {
       warn(source.path, fmt::format("{} waits for an undelivered change of its name in the mount",
                                     printable(source.path)));
-      score.failed.add(source.target);
+      tally.failed.add(source.target);
       return source.target;
     }
     if (chosen.name.empty()) {
-      score.report_failure(
+      tally.report_failure(
           source,
           fmt::format(
               "{} is not sent, because the receiver cannot examine its name. Check the directory there.",
@@ -166,13 +166,13 @@ class DirectoryWatch {
   }
 
   void conclude(Watched& file, const PartName& chosen, const std::string& target, bool is_delivered,
-                const PutScore& score) {
-    if (!score.failed.at_or_above(target)) {
+                const PutTally& tally) {
+    if (!tally.failed.at_or_above(target)) {
       file.state = Watched::State::done;
       if (options_.remove_source && !S_ISDIR(file.source.status.st_mode)) tree_.note_removal(file);
       return;
     }
-    if (score.occupied.contains(target)) {
+    if (tally.occupied.contains(target)) {
       file.parts_taken = chosen.part;
       return;
     }

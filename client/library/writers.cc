@@ -1,24 +1,21 @@
 #include "library/writers.h"
 
 #include <fcntl.h>
-#include <linux/magic.h>
-#include <sys/vfs.h>
 
 #include <algorithm>
 #include <array>
 #include <csignal>
 
 #include "base/fd.h"
+#include "base/file_system_kind.h"
 
 namespace penstock::client {
 
 bool is_on_local_disk(int fd) {
-  constexpr int64_t kZfsMagic = 0x2fc12fc1;
-  constexpr std::array<int64_t, 7> kLocal = {EXT4_SUPER_MAGIC, XFS_SUPER_MAGIC, BTRFS_SUPER_MAGIC,
-                                             F2FS_SUPER_MAGIC, TMPFS_MAGIC,     OVERLAYFS_SUPER_MAGIC,
-                                             kZfsMagic};
-  struct statfs system{};
-  return ::fstatfs(fd, &system) == 0 && std::ranges::find(kLocal, system.f_type) != kLocal.end();
+  constexpr std::array kLocal = {FileSystemKind::ext4, FileSystemKind::xfs,   FileSystemKind::btrfs,
+                                 FileSystemKind::f2fs, FileSystemKind::tmpfs, FileSystemKind::overlay,
+                                 FileSystemKind::zfs};
+  return std::ranges::find(kLocal, file_system_of(fd)) != kLocal.end();
 }
 
 Writers writers_of(int fd) {

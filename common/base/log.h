@@ -2,7 +2,7 @@
 
 // Logging to standard error through spdlog, whose heavy headers stay in log.cc. Thread-safe.
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include <string_view>
 #include <utility>

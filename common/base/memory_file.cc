@@ -1,14 +1,14 @@
 #include "base/memory_file.h"
 
 #include <fcntl.h>
-#include <linux/magic.h>
 #include <sys/mman.h>
 #include <sys/stat.h>
-#include <sys/vfs.h>
 #include <unistd.h>
 
 #include <vector>
 
+#include "base/file_system_kind.h"
+#include "base/linux_abi.h"
 #include "base/units.h"
 
 namespace penstock {
@@ -35,10 +35,8 @@ Result<SharedMemory> map_shared_memory(int fd, size_t most_bytes) {
   // page that cannot be had would end this process.
   const int seals = ::fcntl(fd, F_GET_SEALS);
   struct stat status{};
-  struct statfs system{};
-  if (seals < 0 || (seals & F_SEAL_SHRINK) == 0 || ::fstatfs(fd, &system) != 0 ||
-      system.f_type != TMPFS_MAGIC || ::fstat(fd, &status) != 0 ||
-      static_cast<uint64_t>(status.st_size) > most_bytes)
+  if (seals < 0 || (seals & F_SEAL_SHRINK) == 0 || file_system_of(fd) != FileSystemKind::tmpfs ||
+      ::fstat(fd, &status) != 0 || static_cast<uint64_t>(status.st_size) > most_bytes)
     return fail(EINVAL, "the memory is no memfd that is sealed against shrinking, or is too large");
   const auto bytes = static_cast<size_t>(status.st_size);
   // Only what is aligned can be mapped as huge pages.
@@ -57,10 +55,10 @@ Result<SharedMemory> map_shared_memory(int fd, size_t most_bytes) {
 }
 
 void SharedMemory::ask_for_huge_pages() const {
-  constexpr int kCollapse = 25;  // MADV_COLLAPSE, of Linux 6.1. It passes over what has no page at all.
+  // Collapsing passes over what has no page at all.
   for (size_t offset = 0; offset < bytes; offset += kHugePageBytes)
-    ::madvise(start.get() + offset, 1, MADV_POPULATE_WRITE);
-  ::madvise(start.get(), bytes, kCollapse);
+    ::madvise(start.get() + offset, 1, linux_abi::kMadvisePopulateWrite);
+  ::madvise(start.get(), bytes, linux_abi::kMadviseCollapse);
 }
 
 }  // namespace penstock

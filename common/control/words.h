@@ -2,7 +2,7 @@
 
 // What the daemon and its clients must say alike.
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include <array>
 #include <cstdint>

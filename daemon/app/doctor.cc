@@ -1,22 +1,20 @@
 #include "app/doctor.h"
 
-#include <netdb.h>
-#include <sys/socket.h>
-#include <sys/stat.h>
-#include <sys/statvfs.h>
 #include <unistd.h>
 
 #include <algorithm>
 #include <cstdint>
-#include <cstdlib>
 #include <memory>
 #include <optional>
 #include <string_view>
 #include <utility>
 #include <vector>
 
+#include "app/durability.h"
+#include "app/node_checks.h"
 #include "base/event_loop.h"
 #include "base/fd.h"
+#include "base/file_system_kind.h"
 #include "base/path.h"
 #include "base/result.h"
 #include "base/text.h"
@@ -37,79 +35,6 @@ using link::TransportChoice;
 
 /// Less than this is as good as full.
 constexpr uint64_t kLeastFreeBytes = 16 * kMiB;
-
-/// The free space in `path` or, if it is yet to be made, in the directory in which it would be.
-Result<uint64_t> writable_space(std::string path, bool may_be_missing) {
-  struct stat status{};
-  while (::stat(path.c_str(), &status) != 0) {
-    if (errno != ENOENT || !may_be_missing) return fail_errno("cannot use {}", printable(path));
-    path = parent_of(path).empty() ? "/" : std::string(parent_of(path));
-  }
-  if (!S_ISDIR(status.st_mode)) return fail(ENOTDIR, "{} is not a directory", printable(path));
-  struct statvfs space{};
-  if (::faccessat(AT_FDCWD, path.c_str(), W_OK | X_OK, AT_EACCESS) != 0 ||
-      ::statvfs(path.c_str(), &space) != 0) {
-    return fail_errno("user {} cannot write in {}", ::geteuid(), printable(path));
-  }
-  return space.f_bavail * space.f_frsize;
-}
-
-bool is_on_path(std::string_view program) {
-  const char* const variable = ::secure_getenv("PATH");
-  // libfuse also looks in /usr/bin.
-  const std::string list = fmt::format("{}:/usr/bin:", variable == nullptr ? "" : variable);
-  for (size_t from = 0, end = 0; (end = list.find(':', from)) != std::string::npos; from = end + 1) {
-    if (::access(join_path(list.substr(from, end - from), program).c_str(), X_OK) == 0) return true;
-  }
-  return false;
-}
-
-Result<> check_fuse(const config::Config& config) {
-  if (const Result<Fd> device = open_path("/dev/fuse", O_RDWR); !device) {
-    return fail(device.error().code,
-                "{}. Run `modprobe fuse`; a container needs that device and CAP_SYS_ADMIN.",
-                device.error().message);
-  }
-  if (::geteuid() == 0) return {};
-  if (!is_on_path("fusermount3")) return fail(ENOENT, "fusermount3 is missing. Install the package fuse3.");
-  const std::string permissions = '\n' + read_small_file("/etc/fuse.conf").value_or("");
-  if (std::ranges::any_of(config.mounts, &config::Mount::allow_other) &&
-      permissions.find("\nuser_allow_other") == std::string::npos) {
-    return fail(EPERM, "only root may use allow_other. Add the line user_allow_other to /etc/fuse.conf.");
-  }
-  return {};
-}
-
-Result<> check_mount_point(const std::string& path) {
-  struct stat status{};
-  if (::stat(path.c_str(), &status) == 0) {
-    return S_ISDIR(status.st_mode) ? fuse::check_mount_point_is_empty(path)
-                                   : fail(ENOTDIR, "{} is not a directory. Move it.", printable(path));
-  }
-  if (errno == ENOTCONN) return {};  // A stale mount, which the daemon clears.
-  const Result<uint64_t> space = writable_space(path, true);
-  return space ? Result<>()
-               : fail(space.error().code, "{}. Create {} for that user.", space.error().message,
-                      printable(path));
-}
-
-Result<> check_listen(const link::Address& address) {
-  const addrinfo hints{.ai_flags = AI_PASSIVE, .ai_socktype = SOCK_STREAM};
-  addrinfo* found = nullptr;
-  if (const int code =
-          ::getaddrinfo(address.host.c_str(), std::to_string(address.port).c_str(), &hints, &found)) {
-    return fail(ENOENT, "cannot resolve {}: {}. Correct `listen`.", printable(address.host),
-                ::gai_strerror(code));
-  }
-  const std::unique_ptr<addrinfo, void (*)(addrinfo*)> list(found, ::freeaddrinfo);
-  const Fd socket(::socket(found->ai_family, SOCK_STREAM | SOCK_CLOEXEC, 0));
-  const int yes = 1;
-  ::setsockopt(socket.get(), SOL_SOCKET, SO_REUSEADDR, &yes, sizeof yes);
-  if (::bind(socket.get(), found->ai_addr, found->ai_addrlen) == 0) return {};
-  const int code = errno;
-  return fail(code, "cannot listen at {}: {}. Give `listen` a free port at an address of this node.",
-              link::to_string(address), errno_text(code));
-}
 
 Result<> check_export_mount(const std::string& state_directory, const receive::ExportOptions& exported) {
   return TRY(receive::MountRecord::open(state_directory, exported))->inspect();
@@ -313,6 +238,8 @@ class Doctor {
                     format_bytes(peer->payload_bytes)));
     if (has_rdma_ && !peer->fallback_reason.empty())
       say(Grade::warning, "peer", name + ": " + peer->fallback_reason);
+    // An older receiver does not say.
+    if (peer->file_system != FileSystemKind::unknown) report_(judge_durability(name, peer->file_system));
     if (browses && !peer->allow_browse)
       say(Grade::failure, "view",
           name +
@@ -330,6 +257,8 @@ class Doctor {
       if (check_space("export", exported.path, false)) {
         const Result<> placed = check_export_mount(options.state_directory, exported);
         if (!placed) say(Grade::failure, "export", placed.error().message);
+        if (const Result<Fd> root = open_path(exported.path, O_PATH); root && placed)
+          report_(judge_durability(printable(exported.path), file_system_of(root->get())));
       }
       if (exported.owners == receive::Owners::preserve && ::geteuid() != 0) {
         say(Grade::failure, "export",

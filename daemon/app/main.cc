@@ -8,6 +8,7 @@
 
 #include "app/doctor.h"
 #include "app/one_off.h"
+#include "app/output.h"
 #include "app/supervisor.h"
 #include "base/result.h"
 #include "base/text.h"
@@ -90,12 +91,6 @@ struct Invocation {
     }
   }
 };
-
-Result<> say(const std::string& text) {
-  if (std::fputs(text.c_str(), stdout) < 0 || std::fflush(stdout) != 0)
-    return fail_errno("cannot write the output");
-  return {};
-}
 
 Result<> check(const std::string& file) {
   config::Config config = TRY(config::read(file));

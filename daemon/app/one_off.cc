@@ -1,14 +1,16 @@
 #include "app/one_off.h"
 
-#include <sys/syscall.h>
 #include <unistd.h>
 
 #include <array>
+#include <charconv>
 #include <csignal>
-#include <cstdio>
 #include <cstdlib>
 #include <filesystem>
+#include <vector>
 
+#include "app/output.h"
+#include "base/fd.h"
 #include "base/log.h"
 #include "base/path.h"
 #include "base/text.h"
@@ -25,13 +27,6 @@ void prepare_process() {
   std::signal(SIGPIPE, SIG_IGN);
   std::signal(SIGXFSZ, SIG_IGN);
   protocol::raise_descriptor_limit();
-}
-
-Result<> announce(const std::string& line) {
-  if (std::fwrite(line.data(), 1, line.size(), stdout) == line.size() && std::puts("") >= 0 &&
-      std::fflush(stdout) == 0)
-    return {};
-  return fail_errno("cannot write the output");
 }
 
 /// As a sender would write it.
@@ -52,15 +47,15 @@ Result<> receive_until_signal(receive::Options options) {
   const std::unique_ptr<receive::Receiver> receiver = TRY(receive::Receiver::start(options));
   options.listen.port = receiver->port();
   const receive::ExportOptions& exported = options.exports.front();
-  TRY(announce(fmt::format("serving {} as {}", printable(exported.path),
-                           printable(address_of(options.listen, exported.name)))));
+  TRY(say(fmt::format("serving {} as {}\n", printable(exported.path),
+                      printable(address_of(options.listen, exported.name)))));
   int number = 0;
   ::sigwait(&signals, &number);
   return {};
 }
 
 Result<> serve_client(const std::string& socket) {
-  TRY(announce(socket));
+  TRY(say(socket + '\n'));
   for (char byte = 0; ::read(STDIN_FILENO, &byte, 1) != 0 && errno == EINTR;) errno = 0;
   return {};
 }
@@ -77,6 +72,20 @@ Result<> run_direct_sender(const config::OneOff& settings, const std::string& ad
   const std::string network = std::filesystem::read_symlink("/proc/self/ns/net", unknown);
   options.writer_id = TRY(receive::hash_on_node({network, std::to_string(::geteuid()), command}));
   return direct::run_sender(std::move(options), serve_client);
+}
+
+/// As close_range(2), which came with Linux 5.9.
+Result<> close_inherited_descriptors() {
+  std::vector<int> open;
+  TRY(list_directory(TRY(open_path("/proc/self/fd", O_RDONLY | O_DIRECTORY)).get(),
+                     [&](const std::string& name) {
+                       std::from_chars(name.data(), name.data() + name.size(), open.emplace_back());
+                       return true;
+                     }));
+  for (const int fd : open) {
+    if (fd > STDERR_FILENO) ::close(fd);
+  }
+  return {};
 }
 
 }  // namespace
@@ -104,13 +113,13 @@ Result<> serve_directory(const config::OneOff& settings, const std::string& list
 Result<> send_directly(const config::OneOff& settings, const std::string& address, const std::string& command,
                        SumKinds sums) {
   // It must not keep open a pipe of the client's, whose end somebody is waiting for.
-  ::syscall(SYS_close_range, STDERR_FILENO + 1, ~0U, 0);
+  TRY(close_inherited_descriptors());
   prepare_process();
   // It follows its client, and not the terminal.
   for (const int number : {SIGINT, SIGTERM, SIGHUP}) std::signal(number, SIG_IGN);
   log::set_level(log::Level::error);
   const Result<> ran = run_direct_sender(settings, address, command, sums);
-  return ran ? ran : announce(ran.error().message);
+  return ran ? ran : say(ran.error().message + '\n');
 }
 
 }  // namespace penstock

@@ -3,7 +3,6 @@
 #include <sys/epoll.h>
 #include <sys/signalfd.h>
 #include <sys/stat.h>
-#include <systemd/sd-daemon.h>
 #include <unistd.h>
 
 #include <atomic>
@@ -17,6 +16,7 @@
 #include <utility>
 
 #include "app/daemon.h"
+#include "app/service_manager.h"
 #include "base/clock.h"
 #include "base/event_loop.h"
 #include "base/fd.h"
@@ -33,9 +33,6 @@ constexpr Duration kTick = 1s;
 constexpr Duration kDrainTick = 20ms;
 /// What systemd is asked to allow beyond the drain, for the last syncs.
 constexpr Duration kStopMargin = 60s;
-
-/// Returns whether systemd is listening.
-bool notify(const std::string& state) { return sd_notify(0, state.c_str()) > 0; }
 
 /// The threads that start later inherit the mask, so the signals arrive only through the descriptor.
 Result<Fd> capture_signals() {
@@ -73,7 +70,7 @@ class Supervisor {
       loop_.post([this, path = std::move(path)] { stop(printable(path) + " was unmounted"); });
     }));
     log::info("penstockd {} is ready at {}", PENSTOCK_VERSION, printable(daemon_->config().socket));
-    has_manager_ = notify("READY=1");
+    has_manager_ = notify_service_manager("READY=1");
     tick();
     loop_.run();
     daemon_->report_leftovers();
@@ -98,16 +95,16 @@ class Supervisor {
   void reload() {
     if (daemon_->draining()) return;
     const auto now = std::chrono::duration_cast<std::chrono::microseconds>(loop_.now().time_since_epoch());
-    notify(fmt::format("RELOADING=1\nMONOTONIC_USEC={}", now.count()));
+    notify_service_manager(fmt::format("RELOADING=1\nMONOTONIC_USEC={}", now.count()));
     daemon_->reload();
-    notify("READY=1");
+    notify_service_manager("READY=1");
   }
 
   void stop(const std::string& reason) {
     if (daemon_->draining()) return;
     const Duration timeout = daemon_->config().drain_timeout;
     log::info("stopping ({})", reason);
-    notify(fmt::format("STOPPING=1\nEXTEND_TIMEOUT_USEC={}", (timeout + kStopMargin) / 1us));
+    notify_service_manager(fmt::format("STOPPING=1\nEXTEND_TIMEOUT_USEC={}", (timeout + kStopMargin) / 1us));
     daemon_->begin_drain();
     drain_deadline_ = loop_.now() + timeout;
     drain();
@@ -124,7 +121,7 @@ class Supervisor {
   void tick() {
     daemon_->sample();
     // A restart cures no frozen disk, and would cost the files that are open.
-    if (!daemon_->is_deadlocked()) notify("WATCHDOG=1");
+    if (!daemon_->is_deadlocked()) notify_service_manager("WATCHDOG=1");
     if (has_manager_) status_notice_.start();
     const config::Config& config = daemon_->config();
     if (!config.metrics_file.empty() && loop_.now() >= next_metrics_ && !writing_metrics_.exchange(true)) {
@@ -156,8 +153,9 @@ class Supervisor {
   bool has_manager_ = false;
   std::atomic<bool> writing_metrics_ = false;
   ThreadPool metrics_writer_{"metrics", 1};
-  Probe status_notice_{"status",
-                       [this] { notify("STATUS=" + control::status_line(daemon_->snapshot(own_caller()))); }};
+  Probe status_notice_{
+      "status",
+      [this] { notify_service_manager("STATUS=" + control::status_line(daemon_->snapshot(own_caller()))); }};
 };
 
 }  // namespace

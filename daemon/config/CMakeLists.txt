@@ -1,6 +1,6 @@
-pkg_check_modules(TOML REQUIRED IMPORTED_TARGET tomlplusplus)
+find_package(tomlplusplus 3 REQUIRED)
 
 penstock_layer(config
   SOURCES config.cc document.cc fields.cc keys.cc one_off.cc places.cc
   USES penstock_send penstock_receive penstock_spool
-  PRIVATE penstock_common_control PkgConfig::TOML)
+  PRIVATE penstock_common_control tomlplusplus::tomlplusplus)

@@ -47,9 +47,9 @@ std::string spool_name(const std::string& mount_path) {
   return fmt::format("{}-{}", name_of(mount_path).substr(0, 64), hash.digest().hex().substr(0, 12));
 }
 
-class Survey {
+class PlaceList {
  public:
-  explicit Survey(const std::string& file) : file_(file) {}
+  explicit PlaceList(const std::string& file) : file_(file) {}
 
   /// Returns the canonical path.
   Result<std::string> add(Kind kind, std::string_view what, const std::string& path, int line = 0) {
@@ -82,19 +82,19 @@ class Survey {
 }  // namespace
 
 Result<> resolve_places(Config& config) {
-  Survey survey(config.file);
-  config.state_dir = TRY(survey.add(Kind::secret, "the state_dir", config.state_dir));
-  TRY(survey.add(Kind::secret, "the configuration", config.file));
-  const std::string socket = TRY(survey.add(Kind::secret, "the socket", config.socket));
-  for (const KeyFile& key : config.keys) TRY(survey.add(Kind::secret, "the key", key.path));
-  if (!config.metrics_file.empty()) TRY(survey.add(Kind::output, "the metrics_file", config.metrics_file));
+  PlaceList places(config.file);
+  config.state_dir = TRY(places.add(Kind::secret, "the state_dir", config.state_dir));
+  TRY(places.add(Kind::secret, "the configuration", config.file));
+  const std::string socket = TRY(places.add(Kind::secret, "the socket", config.socket));
+  for (const KeyFile& key : config.keys) TRY(places.add(Kind::secret, "the key", key.path));
+  if (!config.metrics_file.empty()) TRY(places.add(Kind::output, "the metrics_file", config.metrics_file));
 
   for (Mount& mount : config.mounts) {
-    mount.path = TRY(survey.add(Kind::mount, "the mount", mount.path, mount.line));
+    mount.path = TRY(places.add(Kind::mount, "the mount", mount.path, mount.line));
     mount.spool.mount_path = mount.path;
     std::string& spool = mount.spool.directory;
     if (spool.empty()) spool = join_path(config.state_dir, "spools/" + spool_name(mount.path));
-    spool = TRY(survey.add(Kind::spool, "the spool", spool, mount.line));
+    spool = TRY(places.add(Kind::spool, "the spool", spool, mount.line));
     mount.spool.runtime_directory = parent_of(socket).empty() ? "/" : parent_of(socket);
   }
   if (config.receive) {
@@ -103,12 +103,12 @@ Result<> resolve_places(Config& config) {
       // An export keeps the path that it was given, which may be a link that an administrator moves.
       const receive::ExportOptions& exported = config.receive->exports[i];
       const int line = config.export_lines.at(i);
-      TRY(survey.add(Kind::exported, "the export", exported.path, line));
+      TRY(places.add(Kind::exported, "the export", exported.path, line));
       if (!exported.commit_log.empty())
-        TRY(survey.add(Kind::output, "the commit_log", exported.commit_log, line));
+        TRY(places.add(Kind::output, "the commit_log", exported.commit_log, line));
     }
   }
-  return survey.check();
+  return places.check();
 }
 
 }  // namespace penstock::config

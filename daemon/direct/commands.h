@@ -9,8 +9,8 @@ namespace penstock::direct {
 
 /// Tells the client what holds its command up. Fails once the client has gone or the server is closing.
 Result<> report_progress(control::Exchange& exchange, DirectMount& mount, uint64_t done_bytes = 0);
-/// Waits for an errand, and reports meanwhile.
-Result<spool::Outcome> await(control::Exchange& exchange, DirectMount& mount, Errand& errand,
+/// Waits for an operation, and reports meanwhile.
+Result<spool::Outcome> await(control::Exchange& exchange, DirectMount& mount, PostedOperation& posted,
                              uint64_t done_bytes = 0);
 
 /// MAKE and SET_ATTRIBUTES.

@@ -12,8 +12,8 @@ constexpr Duration kAnswerPoll = std::chrono::milliseconds(200);
 
 class DirectGet final : public spool::Get {
  public:
-  DirectGet(Errands& errands, const std::string& path, const Sighting& seen)
-      : errands_(errands),
+  DirectGet(DirectOutbox& outbox, const std::string& path, const Sighting& seen)
+      : outbox_(outbox),
         file_{.path = path,
               .state = spool::FileState::delivered,
               .attributes = seen.attributes,
@@ -21,7 +21,7 @@ class DirectGet final : public spool::Get {
         fingerprint_(seen.fingerprint()) {}
 
   Result<> find_holes(const GoOn& go_on) {
-    data_ = TRY(direct::ask(errands_, question(spool::OperationKind::map, {}), go_on)).data;
+    data_ = TRY(direct::ask(outbox_, question(spool::OperationKind::map, {}), go_on)).data;
     return {};
   }
 
@@ -30,7 +30,7 @@ class DirectGet final : public spool::Get {
 
   void ask(Extent range, std::shared_ptr<std::byte> memory) override {
     const auto kind = memory ? spool::OperationKind::fetch : spool::OperationKind::digests;
-    ranges_.push_back(errands_.post(question(kind, range), {.memory = std::move(memory)}));
+    ranges_.push_back(outbox_.post(question(kind, range), {.memory = std::move(memory)}));
   }
 
   Result<std::optional<std::vector<Block>>> collect(Duration longest) override {
@@ -50,19 +50,19 @@ class DirectGet final : public spool::Get {
             .fingerprint = fingerprint_};
   }
 
-  Errands& errands_;
+  DirectOutbox& outbox_;
   const spool::FileReport file_;
   const Fingerprint fingerprint_;
   std::optional<std::vector<Extent>> data_;
-  std::deque<std::unique_ptr<Errand>> ranges_;
+  std::deque<std::unique_ptr<PostedOperation>> ranges_;
 };
 
 }  // namespace
 
-Result<Findings> ask(Errands& errands, spool::Operation question, const GoOn& go_on) {
-  const std::unique_ptr<Errand> errand = errands.post(std::move(question));
+Result<Findings> ask(DirectOutbox& outbox, spool::Operation question, const GoOn& go_on) {
+  const std::unique_ptr<PostedOperation> posted = outbox.post(std::move(question));
   while (true) {
-    Result<std::optional<spool::Outcome>> answer = errand->collect(kAnswerPoll);
+    Result<std::optional<spool::Outcome>> answer = posted->collect(kAnswerPoll);
     // The receiver's word for an export that is unusable would read as the end of this process.
     if (!answer)
       return fail(answer.error().code == EHOSTDOWN ? EIO : answer.error().code, "{}", answer.error().message);
@@ -71,16 +71,17 @@ Result<Findings> ask(Errands& errands, spool::Operation question, const GoOn& go
   }
 }
 
-Result<Sighting> look_at(Errands& errands, const std::string& path, const GoOn& go_on) {
-  Findings found = TRY(ask(errands, {.kind = spool::OperationKind::look, .path = path}, go_on));
+Result<Sighting> look_at(DirectOutbox& outbox, const std::string& path, const GoOn& go_on) {
+  Findings found = TRY(ask(outbox, {.kind = spool::OperationKind::look, .path = path}, go_on));
   if (found.sightings.empty()) return fail(ENOENT, "the export has no such name. Check the address.");
   return std::move(found.sightings.front());
 }
 
-Result<std::unique_ptr<spool::Get>> begin_get(Errands& errands, const std::string& path, const GoOn& go_on) {
-  const Sighting seen = TRY(look_at(errands, path, go_on));
+Result<std::unique_ptr<spool::Get>> begin_get(DirectOutbox& outbox, const std::string& path,
+                                              const GoOn& go_on) {
+  const Sighting seen = TRY(look_at(outbox, path, go_on));
   if (!S_ISREG(seen.attributes.mode)) return fail(EINVAL, "it is not a regular file");
-  auto get = std::make_unique<DirectGet>(errands, path, seen);
+  auto get = std::make_unique<DirectGet>(outbox, path, seen);
   if (seen.allocated_bytes < seen.size_bytes) TRY(get->find_holes(go_on));
   return get;
 }

@@ -33,7 +33,7 @@ Result<> DirectJobs::start(spool::Put file) {
   spool::apply_terms(file.terms, put);
   jobs_.push_back({file.ticket,
                    {.path = std::move(file.path), .attributes = attributes, .size_bytes = size_bytes},
-                   errands_.post(std::move(put), spool::content_of(std::move(file.source), status))});
+                   outbox_.post(std::move(put), spool::content_of(std::move(file.source), status))});
   return {};
 }
 
@@ -43,10 +43,10 @@ Result<> DirectJobs::verify(uint64_t /*ticket*/, const std::string& /*path*/, Su
 
 std::vector<spool::JobResult> DirectJobs::collect(Duration longest) {
   std::vector<spool::JobResult> results;
-  const uint64_t endings = errands_.await_more_than(seen_endings_, longest);
+  const uint64_t endings = outbox_.await_more_than(seen_endings_, longest);
   if (std::exchange(seen_endings_, endings) == endings) return results;
   jobs_.remove_if([&](Job& job) {
-    const Result<std::optional<spool::Outcome>> outcome = job.errand->collect();
+    const Result<std::optional<spool::Outcome>> outcome = job.posted->collect();
     if (outcome && !*outcome) return false;
     results.push_back({job.ticket, outcome
                                        ? spool::receipt_of_put(std::move(job.file), **outcome, wall_time_ns())
@@ -58,7 +58,7 @@ std::vector<spool::JobResult> DirectJobs::collect(Duration longest) {
 
 uint64_t DirectJobs::done_bytes() {
   uint64_t bytes = 0;
-  for (const Job& job : jobs_) bytes += job.errand->done_bytes();
+  for (const Job& job : jobs_) bytes += job.posted->done_bytes();
   return bytes;
 }
 

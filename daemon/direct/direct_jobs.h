@@ -5,7 +5,7 @@
 #include <vector>
 
 #include "base/sums.h"
-#include "direct/errands.h"
+#include "direct/direct_outbox.h"
 #include "spool/api/admin.h"
 
 namespace penstock::direct {
@@ -13,7 +13,7 @@ namespace penstock::direct {
 /// The puts of one connection.
 class DirectJobs final : public spool::Jobs {
  public:
-  DirectJobs(Errands& errands, SumKinds sums) : errands_(errands), sums_(sums) {}
+  DirectJobs(DirectOutbox& outbox, SumKinds sums) : outbox_(outbox), sums_(sums) {}
 
   std::vector<Result<>> put(std::vector<spool::Put> files) override;
   Result<> verify(uint64_t ticket, const std::string& path, SumKinds kinds) override;
@@ -24,12 +24,12 @@ class DirectJobs final : public spool::Jobs {
   struct Job {
     uint64_t ticket = 0;
     spool::FileReport file;
-    std::unique_ptr<Errand> errand;
+    std::unique_ptr<PostedOperation> posted;
   };
 
   Result<> start(spool::Put file);
 
-  Errands& errands_;
+  DirectOutbox& outbox_;
   const SumKinds sums_;
   std::list<Job> jobs_;
   uint64_t seen_endings_ = 0;

@@ -7,7 +7,7 @@
 
 #include "control/host.h"
 #include "direct/direct_jobs.h"
-#include "direct/errands.h"
+#include "direct/direct_outbox.h"
 #include "send/sender.h"
 #include "spool/api/options.h"
 
@@ -18,14 +18,14 @@ namespace penstock::direct {
 class DirectMount final : public control::ServedMount, public spool::Admin {
  public:
   DirectMount(std::string address, std::string writer_id, SumKinds sums)
-      : address_(std::move(address)), sums_(sums), errands_(std::move(writer_id)) {}
-  ~DirectMount() override { errands_.wind_up(); }
+      : address_(std::move(address)), sums_(sums), outbox_(std::move(writer_id)) {}
+  ~DirectMount() override { outbox_.wind_up(); }
 
   Result<> start(send::Options options);
   /// Ends the calls that wait for the peer and have no client to look after.
   void begin_closing() { is_closing_ = true; }
 
-  Errands& errands() { return errands_; }
+  DirectOutbox& outbox() { return outbox_; }
   SumKinds sums() const { return sums_; }
 
   const std::string& path() const override { return address_; }
@@ -75,7 +75,7 @@ class DirectMount final : public control::ServedMount, public spool::Admin {
   const SumKinds sums_;
   const spool::Options defaults_;
   std::atomic<bool> is_closing_ = false;
-  Errands errands_;
+  DirectOutbox outbox_;
   std::unique_ptr<send::Sender> sender_;
 };
 

@@ -36,9 +36,10 @@ Result<> report_progress(Exchange& exchange, DirectMount& mount, uint64_t done_b
   return exchange.flush();
 }
 
-Result<spool::Outcome> await(Exchange& exchange, DirectMount& mount, Errand& errand, uint64_t done_bytes) {
+Result<spool::Outcome> await(Exchange& exchange, DirectMount& mount, PostedOperation& posted,
+                             uint64_t done_bytes) {
   while (true) {
-    if (std::optional<spool::Outcome> done = TRY(errand.collect(Exchange::kReportInterval)))
+    if (std::optional<spool::Outcome> done = TRY(posted.collect(Exchange::kReportInterval)))
       return std::move(*done);
     TRY(report_progress(exchange, mount, done_bytes));
   }
@@ -59,11 +60,11 @@ Result<> serve_names(Exchange& exchange, DirectMount& mount, const protocol::Req
     turns[turn].push_back(std::move(operation));
   }
   for (const auto& [turn, operations] : turns) {
-    std::vector<std::unique_ptr<Errand>> errands;
-    errands.reserve(operations.size());
-    for (const spool::Operation& operation : operations) errands.push_back(mount.errands().post(operation));
-    for (size_t index = 0; index < errands.size(); ++index) {
-      const Result<spool::Outcome> done = await(exchange, mount, *errands[index]);
+    std::vector<std::unique_ptr<PostedOperation>> outbox;
+    outbox.reserve(operations.size());
+    for (const spool::Operation& operation : operations) outbox.push_back(mount.outbox().post(operation));
+    for (size_t index = 0; index < outbox.size(); ++index) {
+      const Result<spool::Outcome> done = await(exchange, mount, *outbox[index]);
       if (done) continue;
       if (done.error().code == protocol::kGone) return fail(done.error());
       TRY(exchange.add_failure(mount, {.path = operations[index].path, .cause = done.error().message}));
@@ -77,12 +78,11 @@ Result<> serve_browse(Exchange& exchange, DirectMount& mount, const protocol::Re
   const std::string path = TRY(exchange.locate(request.paths(0))).path;
   const GoOn go_on = [&] { return report_progress(exchange, mount).has_value(); };
   if (!request.has_cursor()) {
-    TRY(add_sighting(exchange, mount, path, TRY(look_at(mount.errands(), path, go_on))));
+    TRY(add_sighting(exchange, mount, path, TRY(look_at(mount.outbox(), path, go_on))));
     return exchange.finish();
   }
-  const Findings page =
-      TRY(ask(mount.errands(), {.kind = spool::OperationKind::list, .path = path, .cursor = request.cursor()},
-              go_on));
+  const Findings page = TRY(ask(
+      mount.outbox(), {.kind = spool::OperationKind::list, .path = path, .cursor = request.cursor()}, go_on));
   if (page.lacks_directory) return fail(ENOENT, "it has been removed meanwhile");
   for (const Sighting& seen : page.sightings) {
     if (seen.name.empty()) return fail(EPROTO, "the receiver has listed an entry without a name");

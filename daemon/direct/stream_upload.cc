@@ -44,7 +44,7 @@ class StreamUpload {
   }
 
   void drop_temporary() {
-    std::ignore = mount_.errands()
+    std::ignore = mount_.outbox()
                       .post(operation(spool::OperationKind::drop))
                       ->collect(control::Exchange::kReportInterval);
   }
@@ -60,8 +60,8 @@ class StreamUpload {
       // What an earlier one has left is of no use.
       if (!std::exchange(has_gone_ahead_, true)) drop_temporary();
       TRY(await_batches(kMostBatchesOut - 1));
-      batches_.push_back(mount_.errands().post(operation(spool::OperationKind::batch),
-                                               {.data = std::move(memory), .checksum = std::move(blocks)}));
+      batches_.push_back(mount_.outbox().post(operation(spool::OperationKind::batch),
+                                              {.data = std::move(memory), .checksum = std::move(blocks)}));
     }
   }
 
@@ -113,9 +113,9 @@ class StreamUpload {
 
     whole.digest = content_.digest();
     if (has_gone_ahead_) whole.sent_ahead_to = file_.path;
-    const std::unique_ptr<Errand> errand =
-        mount_.errands().post(std::move(whole), {.data = std::move(tail), .checksum = content_});
-    Result<spool::Outcome> done = await(exchange_, mount_, *errand, file_.size_bytes);
+    const std::unique_ptr<PostedOperation> posted =
+        mount_.outbox().post(std::move(whole), {.data = std::move(tail), .checksum = content_});
+    Result<spool::Outcome> done = await(exchange_, mount_, *posted, file_.size_bytes);
     if (!done && done.error().code == EBADMSG) {
       return fail(EBADMSG,
                   "a part of it was lost or damaged at the receiver, and the input cannot be read twice. Run "
@@ -132,7 +132,7 @@ class StreamUpload {
   spool::FileReport file_;
   Checksum content_;
   std::vector<std::byte> piece_ = std::vector<std::byte>(kBlockBytes);
-  std::deque<std::unique_ptr<Errand>> batches_;
+  std::deque<std::unique_ptr<PostedOperation>> batches_;
   bool has_gone_ahead_ = false;
   Instant next_report_;
 };

@@ -1,10 +1,8 @@
 #include "disk/uring_engine.h"
 
 #include <liburing.h>
-#include <linux/magic.h>
 #include <sys/epoll.h>
 #include <sys/stat.h>
-#include <sys/vfs.h>
 
 #include <algorithm>
 #include <chrono>
@@ -14,6 +12,7 @@
 
 #include "base/clock.h"
 #include "base/fd.h"
+#include "base/file_system_kind.h"
 #include "base/units.h"
 
 namespace penstock::disk {
@@ -33,10 +32,8 @@ constexpr size_t kFixedFromBytes = 64 * kKiB;
 /// server.
 bool takes_fixed_buffers(int fd) {
   struct statx file{};
-  struct statfs system{};
   return ::statx(fd, "", AT_EMPTY_PATH | AT_STATX_DONT_SYNC, 0, &file) == 0 && file.stx_dev_major != 0 &&
-         ::fstatfs(fd, &system) == 0 &&
-         (system.f_type == EXT4_SUPER_MAGIC || system.f_type == XFS_SUPER_MAGIC);
+         is_ext4_or_xfs(file_system_of(fd));
 }
 
 class UringEngine final : public Engine {

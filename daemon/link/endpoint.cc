@@ -12,6 +12,7 @@
 #include "base/mutex.h"
 #include "base/units.h"
 #include "link/rdma/carrier.h"
+#include "link/rdma/verbs.h"
 #include "link/session.h"
 #include "link/tcp/carrier.h"
 

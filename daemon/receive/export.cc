@@ -1,6 +1,6 @@
 #include "receive/export.h"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 #include <sys/stat.h>
 #include <sys/statvfs.h>
 
@@ -181,7 +181,7 @@ Result<ExportState> Export::look(std::string_view subdirectory) const {
   const Anchor anchor = Anchor::find(std::move(root), subdirectory);
   std::string storage_id = TRY(derive_storage_id(anchor, options_.path));
   return ExportState{static_cast<uint64_t>(status.f_bavail) * status.f_frsize, std::move(storage_id),
-                     anchor.directory.id()};
+                     anchor.directory.id(), file_system_of(anchor.directory.fd())};
 }
 
 }  // namespace penstock::receive

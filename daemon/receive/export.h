@@ -12,6 +12,7 @@
 
 #include "base/clock.h"
 #include "base/event_loop.h"
+#include "base/file_system_kind.h"
 #include "base/result.h"
 #include "disk/engine.h"
 #include "disk/workers.h"
@@ -34,7 +35,8 @@ namespace penstock::receive {
 struct ExportState {
   uint64_t free_bytes = 0;  ///< That an ordinary user may still write.
   std::string storage_id;
-  FileId anchor;  ///< What that stands for.
+  FileId anchor;                                         ///< What that stands for.
+  FileSystemKind file_system = FileSystemKind::unknown;  ///< Of the anchor.
 };
 
 /// A directory that is served, with threads of its own so that a file system that hangs stops no other.

@@ -1,6 +1,6 @@
 #include "receive/link_context.h"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include <chrono>
 #include <cstdint>

@@ -75,7 +75,6 @@ class LinkContext {
   void dispose_of(Owner owner) {
     run(destination_.writing(), [owner = std::move(owner)] { return true; }, [](bool) {});
   }
-  size_t disk_operations() const { return disk_operations_; }
   bool is_quiet() const { return disk_operations_ == 0; }
 
   bool is_fenced() const { return binding_->capabilities.has(Capability::fence); }

@@ -1,8 +1,6 @@
 #include "receive/served_fetch.h"
 
 #include <fcntl.h>
-#include <linux/magic.h>
-#include <sys/vfs.h>
 
 #include <algorithm>
 #include <cstdint>
@@ -12,6 +10,7 @@
 
 #include "base/buffer_pool.h"
 #include "base/fd.h"
+#include "base/file_system_kind.h"
 #include "base/page_cache.h"
 #include "base/result.h"
 #include "receive/export/browse.h"
@@ -32,11 +31,7 @@ bool is_dense(const RegularFile& file) {
 }
 
 /// Others may take the flag and then refuse the read, or have nothing to gain.
-bool suits_direct_reads(int fd) {
-  struct statfs system{};
-  return ::fstatfs(fd, &system) == 0 &&
-         (system.f_type == EXT4_SUPER_MAGIC || system.f_type == XFS_SUPER_MAGIC);
-}
+bool suits_direct_reads(int fd) { return is_ext4_or_xfs(file_system_of(fd)); }
 
 }  // namespace
 

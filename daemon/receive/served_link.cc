@@ -171,7 +171,8 @@ wire::Welcome ServedLink::make_welcome(const ExportState& state) const {
           .time_ns = services_.loop.runtime().wall_ns(),
           .allow_delete = context_->binding().options.allow_delete,
           .storage_id = state.storage_id,
-          .allow_browse = context_->binding().options.allow_browse};
+          .allow_browse = context_->binding().options.allow_browse,
+          .file_system = state.file_system};
 }
 
 void ServedLink::mention_stall(Export& destination) {

@@ -225,7 +225,7 @@ void Connection::on_message(link::Message message) {
 void Connection::on_welcome(const Result<wire::Welcome>& welcome) {
   if (!welcome) {
     on_refusal(
-        {welcome.error().code, fmt::format("{} refuses this mount: {}", peer_, welcome.error().message)});
+        {welcome.error().code, fmt::format("{} refuses this sender: {}", peer_, welcome.error().message)});
     return;
   }
   if (const Result<> admitted = standbys_.admit(peer_, *welcome); !admitted) {
@@ -344,7 +344,7 @@ void Connection::on_moved() {
 void Connection::on_timeout() {
   if (state_ == State::awaiting_welcome) {
     report(PeerState::absent,
-           fmt::format("{} is slow to admit this mount. Check the export's file system there.", peer_));
+           fmt::format("{} is slow to admit this sender. Check the export's file system there.", peer_));
     standbys_.set_held_up(true);
   } else if (has_work()) {
     timeout_.start(options_.idle_timeout);

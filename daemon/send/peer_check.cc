@@ -66,7 +66,8 @@ Result<PeerReport> check_peer(const Options& options, const link::Address& addre
                     welcome.free_bytes,
                     welcome.capabilities.missing_protections(),
                     welcome.receiver_id,
-                    welcome.allow_browse};
+                    welcome.allow_browse,
+                    welcome.file_system};
 }
 
 Result<> check_same_storage(const Options& options, const link::Address& first, const link::Address& other) {

@@ -8,6 +8,7 @@
 #include <vector>
 
 #include "base/clock.h"
+#include "base/file_system_kind.h"
 #include "base/result.h"
 #include "link/address.h"
 #include "link/link.h"
@@ -25,6 +26,7 @@ struct PeerReport {
   std::vector<std::string> missing_protections;
   std::string receiver_id;
   bool allow_browse = false;
+  FileSystemKind file_system = FileSystemKind::unknown;
 };
 
 /// Connects to `address`, authenticates, sends a full message and checks the export. An error names cause and

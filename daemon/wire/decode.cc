@@ -6,7 +6,7 @@
 #include "base/patterns.h"
 #include "base/text.h"
 #include "base/units.h"
-#include "peer.pb.h"
+#include "daemon/wire/peer.pb.h"
 #include "wire/messages.h"
 
 namespace penstock::wire {
@@ -312,7 +312,7 @@ Result<Command> get(pb::Command& from, size_t payload_bytes) {
                      {welcome.capabilities()}, welcome.receiver_id().substr(0, kMaxNameBytes),
                      welcome.time_ns(),        welcome.allow_delete(),
                      welcome.early(),          welcome.storage_id().substr(0, kMaxNameBytes),
-                     welcome.allow_browse()};
+                     welcome.allow_browse(),   static_cast<FileSystemKind>(welcome.file_system())};
     }
     case pb::Command::kAnswer:
       return get(from.answer());

@@ -3,7 +3,7 @@
 #include <variant>
 
 #include "base/path.h"
-#include "peer.pb.h"
+#include "daemon/wire/peer.pb.h"
 #include "wire/messages.h"
 
 namespace penstock::wire {
@@ -205,6 +205,7 @@ struct Encoder {
     to.set_early(from.early);
     to.set_storage_id(from.storage_id);
     to.set_allow_browse(from.allow_browse);
+    to.set_file_system(static_cast<uint32_t>(from.file_system));
   }
   void operator()(const Answer& from) const {
     pb::Answer& to = *command.mutable_answer();

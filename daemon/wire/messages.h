@@ -11,6 +11,7 @@
 #include "base/attributes.h"
 #include "base/capabilities.h"
 #include "base/digest.h"
+#include "base/file_system_kind.h"
 #include "base/findings.h"
 #include "base/kept_name.h"
 #include "base/precondition.h"
@@ -221,6 +222,7 @@ struct Welcome {
   /// Two exports with the same one are the same directory; the reverse need not hold. Empty if it is unknown.
   std::string storage_id;
   bool allow_browse = false;
+  FileSystemKind file_system = FileSystemKind::unknown;  ///< Of the directory that the files go to.
 };
 
 /// These numbers are on the wire. None is 0, so that an empty Answer cannot read as success.

@@ -23,6 +23,12 @@ usage_error() {
 
 heading() { printf '\n== %s\n' "$*"; }
 
+# Prints the command's output only if it fails.
+quietly() {
+  local output
+  output=$("$@" 2>&1) || die "'$*' failed:"$'\n'"$output"
+}
+
 # Runs a command as root, with the project's settings from the environment.
 as_root() {
   if ((EUID == 0)); then
@@ -51,11 +57,14 @@ give_back_build_directory() {
 
 install_packages() { "$repository/scripts/install-packages" "$@"; }
 
+# configure PRESET [CMAKE_ARGUMENT...]. The settings stay in its build directory.
+configure() { quietly cmake -S "$repository" --preset "$@"; }
+
 # build PRESET [TARGET...]
 build() {
-  local preset=$1 output
+  local preset=$1
   shift
-  output=$(cd "$repository" && cmake --preset "$preset" 2>&1) || die "cmake failed:"$'\n'"$output"
+  configure "$preset"
   ninja -C "$repository/build/$preset" -j "$(nproc)" "$@"
 }
 

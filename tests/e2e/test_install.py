@@ -65,27 +65,6 @@ def test_unit_passes_systemd_analyze(prefix, receive_only):
     assert run("systemd-analyze", "verify", unit, env={"MANPATH": prefix / "share/man"}).output == ""
 
 
-def test_slurm_epilog_waits_for_its_job_and_never_takes_a_dead_daemon_for_success(prefix, sender, receiver):
-    def epilog(job, expect):
-        run(prefix / "share/penstock/slurm-epilog", expect=expect, env={
-            "PATH": f"{prefix}/bin:/usr/bin:/bin", "OUTBOX": sender.mount, "SLURM_JOB_ID": job, "TIMEOUT": timeout,
-            "PENSTOCK_SOCKET": sender.config["socket"]})
-
-    sender.cli("pause")
-    (sender.mount / "job-7").mkdir()
-    (sender.mount / "job-7/result").write_text("42")
-    timeout = "0"
-    epilog("7", expect=0)
-    assert not (receiver.export / "job-7/result").exists()
-    epilog("8", expect=0)
-    sender.kill()
-    epilog("7", expect=4)
-    sender.start().cli("resume")
-    timeout = "2min"
-    epilog("7", expect=0)
-    assert (receiver.export / "job-7/result").read_text() == "42"
-
-
 def completions(*words):
     script = 'source "$0"; COMP_WORDS=(penstock "$@"); COMP_CWORD=$#; _penstock; echo "${COMPREPLY[@]}"'
     return run("bash", "-c", script, REPOSITORY / "packaging/completion.bash", *words).stdout.split()

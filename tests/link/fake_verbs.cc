@@ -10,6 +10,7 @@ namespace {
 
 link::rdma::Verbs all_calls() {
   link::rdma::Verbs verbs;
+  verbs.event_type_str = ibv_event_type_str;
   install_cm_calls(verbs);
   install_queue_calls(verbs);
   verbs.get_devices = [](int* count) {

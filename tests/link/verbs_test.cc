@@ -1,5 +1,7 @@
 // What is peculiar to RDMA and holds on any adapter: the strict fake one, Soft-RoCE and Soft-iWARP.
 
+#include "link/rdma/verbs.h"
+
 #include <linux/capability.h>
 #include <sys/resource.h>
 #include <sys/syscall.h>

@@ -1,7 +1,5 @@
 #include "simulation.h"
 
-#include <linux/magic.h>
-
 #include <algorithm>
 #include <chrono>
 #include <set>
@@ -57,7 +55,7 @@ Simulation::Simulation(uint64_t seed, Story& its_story, const std::vector<std::s
       tap_({.on_sync = [this](const std::string& path) { return on_sync(path); },
             .after_rename = [this] { after_rename(); },
             // The receiver syncs a group of files at once on the first, and one by one on the second.
-            .file_system_type = seed % 2 == 0 ? EXT4_SUPER_MAGIC : TMPFS_MAGIC}) {
+            .file_system = seed % 2 == 0 ? FileSystemKind::ext4 : FileSystemKind::tmpfs}) {
   cluster.observers = {.after_task = [this](bool is_left_behind) { after_task(is_left_behind); },
                        .after_turn = [this] { after_turn(); }};
   mount.while_parked = [this] { while_parked(); };

@@ -40,7 +40,7 @@ int fail_call(int code) {
   return -1;
 }
 
-std::string path_of_descriptor(int fd) {
+std::string place_of(int fd) {
   std::string path(4096, '\0');
   const ssize_t length =
       ::readlink(("/proc/self/fd/" + std::to_string(fd)).c_str(), path.data(), path.size());
@@ -49,7 +49,7 @@ std::string path_of_descriptor(int fd) {
 }
 
 int tapped_sync(long number, int fd) {
-  const std::string path = path_of_descriptor(fd);
+  const std::string path = place_of(fd);
   if (path.ends_with("/state") || path.find("/state/") != std::string::npos) {
     return static_cast<int>(::syscall(number, fd));
   }
@@ -87,14 +87,20 @@ extern "C" int syncfs(int fd) noexcept {
   int code = 0;
   if (on_syncfs) code = on_syncfs();
   if (code != 0) return fail_call(code);
-  const std::string call = "syncfs " + path_of_descriptor(fd);
+  const std::string call = "syncfs " + place_of(fd);
   return record_call(::syscall(SYS_syncfs, fd), call);
 }
 
 extern "C" int fstatfs(int fd, struct statfs* system) noexcept {
   if (::syscall(SYS_fstatfs, fd, system) != 0) return -1;
-  system->f_type = tap_options().file_system_type.value_or(system->f_type);
+  if (const auto kind = tap_options().file_system) system->f_type = static_cast<uint32_t>(*kind);
   return 0;
+}
+
+extern "C" int fchmod(int fd, mode_t mode) noexcept {
+  const long result = ::syscall(SYS_fchmod, fd, mode);
+  if (result != 0 || tap_options().file_system != FileSystemKind::lustre) return static_cast<int>(result);
+  return record_call(result, "chmod " + place_of(fd));
 }
 
 extern "C" int renameat2(int from_directory, const char* from, int to_directory, const char* to,

@@ -10,6 +10,8 @@
 #include <string>
 #include <vector>
 
+#include "base/file_system_kind.h"
+
 namespace penstock::testing {
 
 /// Thread-safe. At most one exists at a time.
@@ -27,7 +29,7 @@ class Tap {
     /// Runs on the thread of each rename, before that returns.
     std::function<void()> after_rename;
     /// What fstatfs() says, in place of the truth.
-    std::optional<int64_t> file_system_type;
+    std::optional<FileSystemKind> file_system;
     /// Like NFS: no flags for rename, and no fallocate.
     bool plain_file_system = false;
     /// Takes O_DIRECT, and then refuses such a pwrite().
@@ -41,7 +43,8 @@ class Tap {
   ~Tap();
 
   /// "sync PATH" or "syncfs PATH" for each sync that has succeeded and "rename NEW_NAME" for each rename, in
-  /// order; and "refuse" for each direct write that was refused.
+  /// order; on Lustre also "chmod PATH" for each fchmod(); and "refuse" for each direct write that was
+  /// refused.
   std::vector<std::string> calls() const;
 };
 

@@ -13,6 +13,7 @@ penstock_test(transfer
     hello_test.cc
     kept_file_test.cc
     known_storage_test.cc
+    lustre_test.cc
     merge_test.cc
     mount_record_test.cc
     names_test.cc

@@ -3,7 +3,6 @@
 #include "receive/export/group_sync.h"
 
 #include <fcntl.h>
-#include <linux/magic.h>
 #include <sys/utsname.h>
 
 #include <algorithm>
@@ -32,11 +31,11 @@ class Group : public ScriptedPeer {
   void SetUp() override {
     utsname names{};
     ASSERT_EQ(::uname(&names), 0);
-    if (!can_trust_syncfs(EXT4_SUPER_MAGIC, names.release)) GTEST_SKIP() << "needs Linux 5.17";
+    if (!can_trust_syncfs(FileSystemKind::ext4, names.release)) GTEST_SKIP() << "needs Linux 5.17";
   }
 
   void begin_with(Tap::Options options) {
-    if (!options.file_system_type) options.file_system_type = EXT4_SUPER_MAGIC;
+    if (!options.file_system) options.file_system = FileSystemKind::ext4;
     say_hello();
     tap.emplace(std::move(options));
   }
@@ -235,7 +234,7 @@ TEST_F(Group, AFewFilesAreSyncedAlone) {
 }
 
 TEST_F(Group, FilesOnAFileServerAreSyncedAlone) {
-  begin_with({.file_system_type = NFS_SUPER_MAGIC});
+  begin_with({.file_system = FileSystemKind::nfs});
   expect_each_synced_alone(kFiles);
 }
 
@@ -247,12 +246,12 @@ TEST_F(Group, FilesBesideAHeavyWriterAreSyncedAlone) {
 
 TEST(GroupSyncs, AreTrustedOnlyOnExt4AndXfsFromLinux517) {
   for (const char* const release : {"5.17.0", "6.1.0-13-amd64", "10.0"}) {
-    EXPECT_TRUE(can_trust_syncfs(EXT4_SUPER_MAGIC, release));
-    EXPECT_TRUE(can_trust_syncfs(XFS_SUPER_MAGIC, release));
-    EXPECT_FALSE(can_trust_syncfs(OVERLAYFS_SUPER_MAGIC, release));
+    EXPECT_TRUE(can_trust_syncfs(FileSystemKind::ext4, release));
+    EXPECT_TRUE(can_trust_syncfs(FileSystemKind::xfs, release));
+    EXPECT_FALSE(can_trust_syncfs(FileSystemKind::overlay, release));
   }
   for (const char* const release : {"5.16.20", "5.8.0", "4.18.0-553.el8", ""}) {
-    EXPECT_FALSE(can_trust_syncfs(XFS_SUPER_MAGIC, release)) << release;
+    EXPECT_FALSE(can_trust_syncfs(FileSystemKind::xfs, release)) << release;
   }
 }
 

@@ -2,7 +2,6 @@
 
 #include <sys/epoll.h>
 
-#include <cstdlib>
 #include <optional>
 #include <string>
 #include <utility>
@@ -17,11 +16,6 @@ namespace {
 constexpr int kBacklog = 1024;
 /// Requests are rejected while this many connections wait to be destroyed, or a flood would pile them up.
 constexpr size_t kMaxTeardowns = 256;
-
-/// Without this, nothing on a hot-unplugged adapter could be destroyed. It is set before main(), while there
-/// is one thread.
-// NOLINTNEXTLINE(concurrency-mt-unsafe)
-[[maybe_unused]] const int kDestroyAfterUnplug = ::setenv("RDMAV_ALLOW_DISASSOC_DESTROY", "1", 0);
 
 class CmAcceptor final : public Acceptor {
  public:
@@ -96,11 +90,6 @@ class VerbsCarrier final : public Carrier {
 };
 
 }  // namespace
-
-const Verbs& system_verbs() {
-  static const Verbs verbs;
-  return verbs;
-}
 
 Result<> check_usable(const Verbs& verbs, uint64_t locked_bytes) {
   TRY(CmId::create(verbs));

@@ -10,9 +10,6 @@
 
 namespace penstock::link::rdma {
 
-/// libibverbs and librdmacm.
-const Verbs& system_verbs();
-
 /// Fails, with the remedy, if there is no device or `locked_bytes` of memory cannot be registered.
 Result<> check_usable(const Verbs& verbs, uint64_t locked_bytes);
 

@@ -21,6 +21,7 @@ Result<> CmId::open_channel() {
 }
 
 Result<CmId> CmId::create(const Verbs& verbs) {
+  if (!verbs.absence.empty()) return no_library(verbs.absence);
   CmId id(verbs);
   TRY(id.open_channel());
   rdma_cm_id* made = nullptr;

@@ -78,7 +78,7 @@ Result<std::shared_ptr<AsyncEvents>> AsyncEvents::create(const Verbs& verbs, ibv
 bool AsyncEvents::read() {
   ibv_async_event event{};
   while (verbs_.get_async_event(device_, &event) == 0) {
-    const char* const name = ibv_event_type_str(event.event_type);
+    const char* const name = verbs_.event_type_str(event.event_type);
     switch (event.event_type) {
       case IBV_EVENT_QP_FATAL:
       case IBV_EVENT_QP_REQ_ERR:

@@ -75,6 +75,16 @@ Status look_up(ibv_wc_status status) {
   return known != kStatuses.end() ? *known : Status{status, "other", kAdapterFault};
 }
 
+/// As rdma_event_str(), by the event's number.
+std::string_view event_name(rdma_cm_event_type event) {
+  constexpr auto kNames = std::to_array<std::string_view>(
+      {"ADDR_RESOLVED", "ADDR_ERROR", "ROUTE_RESOLVED", "ROUTE_ERROR", "CONNECT_REQUEST", "CONNECT_RESPONSE",
+       "CONNECT_ERROR", "UNREACHABLE", "REJECTED", "ESTABLISHED", "DISCONNECTED", "DEVICE_REMOVAL",
+       "MULTICAST_JOIN", "MULTICAST_ERROR", "ADDR_CHANGE", "TIMEWAIT_EXIT"});
+  static_assert(kNames.size() == RDMA_CM_EVENT_TIMEWAIT_EXIT + 1);
+  return event < kNames.size() ? kNames[event] : "UNKNOWN";
+}
+
 Error plain_cause(rdma_cm_event_type event, int status) {
   switch (event) {
     case RDMA_CM_EVENT_ADDR_ERROR:
@@ -115,7 +125,8 @@ Error completion_error(ibv_wc_status status, uint32_t vendor_code) {
 
 Error connection_error(rdma_cm_event_type event, int status) {
   Error error = plain_cause(event, status);
-  error.message = fmt::format("RDMA: {} ({}, status {})", error.message, rdma_event_str(event), status);
+  error.message =
+      fmt::format("RDMA: {} (RDMA_CM_EVENT_{}, status {})", error.message, event_name(event), status);
   return error;
 }
 
@@ -127,6 +138,14 @@ Failure call_failure(std::string_view what, int code) {
                 format_bytes(locked_memory_limit()), kMemlockRemedy);
   }
   return fail(code == EADDRINUSE ? code : EIO, "cannot {} for RDMA: {}", what, errno_text(code));
+}
+
+Failure no_library(std::string_view cause) {
+  return fail(
+      ENODEV,
+      "this node has no usable RDMA device, since rdma-core is missing or older than version 28 ({}). "
+      "Install libibverbs and librdmacm, or set transport = \"tcp\".",
+      cause);
 }
 
 Failure no_device() {

@@ -23,6 +23,7 @@ Error connection_error(rdma_cm_event_type event, int status);
 /// "cannot WHAT for RDMA", for a call that failed with `code`.
 Failure call_failure(std::string_view what, int code);
 
+Failure no_library(std::string_view cause);
 Failure no_device();
 Failure no_device_at(std::string_view address);
 Failure on_loopback(std::string_view address);

@@ -74,6 +74,7 @@ size_t mtu_of(const ibv_context& device, const ibv_port_attr& port) {
 }
 
 Result<std::vector<RdmaPort>> ports(const Verbs& verbs) {
+  if (!verbs.absence.empty()) return no_library(verbs.absence);
   int count = 0;
   const Owned<ibv_context*, void> devices(verbs.get_devices(&count), verbs.free_devices);
   std::vector<RdmaPort> found;

@@ -21,6 +21,7 @@
 #include "base/fd.h"
 #include "base/file_hasher.h"
 #include "base/log.h"
+#include "base/name_sync.h"
 #include "base/path.h"
 #include "base/result.h"
 #include "base/summer.h"
@@ -152,6 +153,14 @@ void publish(const ExportAccess& access, std::span<PendingCommit> files) {
   });
   crash_point("receive.renamed");
   each_directory(files, [&](const Directory& directory) { return access.binding().syncs.join(directory); });
+  std::map<FileId, bool> needs_file_sync;
+  each(files, [&](PendingCommit& file) -> Result<> {
+    const Directory& directory = *file.temporary->directory();
+    const auto [known, is_new] = needs_file_sync.try_emplace(directory.id());
+    if (is_new) known->second = names_need_file_sync(directory.fd());
+    if (known->second) TRY(file.temporary->sync_name());
+    return file.temporary->close();
+  });
   crash_point("receive.committed");
 }
 

@@ -1,10 +1,8 @@
 #include "receive/export/directory.h"
 
 #include <fcntl.h>
-#include <fmt/core.h>
-#include <linux/openat2.h>
+#include <fmt/format.h>
 #include <sys/stat.h>
-#include <sys/syscall.h>
 #include <unistd.h>
 
 #include <cerrno>
@@ -17,6 +15,7 @@
 #include <utility>
 
 #include "base/fd.h"
+#include "base/linux_abi.h"
 #include "base/path.h"
 #include "base/result.h"
 #include "base/text.h"
@@ -128,8 +127,10 @@ Result<Directory> Directory::open_child(const std::string& name) const {
 
 Result<Directory> Directory::open_below(std::string_view path, std::shared_ptr<const Lenders> lenders) const {
   if (!path.empty()) {
-    open_how how{.flags = O_PATH | O_DIRECTORY | O_CLOEXEC, .resolve = RESOLVE_BENEATH | RESOLVE_NO_SYMLINKS};
-    Fd below(static_cast<int>(::syscall(SYS_openat2, fd(), std::string(path).c_str(), &how, sizeof how)));
+    const linux_abi::OpenHow how{.flags = O_PATH | O_DIRECTORY | O_CLOEXEC,
+                                 .resolve = linux_abi::kResolveBeneath | linux_abi::kResolveNoSymlinks};
+    Fd below(
+        static_cast<int>(::syscall(linux_abi::kOpenat2, fd(), std::string(path).c_str(), &how, sizeof how)));
     if (below) return adopt(std::move(below), join_path(path_, path), std::move(lenders));
   }
   // One name at a time finds what is in the way, asks the lenders, and works where openat2() is missing.

@@ -1,6 +1,6 @@
 #include "receive/export/export_binding.h"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include <algorithm>
 #include <cstdint>

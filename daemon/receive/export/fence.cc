@@ -1,6 +1,6 @@
 #include "receive/export/fence.h"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 #include <sys/stat.h>
 
 #include <cerrno>

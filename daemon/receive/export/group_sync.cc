@@ -1,9 +1,7 @@
 #include "receive/export/group_sync.h"
 
-#include <linux/magic.h>
 #include <sys/stat.h>
 #include <sys/utsname.h>
-#include <sys/vfs.h>
 #include <unistd.h>
 
 #include <cstdint>
@@ -15,6 +13,7 @@
 #include <utility>
 
 #include "base/fd.h"
+#include "base/file_system_kind.h"
 #include "base/mutex.h"
 #include "base/result.h"
 #include "receive/export/directory.h"
@@ -52,9 +51,9 @@ Result<> sync_file_system(int fd) {
 
 }  // namespace
 
-bool can_trust_syncfs(int64_t type, std::string_view release) {
+bool can_trust_syncfs(FileSystemKind kind, std::string_view release) {
   // On NFS, Lustre and others it need not reach the server's disk.
-  if (type != EXT4_SUPER_MAGIC && type != XFS_SUPER_MAGIC) return false;
+  if (!is_ext4_or_xfs(kind)) return false;
   int major = 0;
   char dot = 0;
   int minor = 0;
@@ -65,9 +64,7 @@ bool can_trust_syncfs(int64_t type, std::string_view release) {
 
 std::optional<GroupSync> GroupSync::open(const Directory& directory) {
   static const std::string release = kernel_release();
-  struct statfs system{};
-  if (::fstatfs(directory.fd(), &system) != 0 || !can_trust_syncfs(system.f_type, release))
-    return std::nullopt;
+  if (!can_trust_syncfs(file_system_of(directory.fd()), release)) return std::nullopt;
   // A descriptor of its own, since each hears of an error only once.
   Result<Fd> fd = directory.reopen();
   if (!fd) return std::nullopt;

@@ -5,6 +5,7 @@
 #include <string_view>
 
 #include "base/fd.h"
+#include "base/file_system_kind.h"
 #include "base/result.h"
 #include "receive/export/directory.h"
 
@@ -34,7 +35,7 @@ class GroupSync {
   uint64_t serial_ = 0;
 };
 
-/// Whether syncfs() reports every failure. `type` is that of statfs(), and `release` that of uname().
-bool can_trust_syncfs(int64_t type, std::string_view release);
+/// Whether syncfs() reports every failure. `release` is that of uname().
+bool can_trust_syncfs(FileSystemKind kind, std::string_view release);
 
 }  // namespace penstock::receive

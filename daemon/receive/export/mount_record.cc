@@ -1,7 +1,7 @@
 #include "receive/export/mount_record.h"
 
 #include <fcntl.h>
-#include <fmt/core.h>
+#include <fmt/format.h>
 #include <sys/stat.h>
 
 #include <cerrno>
@@ -18,6 +18,7 @@
 #include "base/clock.h"
 #include "base/digest.h"
 #include "base/fd.h"
+#include "base/linux_abi.h"
 #include "base/log.h"
 #include "base/mutex.h"
 #include "base/path.h"
@@ -40,8 +41,8 @@ constexpr Duration kSaveAgainAfter = std::chrono::minutes(1);
 bool is_mount_point(const Directory& directory) {
   struct statx status{};
   if (::statx(directory.fd(), "", AT_EMPTY_PATH, 0, &status) == 0 &&
-      (status.stx_attributes_mask & STATX_ATTR_MOUNT_ROOT) != 0) {
-    return (status.stx_attributes & STATX_ATTR_MOUNT_ROOT) != 0;
+      (status.stx_attributes_mask & linux_abi::kStatxAttributeMountRoot) != 0) {
+    return (status.stx_attributes & linux_abi::kStatxAttributeMountRoot) != 0;
   }
   // Before Linux 5.8, which leaves a bind mount within one file system unrecognised.
   const auto above = directory.look_up("..");
@@ -51,8 +52,9 @@ bool is_mount_point(const Directory& directory) {
 /// 0 before Linux 5.8.
 uint64_t quick_mount_id(const Directory& directory) {
   struct statx status{};
-  if (::statx(directory.fd(), "", AT_EMPTY_PATH | AT_STATX_DONT_SYNC, STATX_MNT_ID, &status) != 0) return 0;
-  return (status.stx_mask & STATX_MNT_ID) != 0 ? status.stx_mnt_id : 0;
+  if (::statx(directory.fd(), "", AT_EMPTY_PATH | AT_STATX_DONT_SYNC, linux_abi::kStatxMountId, &status) != 0)
+    return 0;
+  return (status.stx_mask & linux_abi::kStatxMountId) != 0 ? linux_abi::mount_id_in(status) : 0;
 }
 
 std::string describe_mount(const MountPlace& place) {

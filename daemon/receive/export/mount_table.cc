@@ -1,6 +1,6 @@
 #include "receive/export/mount_table.h"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include <map>
 #include <sstream>

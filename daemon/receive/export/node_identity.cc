@@ -1,6 +1,6 @@
 #include "receive/export/node_identity.h"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 #include <unistd.h>
 
 #include <array>

@@ -1,7 +1,7 @@
 #include "receive/export/operations.h"
 
 #include <fcntl.h>
-#include <fmt/core.h>
+#include <fmt/format.h>
 #include <sys/stat.h>
 #include <unistd.h>
 
@@ -11,11 +11,13 @@
 #include <optional>
 #include <string>
 #include <string_view>
+#include <utility>
 #include <vector>
 
 #include "base/crash_point.h"
 #include "base/digest.h"
 #include "base/fd.h"
+#include "base/name_sync.h"
 #include "base/path.h"
 #include "base/result.h"
 #include "base/text.h"
@@ -372,12 +374,26 @@ Result<> carry_out(const ExportAccess& access, const Request& request, Sums& sum
   return fail(EINVAL, "this action moves content");
 }
 
+/// Does what the syncs of directories leave undone on some file systems, after a request has succeeded.
+Result<> sync_changed_names(const ExportAccess& access, const Request& request) {
+  const wire::Action action = request.action;
+  const bool changes_names = action == wire::Action::symlink || action == wire::Action::link ||
+                             action == wire::Action::rename ||
+                             (action == wire::Action::remove && access.binding().options.allow_delete) ||
+                             (action == wire::Action::directory && !access.has_met_existing());
+  if (!changes_names || request.path.empty()) return {};
+  std::optional<Directory> parent = TRY(access.find(parent_of(request.path), request));
+  if (!parent || !names_need_file_sync(parent->fd())) return {};
+  return sync_names_through_new_file(access, std::move(*parent));
+}
+
 }  // namespace
 
 Performed perform(const ExportBinding& binding, const Request& request) {
   Performed performed;
   if (const Result<ExportAccess> access = ExportAccess::begin(binding, request.user)) {
     performed.result = carry_out(*access, request, performed.sums);
+    if (performed.result) performed.result = sync_changed_names(*access, request);
     performed.maybe_done = access->take_effect();
     performed.was_there = access->has_met_existing();
   } else {

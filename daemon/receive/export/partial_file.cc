@@ -1,9 +1,7 @@
 #include "receive/export/partial_file.h"
 
 #include <fcntl.h>
-#include <linux/magic.h>
 #include <sys/stat.h>
-#include <sys/vfs.h>
 #include <unistd.h>
 
 #include <algorithm>
@@ -23,6 +21,7 @@
 #include "base/digest.h"
 #include "base/fd.h"
 #include "base/file_hasher.h"
+#include "base/file_system_kind.h"
 #include "base/path.h"
 #include "base/result.h"
 #include "base/sparse.h"
@@ -240,8 +239,7 @@ Result<> PartialFile::prepare(const wire::Begin& begin) {
 
 Result<> PartialFile::speed_up(const wire::Begin& begin) {
   if (!begin.growing && (!begin.dense || length_ < kDirectFromBytes)) return {};
-  struct statfs system{};
-  if (::fstatfs(fd(), &system) != 0 || system.f_type == TMPFS_MAGIC) return {};
+  if (file_system_of(fd()) == FileSystemKind::tmpfs) return {};
   set_direct(true);
   // Direct writes into reserved space run side by side.
   if (direct_ && !begin.growing && ::fallocate(fd(), 0, 0, static_cast<off_t>(length_)) != 0 &&

@@ -1,7 +1,7 @@
 #include "receive/export/storage.h"
 
 #include <fcntl.h>
-#include <fmt/core.h>
+#include <fmt/format.h>
 #include <sys/stat.h>
 #include <sys/statvfs.h>
 
@@ -9,6 +9,7 @@
 #include <tuple>
 #include <utility>
 
+#include "base/linux_abi.h"
 #include "base/path.h"
 #include "base/text.h"
 #include "receive/export/node_identity.h"
@@ -18,8 +19,8 @@ namespace {
 
 std::tuple<uint32_t, uint32_t, uint64_t> mount_of(const Directory& directory) {
   struct statx status{};
-  ::statx(directory.fd(), "", AT_EMPTY_PATH, STATX_MNT_ID, &status);
-  return {status.stx_dev_major, status.stx_dev_minor, status.stx_mnt_id};
+  ::statx(directory.fd(), "", AT_EMPTY_PATH, linux_abi::kStatxMountId, &status);
+  return {status.stx_dev_major, status.stx_dev_minor, linux_abi::mount_id_in(status)};
 }
 
 Result<Anchor> anchor_of(const ExportBinding& binding) {

@@ -12,6 +12,7 @@
 
 #include "base/crash_point.h"
 #include "base/fd.h"
+#include "base/name_sync.h"
 #include "base/path.h"
 #include "base/result.h"
 #include "base/text.h"
@@ -60,6 +61,15 @@ Result<> remove_temporary(const Entry& entry) {
   if (removed || !lacks_rights(removed.error().code)) return removed;
   const ActingAs daemon(::geteuid());
   return entry.unlink();
+}
+
+Result<> sync_names_through_new_file(const ExportAccess& access, Directory directory) {
+  const uint64_t version =
+      access.binding().runtime.wall_ns();  // Far beyond that of any of the sender's files.
+  Temporary file = TRY(Temporary::create(access, std::make_shared<Directory>(std::move(directory)), version));
+  Result<> synced = file.sync();
+  file.discard();
+  return synced;
 }
 
 Result<Temporary> Temporary::create(const ExportAccess& access, std::shared_ptr<const Directory> directory,
@@ -144,7 +154,13 @@ Result<> Temporary::publish(const ExportAccess& access, const wire::Request& req
   if (!is_in_place()) return fail(ESTALE, "its temporary was removed meanwhile. It will be sent again.");
   TRY(move_into_place(access, request, entry(), {*directory_, std::string(name_of(request.path))}));
   registration_.withdraw();
-  return fd_.close();
+  return {};
+}
+
+Result<> Temporary::sync_name() const {
+  std::optional<ActingAs> owner;  // It may have been given to another user than the request's.
+  if (user_) owner.emplace(TRY(examine(fd())).st_uid);
+  return sync_name_through_file(fd());
 }
 
 Result<> Temporary::give_up_name() {

@@ -44,8 +44,11 @@ class Temporary {
   /// Syncs it and checks what closing it would report. After a failure it must be discarded: the kernel may
   /// have dropped the pages.
   Result<> sync();
-  /// Gives the synced file its final name. Its directory has yet to be synced.
+  /// Gives the synced file its final name. Its directory has yet to be synced, and then it is to be closed.
   Result<> publish(const ExportAccess& access, const wire::Request& request);
+  /// For a published one, where names_need_file_sync().
+  Result<> sync_name() const;
+  Result<> close() { return fd_.close(); }
   void discard();
   /// For one that is never to be published: then not even a crash leaves it behind.
   Result<> give_up_name();
@@ -63,6 +66,10 @@ class Temporary {
   FileId id_;
   std::optional<uint32_t> user_;  ///< For whom it was opened, if the export preserves owners.
 };
+
+/// Where names_need_file_sync(), makes the changes to the names in `directory` durable, whatever they were:
+/// by the first sync of a new file there. Like those changes, that sets the directory's time. Blocks.
+Result<> sync_names_through_new_file(const ExportAccess& access, Directory directory);
 
 /// Removes a temporary of the sender's, for whichever of its users that was made. Blocks.
 Result<> remove_temporary(const Entry& entry);

@@ -135,6 +135,10 @@ void OperationTransfer::finish(const wire::Answer& answer, std::optional<Checksu
                           .maybe_done = true});
     return;
   }
+  if ((answer.findings ? answer.findings->likenesses.size() : 0) != operation_.stamps.size()) {
+    finish(spool::Outcome{.kind = Kind::refused, .error = {EPROTO, "the receiver has compared other names"}});
+    return;
+  }
   report_progress(operation_.size_bytes);
   finish(spool::Outcome{.kind = Kind::done,
                         .checksum = std::move(checksum),

@@ -21,7 +21,7 @@
 #include "send/message_packer.h"
 #include "send/source_calls.h"
 #include "send/transfers/borrowing.h"
-#include "send/transfers/survey.h"
+#include "send/transfers/source_scan.h"
 #include "send/transfers/upload_plan.h"
 #include "wire/messages.h"
 
@@ -59,7 +59,7 @@ class Upload final : public OperationTransfer {
  private:
   enum class State {
     unopened,
-    surveying,  ///< The local copy is being examined, off the loop.
+    scanning,   ///< The local copy is being examined, off the loop.
     ready,      ///< For Begin.
     comparing,  ///< Waits for the inventory.
     sending,
@@ -71,9 +71,9 @@ class Upload final : public OperationTransfer {
   bool is_hashing() const { return !request_.digest && !is_batch(); }
   void open();
   void make_plan();
-  void start_survey(bool hash);
-  Result<Survey> survey(bool hash, const GoOn& go_on) const;
-  void on_surveyed(Result<Survey> found);
+  void start_scan(bool hash);
+  Result<SourceScan> scan(bool hash, const GoOn& go_on) const;
+  void on_scanned(Result<SourceScan> found);
   void know(Checksum content);
   bool begin(MessagePacker& packer);
   void start_sending();
@@ -100,7 +100,7 @@ class Upload final : public OperationTransfer {
   spool::Content content_;
   Checksum known_;  ///< Complete for the blocks before `known_blocks_`.
   uint64_t known_blocks_ = 0;
-  std::optional<std::vector<Extent>> data_;  ///< From the last survey, as is the next.
+  std::optional<std::vector<Extent>> data_;  ///< From the last scan, as is the next.
   std::shared_ptr<const Fd> direct_;
   UploadPlan plan_;
   std::deque<wire::Borrow> to_borrow_;
@@ -169,37 +169,37 @@ void Upload::open() {
   }
   const bool hash = mismatches_ > 0 || (resume_ && known_blocks_ == 0);
   // A spooled file has a digest, so a hole that is none shows as a mismatch.
-  if (hash || source_device()) start_survey(hash);
+  if (hash || source_device()) start_scan(hash);
   resume_ |= operation_.is_resumable;
 }
 
-void Upload::start_survey(bool hash) {
-  state_ = State::surveying;
+void Upload::start_scan(bool hash) {
+  state_ = State::scanning;
   if (!source_device()) {
     context_.workers().run(
-        [this, hash] { return survey(hash, [this] { return !over_; }); },
-        [self = keep(this)](Result<Survey> found) { self->on_surveyed(std::move(found)); });
+        [this, hash] { return scan(hash, [this] { return !over_; }); },
+        [self = keep(this)](Result<SourceScan> found) { self->on_scanned(std::move(found)); });
     return;
   }
-  auto found = std::make_shared<Result<Survey>>();
+  auto found = std::make_shared<Result<SourceScan>>();
   SourceCalls::Call call{.transfer = keep(this),
-                         .work = [this, hash, found](const GoOn& go_on) { *found = survey(hash, go_on); },
-                         .done = [this, found] { on_surveyed(std::move(*found)); }};
+                         .work = [this, hash, found](const GoOn& go_on) { *found = scan(hash, go_on); },
+                         .done = [this, found] { on_scanned(std::move(*found)); }};
   context_.sources().start_soon(std::move(call));
 }
 
 /// Runs on another thread.
-Result<Survey> Upload::survey(bool hash, const GoOn& go_on) const {
+Result<SourceScan> Upload::scan(bool hash, const GoOn& go_on) const {
   const int fd = content_.data->get();
-  Result<Survey> found = hash ? survey_content(fd, operation_.size_bytes, known_, content_.loans, go_on)
-                              : survey_data(fd, operation_.size_bytes, go_on);
+  Result<SourceScan> found = hash ? scan_content(fd, operation_.size_bytes, known_, content_.loans, go_on)
+                                  : scan_data(fd, operation_.size_bytes, go_on);
   if (!found) TRY(explain_read(fail(found.error()), confirm_unchanged()));
   if (hash) TRY(confirm_unchanged());
   if (content_.open_past_cache) found->direct = content_.open_past_cache();
   return found;
 }
 
-void Upload::on_surveyed(Result<Survey> found) {
+void Upload::on_scanned(Result<SourceScan> found) {
   if (is_over()) return;
   if (!found) {
     give_up(kind_of_failure(found.error()), found.error());
@@ -270,7 +270,7 @@ Result<> Upload::on_inventory(const wire::Inventory& inventory) {
   // An earlier put has left something, and only the digests of the source tell how much of that is of use.
   if (is_hashing() && known_blocks_ == 0 && !has_sent_ && !plan_.to_clear().empty()) {
     context_.forget(request_.id);
-    start_survey(true);
+    start_scan(true);
     return {};
   }
   // These have been asked for twice.
@@ -415,7 +415,7 @@ void Upload::on_answer(const wire::Answer& answer) {
     return;
   }
   std::erase_if(content_.loans, [](const spool::Loan& loan) { return loan.is_local_too; });
-  start_survey(true);
+  start_scan(true);
 }
 
 void Upload::on_part_done(const wire::Answer& answer) {

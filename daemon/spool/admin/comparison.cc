@@ -90,7 +90,7 @@ class LedgerComparison final : public Comparison {
     }
     if (answer->kind != Outcome::Kind::done) return fail(EIO, "{}", answer->error.message);
     std::vector<Likeness>& likenesses = answer->findings.likenesses;
-    if (likenesses.size() != records_.size()) return fail(EPROTO, "the receiver has compared other names");
+    CHECK(likenesses.size() == records_.size());  // The sender refuses any other answer.
     std::ranges::transform(records_, likenesses, likenesses.begin(), weigh);
     return std::move(likenesses);
   }

@@ -12,7 +12,8 @@ sqlite::Database& ResidueRows::begun() {
 void ResidueRows::add(std::string_view path, const SentContent& content, Id as_of) {
   begun().run(R"sql(
       INSERT INTO residue(path, size_bytes, mtime_ns, digest, as_of) VALUES(?, ?, ?, ?, ?)
-      ON CONFLICT DO UPDATE SET mtime_ns = excluded.mtime_ns, as_of = max(as_of, excluded.as_of))sql",
+      ON CONFLICT(path, digest)
+      DO UPDATE SET mtime_ns = excluded.mtime_ns, as_of = max(as_of, excluded.as_of))sql",
               path, content.size_bytes, content.mtime_ns, content.digest.raw(), as_of);
   begun().run("DELETE FROM residue WHERE id <= (SELECT max(id) FROM residue) - ?", kMost);
 }

@@ -14,7 +14,7 @@ void note_chown(Node& node, uint32_t former_owner) {
 
 void note_owner_delivered(Node& node) {
   // It may still lie in a directory that only root could write to, so the mark of root's hand stays.
-  if (!node.former_owners.empty()) node.former_owners = {node.attributes.uid};
+  if (!node.former_owners.empty()) node.former_owners.assign(1, node.attributes.uid);
 }
 
 void forget_former_owners(Transaction& tx, Id node_id) {

@@ -15,16 +15,16 @@
 
 namespace penstock::send {
 
-struct Survey {
+struct SourceScan {
   std::vector<Extent> data;
   std::optional<Checksum> content;   ///< If it was hashed.
   std::shared_ptr<const Fd> direct;  ///< See spool::Content::open_past_cache.
 };
 
-Result<Survey> survey_data(int fd, uint64_t size_bytes, const GoOn& go_on);
+Result<SourceScan> scan_data(int fd, uint64_t size_bytes, const GoOn& go_on);
 
 /// Hashes the data too. For `loans`, which are not in the file, it takes the digests from `known`.
-Result<Survey> survey_content(int fd, uint64_t size_bytes, const Checksum& known,
-                              std::span<const spool::Loan> loans, const GoOn& go_on);
+Result<SourceScan> scan_content(int fd, uint64_t size_bytes, const Checksum& known,
+                                std::span<const spool::Loan> loans, const GoOn& go_on);
 
 }  // namespace penstock::send

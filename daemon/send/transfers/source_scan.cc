@@ -1,4 +1,4 @@
-#include "send/transfers/survey.h"
+#include "send/transfers/source_scan.h"
 
 #include <algorithm>
 #include <iterator>
@@ -20,13 +20,13 @@ std::vector<Extent> extents_of(const Checksum& content) {
 
 }  // namespace
 
-Result<Survey> survey_data(int fd, uint64_t size_bytes, const GoOn& go_on) {
-  return Survey{.data = TRY(find_data(fd, size_bytes, go_on))};
+Result<SourceScan> scan_data(int fd, uint64_t size_bytes, const GoOn& go_on) {
+  return SourceScan{.data = TRY(find_data(fd, size_bytes, go_on))};
 }
 
-Result<Survey> survey_content(int fd, uint64_t size_bytes, const Checksum& known,
-                              std::span<const spool::Loan> loans, const GoOn& go_on) {
-  Survey found = TRY(survey_data(fd, size_bytes, go_on));
+Result<SourceScan> scan_content(int fd, uint64_t size_bytes, const Checksum& known,
+                                std::span<const spool::Loan> loans, const GoOn& go_on) {
+  SourceScan found = TRY(scan_data(fd, size_bytes, go_on));
   // No file is declared damaged on the word of a file system that calls its data a hole.
   std::ranges::copy(extents_of(known), std::back_inserter(found.data));
   std::vector<Extent> away;

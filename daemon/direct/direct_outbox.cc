@@ -1,4 +1,4 @@
-#include "direct/errands.h"
+#include "direct/direct_outbox.h"
 
 #include <unistd.h>
 
@@ -15,35 +15,35 @@ constexpr Duration kLongestWindUp = std::chrono::milliseconds(500);
 
 }  // namespace
 
-Errands::Lane& Errands::lane_of(const spool::Operation& operation) {
+DirectOutbox::Lane& DirectOutbox::lane_of(const spool::Operation& operation) {
   const bool is_large =
       operation.kind == OperationKind::batch ||
       (operation.kind == OperationKind::file && operation.size_bytes > spool::kLargeContentBytes);
   return is_large ? large_ : small_;
 }
 
-void Errands::notify() {
+void DirectOutbox::notify() {
   if (listener_) listener_();
 }
 
-std::unique_ptr<Errand> Errands::post(spool::Operation operation, spool::Content content) {
+std::unique_ptr<PostedOperation> DirectOutbox::post(spool::Operation operation, spool::Content content) {
   static const User kOwn{::geteuid(), ::getegid()};
   operation.user = kOwn;
   operation.attributes.uid = kOwn.uid;
   operation.attributes.gid = kOwn.gid;
   operation.progress = std::make_shared<spool::Progress>();
   const auto state = std::make_shared<State>(State{std::move(operation), std::move(content)});
-  auto errand = std::make_unique<Errand>(*this, state);
+  auto posted = std::make_unique<PostedOperation>(*this, state);
 
   const Lock lock(mutex_);
   state->operation.id = ++last_id_;
   has_given_up_ |= state->operation.kind == OperationKind::drop;
   lane_of(state->operation).waiting.emplace(last_id_, state);
   notify();
-  return errand;
+  return posted;
 }
 
-uint64_t Errands::await_more_than(uint64_t seen, Duration longest) {
+uint64_t DirectOutbox::await_more_than(uint64_t seen, Duration longest) {
   const Instant deadline = steady_time() + longest;
   const Lock lock(mutex_);
   // It has no timer of its own: whoever waits has what was postponed looked at again.
@@ -52,7 +52,7 @@ uint64_t Errands::await_more_than(uint64_t seen, Duration longest) {
   return ended_;
 }
 
-void Errands::wind_up() {
+void DirectOutbox::wind_up() {
   const Instant deadline = steady_time() + kLongestWindUp;
   {
     const Lock lock(mutex_);
@@ -64,7 +64,7 @@ void Errands::wind_up() {
   std::ignore = post({.kind = OperationKind::compare})->collect(deadline - steady_time());
 }
 
-void Errands::meet(const spool::Peer& peer) {
+void DirectOutbox::meet(const spool::Peer& peer) {
   const Lock lock(mutex_);
   obsolete_peer_.reset();
   if (peer.capabilities.has(Capability::compare)) return;
@@ -74,37 +74,37 @@ void Errands::meet(const spool::Peer& peer) {
                   peer.address)};
 }
 
-void Errands::set_listener(std::function<void()> listener) {
+void DirectOutbox::set_listener(std::function<void()> listener) {
   const Lock lock(mutex_);
   listener_ = std::move(listener);
 }
 
-bool Errands::wants_link() {
+bool DirectOutbox::wants_link() {
   const Lock lock(mutex_);
   return !(small_.waiting.empty() && small_.out.empty() && large_.waiting.empty() && large_.out.empty());
 }
 
-void Errands::set_peer_state(spool::PeerState state, std::string cause) {
+void DirectOutbox::set_peer_state(spool::PeerState state, std::string cause) {
   const Lock lock(mutex_);
   is_connected_ = state == spool::PeerState::connected;
   if (state == spool::PeerState::refusing) refuse_waiting({ECONNREFUSED, std::move(cause)});
 }
 
-void Errands::refuse_waiting(const Error& cause) {
+void DirectOutbox::refuse_waiting(const Error& cause) {
   for (Lane* const lane : {&small_, &large_}) {
     for (const auto& [id, state] : std::exchange(lane->waiting, {}))
       end(*state, {Outcome::Kind::refused, cause});
   }
 }
 
-void Errands::end(State& state, Outcome outcome) {
+void DirectOutbox::end(State& state, Outcome outcome) {
   state.outcome = std::move(outcome);
   state.content = {};
   ++ended_;
   has_ended_.notify_all();
 }
 
-std::vector<spool::Operation> Errands::take() {
+std::vector<spool::Operation> DirectOutbox::take() {
   const Lock lock(mutex_);
   std::vector<spool::Operation> taken;
   if (!is_connected_) return taken;
@@ -122,12 +122,12 @@ std::vector<spool::Operation> Errands::take() {
   return taken;
 }
 
-Result<spool::Content> Errands::open(const spool::Operation& operation) {
+Result<spool::Content> DirectOutbox::open(const spool::Operation& operation) {
   const Lock lock(mutex_);
   return lane_of(operation).out.at(operation.id)->content;
 }
 
-void Errands::finish(spool::Id operation, Outcome outcome) {
+void DirectOutbox::finish(spool::Id operation, Outcome outcome) {
   const Lock lock(mutex_);
   Lane& lane = small_.out.contains(operation) ? small_ : large_;
   auto entry = lane.out.extract(operation);
@@ -144,9 +144,9 @@ void Errands::finish(spool::Id operation, Outcome outcome) {
   if (!lane.waiting.empty()) notify();
 }
 
-Errand::~Errand() {
+PostedOperation::~PostedOperation() {
   const Lock lock(owner_.mutex_);
-  Errands::Lane& lane = owner_.lane_of(state_->operation);
+  DirectOutbox::Lane& lane = owner_.lane_of(state_->operation);
   lane.waiting.erase(state_->operation.id);
   if (!lane.out.contains(state_->operation.id)) return;
   progress_->cancelled = true;
@@ -154,7 +154,7 @@ Errand::~Errand() {
   owner_.notify();
 }
 
-Result<std::optional<Outcome>> Errand::collect(Duration longest) {
+Result<std::optional<Outcome>> PostedOperation::collect(Duration longest) {
   const Instant deadline = steady_time() + longest;
   Lock lock(owner_.mutex_);
   while (!state_->outcome && steady_time() < deadline) {

@@ -10,9 +10,9 @@
 namespace penstock::client {
 
 /// How a put stands. It tells the caller's callbacks of each change. For one thread.
-class PutScore {
+class PutTally {
  public:
-  explicit PutScore(const FullPutOptions& options) : options_(options) {}
+  explicit PutTally(const FullPutOptions& options) : options_(options) {}
 
   /// Files that are to come, for the progress report.
   Tally expected;

@@ -13,16 +13,17 @@
 
 namespace penstock::direct {
 
-class Errand;
+class PostedOperation;
 
 /// The outbox of a sender that has no spool. It keeps nothing but the operations that somebody is waiting
 /// for, hands each out until it has an answer, and leaves their order to those who post them. Thread-safe.
-class Errands final : public spool::Outbox {
+class DirectOutbox final : public spool::Outbox {
  public:
-  explicit Errands(std::string writer_id) : writer_id_(std::move(writer_id)) {}
+  explicit DirectOutbox(std::string writer_id) : writer_id_(std::move(writer_id)) {}
 
   /// As this process's user.
-  std::unique_ptr<Errand> post(spool::Operation operation, spool::Content content = {}) EXCLUDES(mutex_);
+  std::unique_ptr<PostedOperation> post(spool::Operation operation, spool::Content content = {})
+      EXCLUDES(mutex_);
   /// Returns how many have ended so far, once that is more than `seen` or `longest` has passed.
   uint64_t await_more_than(uint64_t seen, Duration longest) EXCLUDES(mutex_);
   /// If any were given up or dropped, it allows the receiver a moment to hear of that and remove their
@@ -46,7 +47,7 @@ class Errands final : public spool::Outbox {
   void finish(spool::Id operation, spool::Outcome outcome) override EXCLUDES(mutex_);
 
  private:
-  friend class Errand;
+  friend class PostedOperation;
 
   struct State {
     spool::Operation operation;
@@ -82,20 +83,21 @@ class Errands final : public spool::Outbox {
 };
 
 /// One of those. Destroying it gives it up. Use it from one thread.
-class Errand {
+class PostedOperation {
  public:
-  Errand(Errands& owner, std::shared_ptr<Errands::State> state) : owner_(owner), state_(std::move(state)) {}
-  Errand(const Errand&) = delete;
-  Errand& operator=(const Errand&) = delete;
-  ~Errand();
+  PostedOperation(DirectOutbox& owner, std::shared_ptr<DirectOutbox::State> state)
+      : owner_(owner), state_(std::move(state)) {}
+  PostedOperation(const PostedOperation&) = delete;
+  PostedOperation& operator=(const PostedOperation&) = delete;
+  ~PostedOperation();
 
   /// Its outcome, once, if that has come within `longest`. Any but `done` is an error.
   Result<std::optional<spool::Outcome>> collect(Duration longest = {});
   uint64_t done_bytes() const { return progress_->done_bytes; }
 
  private:
-  Errands& owner_;
-  const std::shared_ptr<Errands::State> state_;
+  DirectOutbox& owner_;
+  const std::shared_ptr<DirectOutbox::State> state_;
   const std::shared_ptr<spool::Progress> progress_ = state_->operation.progress;
 };
 
