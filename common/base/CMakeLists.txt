@@ -8,8 +8,8 @@ pkg_check_modules(NUMA REQUIRED IMPORTED_TARGET numa)
 
 penstock_layer(base
   SOURCES buffer_pool.cc capabilities.cc clock.cc crash_point.cc detached.cc digest.cc event_loop.cc fd.cc
-          file_hasher.cc file_system_kind.cc log.cc loop_thread.cc memory_file.cc name_sync.cc numa.cc page_cache.cc
-          path.cc quantities.cc result.cc runtime.cc sparse.cc suggestion.cc summer.cc sums.cc text.cc thread_pool.cc units.cc
+          file_hasher.cc file_system_kind.cc log.cc loop_thread.cc memory_file.cc mutex.cc name_sync.cc numa.cc
+          page_cache.cc path.cc quantities.cc result.cc runtime.cc sparse.cc suggestion.cc summer.cc sums.cc text.cc thread_pool.cc units.cc
   USES fmt::fmt tl::expected Threads::Threads
   PRIVATE spdlog::spdlog OpenSSL::Crypto PkgConfig::ISAL PkgConfig::NUMA PkgConfig::XXHASH)
 

@@ -3,7 +3,8 @@
 // A mutex whose rules Clang checks: clang.llvm.org/docs/ThreadSafetyAnalysis.html. Mark each member that it
 // guards, and each function or lambda that needs it held.
 
-#include <condition_variable>
+#include <pthread.h>
+
 #include <mutex>
 #include <shared_mutex>
 
@@ -74,27 +75,25 @@ class LOCK_RULE(scoped_lockable) WriteLock {
 };
 
 /// A condition variable. A wait may end for no reason, so loop over it.
+///
+/// Built for a glibc before 2.30, std::condition_variable waits by the calendar, which can be set back. There
+/// a far deadline also overflows, and the wait spins with its mutex held.
 class Condition {
  public:
-  void wait(Mutex& mutex) REQUIRES(mutex) {
-    std::unique_lock held(mutex.mutex_, std::adopt_lock);
-    variable_.wait(held);
-    held.release();
-  }
+  Condition();
+  Condition(const Condition&) = delete;
+  Condition& operator=(const Condition&) = delete;
+  ~Condition() { ::pthread_cond_destroy(&variable_); }
 
+  void wait(Mutex& mutex) REQUIRES(mutex) { ::pthread_cond_wait(&variable_, mutex.mutex_.native_handle()); }
   /// Returns false once `deadline`, which is by steady_time(), has passed.
-  bool wait_until(Mutex& mutex, Instant deadline) REQUIRES(mutex) {
-    std::unique_lock held(mutex.mutex_, std::adopt_lock);
-    const std::cv_status status = variable_.wait_until(held, deadline);
-    held.release();
-    return status == std::cv_status::no_timeout;
-  }
+  bool wait_until(Mutex& mutex, Instant deadline) REQUIRES(mutex);
 
-  void notify_one() { variable_.notify_one(); }
-  void notify_all() { variable_.notify_all(); }
+  void notify_one() { ::pthread_cond_signal(&variable_); }
+  void notify_all() { ::pthread_cond_broadcast(&variable_); }
 
  private:
-  std::condition_variable variable_;
+  pthread_cond_t variable_{};
 };
 
 }  // namespace penstock
