@@ -11,6 +11,7 @@ from harness.environment import with_fault
 
 EPILOG = (environment.RELEASE_1 / "share/penstock" if environment.TESTING_RELEASE_1
           else environment.REPOSITORY / "packaging/examples") / "slurm-epilog"
+EPILOG_TOOLS = ["find", "sed", "setpriv", "stat", "tail", "tee", "test", "timeout", "uname"]
 
 
 @pytest.fixture
@@ -18,12 +19,12 @@ def epilog(site):
     """Runs the epilog as Slurm does, in an empty environment. Its PATH has only what it may use."""
     tools = site.directory("tools")
     (tools / "penstock").symlink_to(environment.BIN / "penstock")
-    for tool in ["find", "mountpoint"] if environment.TESTING_RELEASE_1 else ["find"]:
+    for tool in ["find", "mountpoint"] if environment.TESTING_RELEASE_1 else EPILOG_TOOLS:
         (tools / tool).symlink_to(shutil.which(tool))
 
     def run_epilog(sender, job=7, expect=0, **settings):
         settings = {"PATH": tools, "PENSTOCK_SOCKET": sender.config["socket"], "OUTBOX": sender.mount,
-                    "TIMEOUT": "2min", "SLURM_JOB_ID": job} | settings
+                    "TIMEOUT": "2min", "SLURM_JOB_ID": job, "SLURMD_NODENAME": "node"} | settings
         return run("env", "-i", *(f"{name}={value}" for name, value in settings.items()), EPILOG, expect=expect).output
 
     return run_epilog
@@ -42,7 +43,7 @@ def job_directory(sender, job=7):
 def test_job_that_ends_badly_has_its_held_file_named_and_the_node_stays_up(epilog, sender, receiver, ending, status):
     shell(f"exec 3>partial; echo part >&3; {ending}", job_directory(sender), expect=status)
     assert "job-7/partial is held" in epilog(sender)
-    assert names_in(receiver.export) == ["job-7", "job-7/result"]
+    assert names_in(receiver.export) == ["job-7", "job-7/NOT-DELIVERED.node.txt", "job-7/result"]
     assert sender.state_of("job-7/partial") == "held"
     assert epilog(sender, job=8) == ""
 
@@ -53,7 +54,7 @@ def test_file_that_is_still_open_is_named_and_its_neighbours_stay(epilog, sender
     with open(directory / "log", "wb", buffering=0) as log:
         log.write(b"line\n")
         assert "job-7/log" in epilog(sender)
-    assert names_in(directory) == ["log", "result"]
+    assert names_in(directory) == ["NOT-DELIVERED.node.txt", "log", "result"]
 
 
 @pytest.mark.corrected
@@ -109,6 +110,24 @@ def test_receipts_go_only_when_a_whole_job_has_been_idle_for_long(epilog, sender
         epilog(sender, KEEP=f"{boundary} 0 seconds")  # The epilog adds "ago".
         eventually(lambda: before - set(names_in(sender.mount)) == {"job-1", "job-1/result"}, "the idle job to go")
     assert (receiver.export / idle.name / "result").read_text() == "42\n"
+
+
+def test_logs_are_published_but_no_other_held_file_and_no_name_that_is_to_be_held(epilog, site, receiver):
+    sender = site.sender(receiver, mount={"hold": ["secret*"]})
+    shell("""exec 3>'a b.log' 4>result.out 5>secret.log 6>$'odd"\\n.log' 7>slurm-7.out
+             for fd in 3 4 5 6 7; do echo part >&$fd; done; kill -KILL $$""", job_directory(sender), expect=None)
+    epilog(sender)
+    assert names_in(receiver.export / "job-7") == ["NOT-DELIVERED.node.txt", "a b.log", "result", "slurm-7.out"]
+    note = (receiver.export / "job-7/NOT-DELIVERED.node.txt").read_text()
+    assert all(name in note for name in ("result.out", "secret.log", "odd"))
+
+
+def test_user_who_removes_a_file_at_the_destination_cannot_drain_the_node(epilog, sender, receiver):
+    directory = job_directory(sender)
+    sender.wait()
+    (receiver.export / "job-7/result").unlink()
+    assert "lost" in sender.cli("wait", "--strict", directory, expect=1).output
+    epilog(sender)
 
 
 def hide_files(site, sender):
