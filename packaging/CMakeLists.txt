@@ -50,6 +50,8 @@ set(CPACK_STRIP_FILES ON)
 set(CPACK_DEBIAN_FILE_NAME DEB-DEFAULT)
 set(CPACK_DEBIAN_PACKAGE_SECTION net)
 set(CPACK_DEBIAN_PACKAGE_SHLIBDEPS ON)
+set(CPACK_DEBIAN_PACKAGE_GENERATE_SHLIBS ON)
+set(CPACK_DEBIAN_PACKAGE_GENERATE_SHLIBS_POLICY ">=")
 # What no linker shows: fusermount3, rdma-core with the adapters' drivers, and the `kill` of the unit's reload.
 set(CPACK_DEBIAN_PACKAGE_DEPENDS "fuse3, libibverbs1, librdmacm1, ibverbs-providers, procps")
 set(CPACK_DEBIAN_PACKAGE_RECOMMENDS "logrotate, rdma-core")

@@ -7,9 +7,9 @@
 
 namespace penstock {
 
-/// Writes to standard output at once.
+/// Writes to standard output at once. The name of an abstract socket has a zero byte.
 inline Result<> say(const std::string& text) {
-  if (std::fputs(text.c_str(), stdout) < 0 || std::fflush(stdout) != 0)
+  if (std::fwrite(text.data(), 1, text.size(), stdout) != text.size() || std::fflush(stdout) != 0)
     return fail_errno("cannot write the output");
   return {};
 }

@@ -1,6 +1,6 @@
 #pragma once
 
-// The bytes of the link protocol (docs/link.md). Pure functions; a decoder accepts any input.
+// The bytes of the link protocol (docs/internals/link.md). Pure functions; a decoder accepts any input.
 //
 // A frame is [head][payload][TLS records]. Numbers are little-endian.
 

@@ -1,6 +1,6 @@
 #pragma once
 
-// The commands of the peer protocol as plain values. docs/protocol.md describes the exchanges.
+// The commands of the peer protocol as plain values. docs/internals/protocol.md describes the exchanges.
 
 #include <cstdint>
 #include <optional>

@@ -1,1 +1,1 @@
-"""The benchmark behind scripts/bench. docs/performance.md describes the method."""
+"""The benchmark behind scripts/bench. docs/internals/benchmark.md describes the method."""

@@ -1,4 +1,4 @@
-"""Measures Penstock beside other tools. docs/performance.md describes the method."""
+"""Measures Penstock beside other tools. docs/internals/benchmark.md describes the method."""
 
 import argparse
 import os

@@ -1,4 +1,5 @@
 # shellcheck shell=bash
+# shellcheck disable=SC2154  # common.sh sets the repository.
 # Builds with a compiler and libraries from conda-forge. Source it after common.sh.
 
 # conda_environment DIRECTORY ARGUMENT... makes it with `micromamba create`, unless it was made from the same
@@ -24,6 +25,6 @@ build_with() {
     quietly cmake -S "$repository" -B "$directory" -G Ninja -DCMAKE_PREFIX_PATH="$tools" \
       -DCMAKE_C_COMPILER=x86_64-conda-linux-gnu-gcc -DCMAKE_CXX_COMPILER=x86_64-conda-linux-gnu-g++ \
       -DCMAKE_FIND_USE_CMAKE_SYSTEM_PATH=OFF -DCMAKE_CXX_FLAGS="-ffile-prefix-map=$repository=." "$@"
-    ninja -C "$directory" -j "$(nproc)" -k 0
+    ninja -C "$directory" -j "$(nproc)"
   )
 }

@@ -1,4 +1,4 @@
-# The tests themselves run under pytest; see docs/testing.md. These libraries are preloaded to cause faults.
+# The tests themselves run under pytest; see docs/internals/testing.md. These libraries are preloaded to cause faults.
 add_custom_target(shims)
 file(GLOB shim_sources CONFIGURE_DEPENDS harness/shims/*.cc)
 foreach(source IN LISTS shim_sources)

@@ -1,4 +1,4 @@
-"""Fixtures for tests that run real daemons. docs/testing.md lists the settings."""
+"""Fixtures for tests that run real daemons. docs/internals/testing.md lists the settings."""
 
 import collections
 import itertools

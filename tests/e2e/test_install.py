@@ -42,6 +42,17 @@ def test_package_does_the_main_job(site, monkeypatch):
         env={"PATH": site.root / "unpacked/usr/bin", "PENSTOCK_SOCKET": sender.config["socket"]})
 
 
+def test_lintian_finds_no_error_but_the_missing_licence():
+    require_tools("lintian")
+    report = run("lintian", "--display-level", "=error", debian_package(), expect=None).stdout
+    assert report == "E: penstock: no-copyright-file\n"
+
+
+def test_users_build_needs_no_test_library_and_does_not_stop_at_a_warning(site):
+    run("cmake", "-S", REPOSITORY, "--preset", "release", "-B", site.root, "-DCMAKE_DISABLE_FIND_PACKAGE_GTest=ON")
+    assert not re.search("-Werror|-lsystemd|gtest", (site.root / "build.ninja").read_text())
+
+
 def test_outside_project_links_the_library_and_waits(site, prefix, sender, receiver):
     sanitizers = re.search(r"PENSTOCK_SANITIZE:STRING=(.*)", (BUILD / "CMakeCache.txt").read_text())[1]
     run("cmake", "-S", prefix / "share/penstock/wait-for", "-B", site.root / "outside", f"-DCMAKE_PREFIX_PATH={prefix}",

@@ -38,7 +38,7 @@ class ExportCheck {
   /// The same, but it reads every file again.
   void look_closely();
   /// Call it in place of look() after a task of a receiver that was left behind. Such a receiver may make an
-  /// empty directory again, as docs/guarantees.md says; this removes it, as a person would.
+  /// empty directory again, as docs/internals/details.md says; this removes it, as a person would.
   void look_after_late_task();
 
   /// Hears of each look that finds a change, with the names that are new or have a new content.
