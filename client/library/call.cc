@@ -142,7 +142,7 @@ std::optional<protocol::Reply> Call::next(Deadline deadline) {
       return std::nullopt;
     } else if (const std::optional<std::vector<std::string>> causes = explain_silence()) {
       *reply.mutable_progress() = last_progress_;
-      reply.mutable_progress()->mutable_obstacles()->Assign(causes->begin(), causes->end());
+      *reply.mutable_progress()->mutable_obstacles() = {causes->begin(), causes->end()};
       return reply;
     }
   }

@@ -119,6 +119,11 @@ class Doctor {
       return;
     }
     const std::optional<uint64_t> free_bytes = check_space("spool", mount.spool.directory, true);
+    if (is_in_memory(mount.spool.directory)) {
+      say(Grade::warning, "spool",
+          "it is in memory, so a reboot loses all that is not delivered, even if it was synced. Put `spool` "
+          "on a disk.");
+    }
     if (!free_bytes || *free_bytes >= mount.spool.limit_bytes) return;
     say(Grade::warning, "spool",
         fmt::format(

@@ -17,8 +17,8 @@ struct Durability {
 };
 
 constexpr std::string_view kOnDisk =
-    "a delivered file and its name are synced to the disk, and survive a power cut if the disk honours "
-    "flushes";
+    "a delivered file and its name survive a power cut, unless it is mounted with nobarrier or the disk "
+    "ignores flushes";
 constexpr std::string_view kOnServers =
     "a delivered file and its name are synced to its servers. Penstock has not been run on this file system";
 constexpr std::string_view kInMemory =

@@ -12,6 +12,7 @@
 #include <string_view>
 
 #include "base/fd.h"
+#include "base/file_system_kind.h"
 #include "base/path.h"
 #include "base/text.h"
 #include "fuse/mount_point.h"
@@ -44,6 +45,14 @@ Result<uint64_t> writable_space(std::string path, bool may_be_missing) {
     return fail_errno("user {} cannot write in {}", ::geteuid(), printable(path));
   }
   return space.f_bavail * space.f_frsize;
+}
+
+bool is_in_memory(std::string path) {
+  Result<Fd> nearest = open_path(path, O_PATH);
+  for (; !nearest && !path.empty(); nearest = open_path(path + '/', O_PATH))
+    path = std::string(parent_of(path));
+  const FileSystemKind kind = nearest ? file_system_of(nearest->get()) : FileSystemKind::unknown;
+  return kind == FileSystemKind::tmpfs || kind == FileSystemKind::ramfs;
 }
 
 Result<> check_fuse(const config::Config& config) {

@@ -13,6 +13,9 @@ namespace penstock {
 /// The free space in `path` or, if it is yet to be made, in the directory in which it would be.
 Result<uint64_t> writable_space(std::string path, bool may_be_missing);
 
+/// Whether `path` is on tmpfs or ramfs, or would be if it were made.
+bool is_in_memory(std::string path);
+
 Result<> check_fuse(const config::Config& config);
 Result<> check_mount_point(const std::string& path);
 Result<> check_listen(const link::Address& address);

@@ -96,7 +96,8 @@ UringEngine::~UringEngine() {
 }
 
 Result<> UringEngine::start(EventLoop& loop, const EngineSettings& settings) {
-  if (const int result = io_uring_queue_init(kRingEntries, &ring_, 0); result < 0) {
+  io_uring_params offered{};
+  if (const int result = io_uring_queue_init_params(kRingEntries, &ring_, &offered); result < 0) {
     return fail(-result,
                 "io_uring is not available: {}. To use it, check kernel.io_uring_disabled, the seccomp "
                 "profile and the locked-memory limit.",
@@ -104,7 +105,7 @@ Result<> UringEngine::start(EventLoop& loop, const EngineSettings& settings) {
   }
   has_ring_ = true;
   // This feature came with Linux 5.6, as did the plain read and write operations.
-  if ((ring_.features & IORING_FEAT_RW_CUR_POS) == 0) {
+  if ((offered.features & IORING_FEAT_RW_CUR_POS) == 0) {
     return fail(ENOSYS, "this kernel's io_uring is too old. To use it, run Linux 5.6 or later.");
   }
   watch_ = TRY(Watch::create(loop, ring_.ring_fd, EPOLLIN, [this](uint32_t) { reap(); }));

@@ -110,7 +110,7 @@ void put(const Request& from, pb::Request& to) {
   put(from.provenance, to);
   if (!from.fenced_writer.empty()) to.set_fenced_writer(from.fenced_writer);
   if (from.merge_last)
-    to.mutable_merge()->mutable_last()->Add(from.merge_last->begin(), from.merge_last->end());
+    *to.mutable_merge()->mutable_last() = {from.merge_last->begin(), from.merge_last->end()};
   if (from.kept) put(*from.kept, *to.mutable_kept());
   to.set_length(from.length);
   to.set_rehearsal(from.rehearsal);

@@ -40,6 +40,8 @@ def test_doctor_tells_a_disk_from_memory(site):
     run("mount", "-t", "tmpfs", "none", site.directory("memory"))
     assert re.match("warn .* is on tmpfs: .*a reboot loses them",
                     durability(site.receiver(export={"path": site.directory("memory")}, start=False)))
+    sender = site.sender(site.receiver(), mount={"spool": site.root / "memory/new/spool"}, start=False)
+    assert re.search("warn +spool +it is in memory", sender.cli("doctor", "--config", sender.write_config()).stdout)
 
 
 @pytest.mark.parametrize("owners", ["receiver", "preserve"])

@@ -3,7 +3,6 @@
 import os
 import re
 import select
-import shutil
 import signal
 import subprocess
 from pathlib import Path
@@ -23,19 +22,17 @@ def direct(site):
 
 
 def test_readme_copies_between_two_machines_as_an_ordinary_user_without_fuse(site, hosts):
-    commands = re.search(r"```sh\n(penstock keygen.*?)```", (environment.REPOSITORY / "README.md").read_text(), re.S)[1]
+    commands = re.search(r"```sh\n(mkdir incoming.*?)```", (environment.REPOSITORY / "README.md").read_text(), re.S)[1]
     keygen, serve, put = commands.splitlines()
     home = site.directory("home")
-    for program in ("penstock", "penstockd"):  # The checkout may be closed to other users.
-        shutil.copy(environment.BIN / program, site.directory("bin"))
-    shell(f"mkdir incoming; {MIXED_TREE}; mv in run42; chown -R {USER}:{USER} .", home)
+    shell(f"{MIXED_TREE}; mv in run42; chown -R {USER}:{USER} .", home)
 
     def on(host, command):
         return ["ip", "netns", "exec", host, "unshare", "--mount", "sh", "-ec",
                 'mount -t tmpfs none /dev; mknod -m 666 /dev/null c 1 3; cd "$0"; exec "$@"', home,
                 "setpriv", f"--reuid={USER}", f"--regid={USER}", "--clear-groups",
-                "env", "-i", f"PATH={site.root}/bin:/usr/bin", "HOME=/nonexistent",
-                "sh", "-c", "exec " + command.replace("storage1", "192.0.2.2")]
+                "env", "-i", f"PATH={site.public_bin}:/usr/bin", "HOME=/nonexistent",
+                "sh", "-c", command.replace("penstock ", "exec penstock ", 1).replace("storage1", "192.0.2.2")]
 
     run(*on(hosts[1], keygen))
     server = site.spawn(*on(hosts[1], serve), stdout=subprocess.PIPE, text=True)

@@ -183,7 +183,7 @@ def test_project_directory_admits_only_its_group(site):
     receiver, sender = nodes(site, RECIPES, "Project directories")
     node = Node(site, sender, receiver)
     node.places["-g physics"] = f"-g {PHYSICS}"
-    shutil.copy(environment.BIN / "penstock", node.bin)  # The checkout may be closed to other users.
+    (node.bin / "penstock").symlink_to(site.public_bin / "penstock")
     administrator, member, outsider, _ = blocks(RECIPES, "Project directories", "sh")
     node.type(administrator)
     node.type(member, user=MEMBER, group=PHYSICS, extra_groups=[])

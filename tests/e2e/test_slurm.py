@@ -7,6 +7,8 @@ from harness.slurm import GROUP, USER, Slurm
 
 pytestmark = pytest.mark.deadline(300)
 
+REPORT = "penstock-report.node7.txt"
+
 # It has one finished file, and stops in the middle of another and of a log until the test lets it go on.
 INTERRUPTIBLE = """#!/bin/bash
 #SBATCH --output={mount}/job-%j/output.txt --open-mode=append
@@ -66,7 +68,7 @@ def test_recipe_keeps_its_node_until_its_output_is_delivered(slurm, sender, rece
     sender.cli("resume")
     slurm.await_end(job, "COMPLETED")
     output = receiver.export / f"job-{job}"
-    assert names_in(output) == ["DONE", "result.dat", f"slurm-{job}.out"]
+    assert names_in(output) == ["DONE", "result.dat", f"slurm-{job}.localhost.out"]
     assert (output / "result.dat").read_text() == run("seq", 100000).stdout
     assert (output.stat().st_uid, output.stat().st_gid) == (USER, GROUP)
 
@@ -84,16 +86,35 @@ def test_job_that_ends_badly_delivers_its_logs_and_its_user_is_told_of_the_rest(
     slurm.await_end(job, ending)
 
     output = receiver.export / f"job-{job}"
-    assert names_in(output) == ["NOT-DELIVERED.node7.txt", "finished", "output.txt", "train.log"]
+    assert names_in(output) == ["finished", "output.txt", REPORT, "train.log"]
     assert (output / "finished").read_text() == "whole\n"
     assert (output / "train.log").read_text() == "step 1\n"
-    note = (output / "NOT-DELIVERED.node7.txt").read_text()
-    assert f"job-{job}/unfinished" in note and "penstock publish" in note and "train.log" not in note
+    note = (output / REPORT).read_text()
+    left, cut_short = note.split("cut short")
+    assert f"job-{job}/unfinished" in left and "penstock publish" in left and "train.log" not in left
+    assert "train.log" in cut_short and "output.txt" in cut_short
     printed = (output / "output.txt").read_text()
     assert printed.startswith("run 0") and printed.endswith(note)
-    assert (output / "NOT-DELIVERED.node7.txt").stat().st_uid == USER
+    assert (output / REPORT).stat().st_uid == USER
     assert sender.state_of(f"job-{job}/unfinished") == "held"
     slurm.await_end(slurm.submit(recipe(sender)), "COMPLETED")
+
+
+@pytest.mark.parametrize("option, name", [("job-%j/o-%N-%4j", "job-1/o-localhost-0001"), (".//out-%j", "out-1")])
+def test_output_of_a_killed_job_is_delivered_however_it_is_spelled(slurm, sender, receiver, option, name):
+    job = slurm.submit("#!/bin/sh\necho last words; kill -KILL $$", f"--chdir={sender.mount}", f"--output={option}")
+    slurm.await_end(job, "FAILED")
+    sender.wait()
+    assert (receiver.export / name).read_text().startswith("last words\n")
+
+
+def test_each_task_of_an_array_gets_its_own_log_and_report(slurm, sender, receiver):
+    slurm.submit("#!/bin/sh\necho task $SLURM_ARRAY_TASK_ID; kill -KILL $$", "--array=1-2",
+                 f"--output={sender.mount}/job-%j/task-%a")
+    eventually(lambda: not slurm.run("squeue", "--noheader"), "the tasks to end")
+    for task in (1, 2):
+        [log] = receiver.export.glob(f"job-*/task-{task}")
+        assert log.read_text() == f"task {task}\n" + (log.parent / REPORT).read_text()
 
 
 def test_suspended_job_goes_on(slurm, receiver, signals, job):
@@ -118,7 +139,7 @@ def test_requeued_job_finds_its_files_and_continues_its_logs(slurm, receiver, si
     assert (output / "train.log").read_text() == "step 1\nstep 1\n"
     printed = (output / "output.txt").read_text()
     assert printed.startswith("run 0 finds: \n") and printed.endswith("run 1 finds: whole\n")
-    assert "leaves nothing behind" in (output / "NOT-DELIVERED.node7.txt").read_text()
+    assert "leaves nothing behind" in (output / REPORT).read_text()
 
 
 def test_node_without_its_daemon_is_drained_before_a_job_can_write(slurm, sender):

@@ -11,7 +11,7 @@ from harness.environment import with_fault
 
 EPILOG = (environment.RELEASE_1 / "share/penstock" if environment.TESTING_RELEASE_1
           else environment.REPOSITORY / "packaging/examples") / "slurm-epilog"
-EPILOG_TOOLS = ["find", "sed", "setpriv", "stat", "tail", "tee", "test", "timeout", "uname"]
+EPILOG_TOOLS = ["find", "realpath", "sed", "setpriv", "stat", "tail", "tee", "test", "timeout", "uname"]
 
 
 @pytest.fixture
@@ -43,7 +43,7 @@ def job_directory(sender, job=7):
 def test_job_that_ends_badly_has_its_held_file_named_and_the_node_stays_up(epilog, sender, receiver, ending, status):
     shell(f"exec 3>partial; echo part >&3; {ending}", job_directory(sender), expect=status)
     assert "job-7/partial is held" in epilog(sender)
-    assert names_in(receiver.export) == ["job-7", "job-7/NOT-DELIVERED.node.txt", "job-7/result"]
+    assert names_in(receiver.export) == ["job-7", "job-7/penstock-report.node.txt", "job-7/result"]
     assert sender.state_of("job-7/partial") == "held"
     assert epilog(sender, job=8) == ""
 
@@ -54,7 +54,7 @@ def test_file_that_is_still_open_is_named_and_its_neighbours_stay(epilog, sender
     with open(directory / "log", "wb", buffering=0) as log:
         log.write(b"line\n")
         assert "job-7/log" in epilog(sender)
-    assert names_in(directory) == ["NOT-DELIVERED.node.txt", "log", "result"]
+    assert names_in(directory) == ["log", "penstock-report.node.txt", "result"]
 
 
 @pytest.mark.corrected
@@ -114,12 +114,28 @@ def test_receipts_go_only_when_a_whole_job_has_been_idle_for_long(epilog, sender
 
 def test_logs_are_published_but_no_other_held_file_and_no_name_that_is_to_be_held(epilog, site, receiver):
     sender = site.sender(receiver, mount={"hold": ["secret*"]})
-    shell("""exec 3>'a b.log' 4>result.out 5>secret.log 6>$'odd"\\n.log' 7>slurm-7.out
-             for fd in 3 4 5 6 7; do echo part >&$fd; done; kill -KILL $$""", job_directory(sender), expect=None)
+    shell("""mkdir db; exec 3>'a b.log' 4>result.out 5>secret.log 6>$'odd"\\n.log' 7>slurm-7.out 8>db/000003.log
+             for fd in 3 4 5 6 7 8; do echo part >&$fd; done; kill -KILL $$""", job_directory(sender), expect=None)
     epilog(sender)
-    assert names_in(receiver.export / "job-7") == ["NOT-DELIVERED.node.txt", "a b.log", "result", "slurm-7.out"]
-    note = (receiver.export / "job-7/NOT-DELIVERED.node.txt").read_text()
+    assert names_in(receiver.export / "job-7") == ["a b.log", "db", "penstock-report.node.txt", "result", "slurm-7.out"]
+    note = (receiver.export / "job-7/penstock-report.node.txt").read_text()
     assert all(name in note for name in ("result.out", "secret.log", "odd"))
+
+
+@pytest.mark.parametrize("is_away", [False, True])
+def test_log_that_a_marker_waits_for_stays_held(epilog, sender, receiver, is_away):
+    if is_away:
+        receiver.stop()
+    directory = job_directory(sender)
+    shell("exec 3>calc.log; echo part >&3; kill -KILL $$", directory, expect=-signal.SIGKILL)
+    (directory / "DONE").touch()
+    epilog(sender, TIMEOUT=1 if is_away else "2min")
+    assert sender.state_of("job-7/calc.log") == "held"
+    assert "calc.log" in (directory / "penstock-report.node.txt").read_text()
+
+
+def test_log_file_that_cannot_be_written_drains_no_node(epilog, site, sender):
+    assert "missing/log" in epilog(sender, LOG=site.root / "missing/log")
 
 
 def test_user_who_removes_a_file_at_the_destination_cannot_drain_the_node(epilog, sender, receiver):

@@ -3,7 +3,6 @@
 import os
 import re
 import shlex
-import shutil
 import signal
 import subprocess
 import sys
@@ -232,8 +231,7 @@ def test_files_of_other_users_in_a_named_directory_count_and_stay_private(site, 
     (sender.mount / "run/secret").write_text("root's")
     sender.wait()
     (receiver.export / "run/secret").unlink()
-    # The checkout may lie where only its owner can go.
-    penstock = [shutil.copy(environment.BIN / "penstock", site.root), "--socket", sender.config["socket"]]
+    penstock = [site.public_bin / "penstock", "--socket", sender.config["socket"]]
     user = {"user": 60001, "group": 60001, "extra_groups": [], "cwd": "/"}
     output = run(*penstock, "wait", "--strict", sender.mount / "run", expect=1, **user).stderr
     assert "another user" in output and "secret" not in output

@@ -2,13 +2,12 @@
 
 import json
 import os
-import shutil
 import subprocess
 import sys
 
 import pytest
 
-from harness import environment, eventually, names_in, require_root, run
+from harness import eventually, names_in, require_root, run
 
 
 class User:
@@ -18,8 +17,7 @@ class User:
         self.home = site.directory(f"home{uid}")
         self.home.chmod(0o700)
         os.chown(self.home, uid, uid)
-        # The checkout may lie where only its owner can go.
-        self.penstock = [shutil.copy(environment.BIN / "penstock", self.home), "--socket", sender.config["socket"]]
+        self.penstock = [site.public_bin / "penstock", "--socket", sender.config["socket"]]
 
     def run(self, *command, **options):
         return run(*command, **self.identity, **options)

@@ -1,5 +1,7 @@
 """The Debian package of the build under test."""
 
+import fcntl
+
 from .environment import BIN, RELEASE_1, REPOSITORY, TESTING_RELEASE_1, require_tools
 from .process import run
 
@@ -14,6 +16,8 @@ def debian_package():
     inputs = [*BIN.iterdir(), *BUILD.glob("lib/*"), *REPOSITORY.glob("systemd/*"), *REPOSITORY.glob("packaging/**/*"),
               *REPOSITORY.glob("python/penstock/*.py")]
     newest = max(path.stat().st_mtime for path in inputs)
-    if not any(package.stat().st_mtime > newest for package in BUILD.glob("penstock_*.deb")):
-        run("cpack", "--config", BUILD / "CPackConfig.cmake", timeout=300)
+    with open(BUILD / "CPackConfig.cmake") as configuration:
+        fcntl.flock(configuration, fcntl.LOCK_EX)  # Two runs of cpack would pack each other's files.
+        if not any(package.stat().st_mtime > newest for package in BUILD.glob("penstock_*.deb")):
+            run("cpack", "--config", configuration.name, timeout=300)
     return max(BUILD.glob("penstock_*.deb"), key=lambda package: package.stat().st_mtime)

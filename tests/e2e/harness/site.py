@@ -1,6 +1,7 @@
 """Everything that one test creates: directories, ports, daemons, other processes and file systems."""
 
 import contextlib
+import functools
 import random
 import re
 import shutil
@@ -65,6 +66,13 @@ class Site:
     def key_file(self):
         self._key_file = self._key_file or self.new_key("key")
         return self._key_file
+
+    @functools.cached_property
+    def public_bin(self):
+        """A copy of the programs that other users can run, since the checkout may be closed to them."""
+        if (libraries := environment.BIN.parent / "lib/penstock").exists():
+            shutil.copytree(libraries, self.root / "public/lib/penstock")
+        return shutil.copytree(environment.BIN, self.root / "public/bin")
 
     def free_address(self):
         """HOST:PORT, reserved against other tests for as long as this one runs."""

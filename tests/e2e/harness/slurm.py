@@ -46,8 +46,7 @@ class Slurm:
         self._start()
 
     def _configure(self):
-        prefix = self._site.directory("prefix")
-        shutil.copy(environment.BIN / "penstock", self._site.directory("prefix/bin"))
+        prefix = self._site.public_bin.parent
         shutil.copytree(environment.REPOSITORY / "packaging/examples", prefix / "share/penstock")
         (self._home / "slurm.env").write_text(
             f"OUTBOX={self._sender.mount}\nPENSTOCK_SOCKET={self._sender.config['socket']}\nLOG={self.log_file}\n")

@@ -57,6 +57,10 @@ int fstat(int fd, struct stat* status) noexcept {
   return result;
 }
 
+// What a program that was built for a glibc before 2.33 calls instead.
+// NOLINTNEXTLINE(bugprone-reserved-identifier,readability-identifier-naming,cert-dcl37-c,cert-dcl51-cpp)
+int __fxstat(int /*version*/, int fd, struct stat* status) noexcept { return fstat(fd, status); }
+
 int statx(int fd, const char* path, int flags, unsigned mask, struct statx* status) noexcept {
   const auto result = static_cast<int>(::syscall(SYS_statx, fd, path, flags, mask, status));
   if (result == 0 && *path == '\0') hide_blocks(fd, status->stx_blocks);
