@@ -82,7 +82,8 @@ std::string_view event_name(rdma_cm_event_type event) {
        "CONNECT_ERROR", "UNREACHABLE", "REJECTED", "ESTABLISHED", "DISCONNECTED", "DEVICE_REMOVAL",
        "MULTICAST_JOIN", "MULTICAST_ERROR", "ADDR_CHANGE", "TIMEWAIT_EXIT"});
   static_assert(kNames.size() == RDMA_CM_EVENT_TIMEWAIT_EXIT + 1);
-  return event < kNames.size() ? kNames[event] : "UNKNOWN";
+  const size_t number = event;  // The node's rdma-core may be newer than these headers.
+  return number < kNames.size() ? kNames[number] : "UNKNOWN";
 }
 
 Error plain_cause(rdma_cm_event_type event, int status) {
