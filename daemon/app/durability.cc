@@ -38,16 +38,14 @@ constexpr auto kDurabilities = std::to_array<Durability>({
      "a delivered file and its name are on the server's disk, unless it exports with `async`"},
     {FileSystemKind::lustre, "Lustre",
      "a delivered file is synced to its storage targets, and again after its rename so that the metadata "
-     "server "
-     "commits its name. This follows Lustre's source, and has not been run on Lustre"},
+     "server commits its name. This follows Lustre's source, and has not been run on Lustre"},
     {FileSystemKind::gpfs, "GPFS", kOnServers},
     {FileSystemKind::cephfs, "CephFS", kOnServers},
     {FileSystemKind::beegfs, "BeeGFS",
      "a delivered file's data is synced, unless tuneRemoteFSync is off, but its name cannot be: BeeGFS "
-     "ignores the "
-     "sync of a directory. A crash of the metadata server can lose files that were delivered just before. No "
-     "remedy "
-     "is known; let a minute pass, and run `penstock wait --strict` before you delete sources",
+     "ignores the sync of a directory. A crash of the metadata server can lose files that were delivered "
+     "just before. No remedy is known; let a minute pass, and run `penstock wait --strict` before you delete "
+     "sources",
      Finding::Grade::warning},
     {FileSystemKind::tmpfs, "tmpfs", kInMemory, Finding::Grade::warning},
     {FileSystemKind::ramfs, "ramfs", kInMemory, Finding::Grade::warning},

@@ -10,6 +10,7 @@
 #include <cstdlib>
 #include <memory>
 #include <string_view>
+#include <utility>
 
 #include "base/fd.h"
 #include "base/file_system_kind.h"
@@ -30,14 +31,19 @@ bool is_on_path(std::string_view program) {
   return false;
 }
 
+/// `path` or, if it is yet to be made, the directory in which it would be.
+std::string nearest_existing(std::string path) {
+  for (struct stat status{}; ::stat(path.c_str(), &status) != 0 && errno == ENOENT;)
+    path = parent_of(path).empty() ? "/" : std::string(parent_of(path));
+  return path;
+}
+
 }  // namespace
 
 Result<uint64_t> writable_space(std::string path, bool may_be_missing) {
+  if (may_be_missing) path = nearest_existing(std::move(path));
   struct stat status{};
-  while (::stat(path.c_str(), &status) != 0) {
-    if (errno != ENOENT || !may_be_missing) return fail_errno("cannot use {}", printable(path));
-    path = parent_of(path).empty() ? "/" : std::string(parent_of(path));
-  }
+  if (::stat(path.c_str(), &status) != 0) return fail_errno("cannot use {}", printable(path));
   if (!S_ISDIR(status.st_mode)) return fail(ENOTDIR, "{} is not a directory", printable(path));
   struct statvfs space{};
   if (::faccessat(AT_FDCWD, path.c_str(), W_OK | X_OK, AT_EACCESS) != 0 ||
@@ -47,10 +53,8 @@ Result<uint64_t> writable_space(std::string path, bool may_be_missing) {
   return space.f_bavail * space.f_frsize;
 }
 
-bool is_in_memory(std::string path) {
-  Result<Fd> nearest = open_path(path, O_PATH);
-  for (; !nearest && !path.empty(); nearest = open_path(path + '/', O_PATH))
-    path = std::string(parent_of(path));
+bool is_in_memory(const std::string& path) {
+  const Result<Fd> nearest = open_path(nearest_existing(path), O_PATH);
   const FileSystemKind kind = nearest ? file_system_of(nearest->get()) : FileSystemKind::unknown;
   return kind == FileSystemKind::tmpfs || kind == FileSystemKind::ramfs;
 }

@@ -14,7 +14,7 @@ namespace penstock {
 Result<uint64_t> writable_space(std::string path, bool may_be_missing);
 
 /// Whether `path` is on tmpfs or ramfs, or would be if it were made.
-bool is_in_memory(std::string path);
+bool is_in_memory(const std::string& path);
 
 Result<> check_fuse(const config::Config& config);
 Result<> check_mount_point(const std::string& path);

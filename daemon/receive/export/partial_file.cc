@@ -239,7 +239,8 @@ Result<> PartialFile::prepare(const wire::Begin& begin) {
 
 Result<> PartialFile::speed_up(const wire::Begin& begin) {
   if (!begin.growing && (!begin.dense || length_ < kDirectFromBytes)) return {};
-  if (file_system_of(fd()) == FileSystemKind::tmpfs) return {};
+  const FileSystemKind kind = file_system_of(fd());
+  if (kind == FileSystemKind::unknown || kind == FileSystemKind::tmpfs) return {};
   set_direct(true);
   // Direct writes into reserved space run side by side.
   if (direct_ && !begin.growing && ::fallocate(fd(), 0, 0, static_cast<off_t>(length_)) != 0 &&
